@@ -1,0 +1,84 @@
+//! The `pfpipe` command.
+
+mod progress;
+mod run;
+mod validate;
+
+use std::io::{Read, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::error::{Error, Result};
+use crate::job::{self, Plan};
+use crate::telemetry::logs::{self, LogFormat};
+
+/// Keeps unique counts in Redis, and commits a position only after Redis has acknowledged it.
+#[derive(Parser)]
+#[command(name = "pfpipe", version, after_help = EXIT_CODES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// How logs are written to stderr. RUST_LOG sets their level
+    #[arg(long, global = true, value_name = "FORMAT", env = "PFPIPE_LOG_FORMAT", default_value = "text")]
+    log_format: LogFormat,
+}
+
+const EXIT_CODES: &str = "Exit codes: 0 done or stopped cleanly, 1 runtime failure, 2 usage or job file, 3 bad record";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a job
+    Run(run::Run),
+    /// Check a job and print its plan
+    Validate(validate::Validate),
+}
+
+#[derive(Args)]
+struct JobFile {
+    /// A YAML job, or a Flink SQL script
+    #[arg(value_name = "JOB", value_hint = clap::ValueHint::FilePath)]
+    path: PathBuf,
+    /// Override an option, as in --set source.topic=clicks
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    overrides: Vec<String>,
+}
+
+impl JobFile {
+    fn plan(&self) -> Result<Plan> {
+        let (name, mut contents) = (self.path.display().to_string(), Vec::new());
+        let read = std::fs::File::open(&self.path)
+            .and_then(|file| file.take(job::MAX_FILE_BYTES as u64 + 1).read_to_end(&mut contents));
+        read.map_err(|error| Error::job(format!("can't read {name}: {error}")))?;
+        let plan = job::plan(&name, &contents, &self.overrides)?;
+        plan.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        Ok(plan)
+    }
+}
+
+/// Runs the command that the process's arguments give.
+pub fn main() -> ExitCode {
+    let Cli { command, log_format } = Cli::parse();
+    logs::init(log_format);
+    let outcome = match command {
+        Command::Run(run) => run.run(log_format),
+        Command::Validate(validate) => validate.run(),
+    };
+    let Some(error) = outcome.err().filter(|error| error.exit_code() != 0) else { return ExitCode::SUCCESS };
+    match log_format {
+        LogFormat::Text => say(format_args!("error: {error}")),
+        LogFormat::Json => tracing::error!("{error}"),
+    }
+    ExitCode::from(error.exit_code())
+}
+
+/// Unlike `print!`, it does not panic on a closed pipe.
+fn output(text: impl std::fmt::Display) -> Result<()> {
+    std::io::stdout().write_all(text.to_string().as_bytes()).map_err(Error::from_output)
+}
+
+/// A line on stderr, whatever the log level.
+fn say(line: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stderr(), "{line}");
+}

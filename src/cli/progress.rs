@@ -1,0 +1,81 @@
+//! What a run shows on stderr: a bar while it is bounded and on a terminal, and a summary at its end.
+
+use std::fmt;
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressStyle};
+use prometheus::core::Collector;
+
+use crate::job::Plan;
+use crate::sink::Role;
+use crate::telemetry::{Metrics, Skip};
+
+const REDRAW: Duration = Duration::from_millis(100);
+
+/// The bar is wiped when this is dropped.
+pub struct Progress(ProgressBar);
+
+impl Progress {
+    pub fn show(plan: &Plan, metrics: &Metrics) -> Self {
+        let prints = plan.sinks.iter().any(|(_, sink)| sink.to_string() == "print") && std::io::stdout().is_terminal();
+        if prints || !std::io::stderr().is_terminal() {
+            return Self(ProgressBar::hidden());
+        }
+        let style = |template| ProgressStyle::with_template(template).expect("a valid template");
+        let bar = ProgressBar::no_length().with_style(style("{spinner} {human_pos} records, {elapsed}"));
+        let (drawn, metrics) = (bar.clone(), metrics.clone());
+        std::thread::spawn(move || {
+            while !drawn.is_finished() {
+                if let (None, total @ 1..) = (drawn.length(), metrics.records_to_read.get()) {
+                    drawn.set_length(total as u64);
+                    drawn.set_style(style("{wide_bar} {human_pos}/{human_len} records, {eta} left"));
+                }
+                drawn.set_position(metrics.records_in.get());
+                std::thread::sleep(REDRAW);
+            }
+        });
+        Self(bar)
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.0.finish_and_clear();
+    }
+}
+
+pub struct Summary<'s> {
+    pub plan: &'s Plan,
+    pub metrics: &'s Metrics,
+    pub took: Duration,
+}
+
+impl fmt::Display for Summary<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { plan, metrics, took } = self;
+        let counts = plan.sinks.iter().any(|(_, sink)| matches!(sink.role(), Role::Counters { .. }));
+        let (read, written, unit) =
+            (metrics.records_in.get(), metrics.records_out.get(), if counts { "elements" } else { "rows" });
+        write!(f, "{}: read {read} records and wrote {written} {unit} in {:.1} s", plan.name, took.as_secs_f64())?;
+        let skipped =
+            Skip::ALL.iter().map(|(reason, label)| (metrics.skipped(*reason).get(), format!("skipped ({label})")));
+        let others = [
+            (metrics.dead_letters.get(), "dead letters"),
+            (metrics.records_lost.get(), "lost at the source before they were counted"),
+            (metrics.replays.get(), "replays after Redis lost writes"),
+        ];
+        for (count, what) in
+            skipped.chain(others.map(|(count, what)| (count, what.into()))).filter(|(count, _)| *count > 0)
+        {
+            write!(f, "\n  {count} {what}")?;
+        }
+        for family in metrics.unseen_fields.collect() {
+            let labels = family.get_metric().iter().flat_map(|metric| metric.get_label());
+            labels
+                .filter(|label| label.name() == "field")
+                .try_for_each(|field| write!(f, "\n  field never seen: {}", field.value()))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,98 @@
+//! `pfpipe run`.
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::progress::{Progress, Summary};
+use super::{JobFile, say};
+use crate::error::{Error, Result};
+use crate::expr::{Value, time};
+use crate::runtime::{self, Options, Stop};
+use crate::telemetry::Metrics;
+use crate::telemetry::logs::LogFormat;
+
+#[derive(clap::Args)]
+pub struct Run {
+    #[command(flatten)]
+    job: JobFile,
+    /// Read to the present end of the source, then exit
+    #[arg(long)]
+    bounded: bool,
+    /// Forget the group's position, and start where the startup mode says
+    #[arg(long, conflicts_with_all = ["from", "to"])]
+    reset: bool,
+    /// Backfill the records from this date or time, without moving the group
+    #[arg(long, value_name = "TIME")]
+    from: Option<String>,
+    /// Backfill the records before this time, or through this date
+    #[arg(long, value_name = "TIME")]
+    to: Option<String>,
+}
+
+impl Run {
+    pub fn run(self, log_format: LogFormat) -> Result<()> {
+        let plan = self.job.plan()?;
+        let (from, to) = time_range(self.from.as_deref(), self.to.as_deref(), &plan.program.zone)?;
+        let backfill = from.or(to).is_some();
+        if backfill && !plan.source.is_log() {
+            return Err(Error::job("--from and --to go by `$timestamp`, which this source lacks; use a `filter`"));
+        }
+        let options = Options { bounded: self.bounded, reset: self.reset, from, to, backfill, message_limit: None };
+        let (metrics, began) = (Metrics::new(&plan.name), std::time::Instant::now());
+        let progress = options.reading(&plan).bounded.then(|| Progress::show(&plan, &metrics));
+        let outcome = runtime::run(&plan, &options, &metrics, &stop_on_signal()?);
+        drop(progress);
+        if outcome.is_ok() {
+            let summary = Summary { plan: &plan, metrics: &metrics, took: began.elapsed() };
+            if log_format == LogFormat::Text { say(summary) } else { tracing::info!("{summary}") }
+        }
+        outcome
+    }
+}
+
+/// The first SIGTERM or SIGINT drains the job, and a second ends the process.
+pub fn stop_on_signal() -> Result<Stop> {
+    let (stop, runtime) = (Stop::default(), runtime::tokio_runtime()?);
+    let signals = runtime
+        .block_on(async { std::io::Result::Ok((signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?)) });
+    let (mut terminate, mut interrupt) =
+        signals.map_err(|error| Error::runtime(format!("can't listen for signals: {error}")))?;
+    let requester = stop.clone();
+    runtime::spawn("signals", move || {
+        let mut next = || {
+            runtime.block_on(async {
+                tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+            })
+        };
+        next();
+        tracing::info!("stopping");
+        requester.request();
+        next();
+        say("error: stopped before the last commit; the next run reads those records again");
+        std::process::exit(1);
+    })?;
+    Ok(stop)
+}
+
+/// `from` is inclusive and `to` exclusive, but a bare date as `to` includes its day.
+pub fn time_range(
+    from: Option<&str>,
+    to: Option<&str>,
+    zone: &TimeZone,
+) -> Result<(Option<Timestamp>, Option<Timestamp>)> {
+    let read = |flag: &str, text: &str| {
+        let time = match time::parse(&text.replace('/', "-")).or_else(|| time::parse(text)) {
+            Some(Value::Date(date)) if flag == "--to" => date.tomorrow().ok().map(Value::Date),
+            time => time,
+        };
+        let instant = time.and_then(|time| time.instant(zone).ok());
+        instant.ok_or_else(|| {
+            Error::job(format!("{flag} takes a date or a time, such as 2026-03-01 or 2026-03-01T14:30:00Z"))
+        })
+    };
+    match (from.map(|text| read("--from", text)).transpose()?, to.map(|text| read("--to", text)).transpose()?) {
+        (Some(from), Some(to)) if from >= to => Err(Error::job("--from must be before --to")),
+        range => Ok(range),
+    }
+}

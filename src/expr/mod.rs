@@ -1,0 +1,93 @@
+//! Flink SQL scalar expressions, checked and compiled once, then evaluated for each record.
+//!
+//! Values borrow from the message or from an arena that is reset between messages, so evaluation does not touch the
+//! heap. Declared types are checked while compiling; a field with no declared type is checked when it is read.
+
+mod arithmetic;
+pub mod cast;
+mod compare;
+mod compile;
+mod date_pattern;
+mod decimal;
+mod fault;
+mod functions;
+mod like;
+mod literal;
+mod node;
+mod number;
+mod operators;
+pub mod pack;
+mod parse;
+mod text;
+pub mod time;
+mod typed;
+mod types;
+mod value;
+
+#[cfg(test)]
+mod tests;
+
+pub use compile::{Names, compile};
+pub use decimal::Decimal;
+pub use fault::{Blame, Fault};
+pub use node::{Context, Node, Record};
+pub use operators::field;
+pub use parse::parse_type;
+pub use text::decode_base64;
+pub use typed::{FieldPath, Typed};
+pub use types::Type;
+pub use value::Value;
+
+/// Why an expression or a type can't be compiled.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct CompileError {
+    pub message: String,
+    /// Line and column in the expression, from 1.
+    pub at: Option<(usize, usize)>,
+    /// The text is not SQL at all, as opposed to SQL with a wrong name or type.
+    pub syntax: bool,
+}
+
+impl CompileError {
+    fn or_at(mut self, span: sqlparser::tokenizer::Span) -> Self {
+        if self.at.is_none() && span.start.line > 0 {
+            self.at = Some((span.start.line as usize, span.start.column as usize));
+        }
+        self
+    }
+}
+
+impl<Message: Into<String>> From<Message> for CompileError {
+    fn from(message: Message) -> Self {
+        Self { message: message.into(), at: None, syntax: false }
+    }
+}
+
+/// A compiled expression that says where it came from when a record fails it.
+#[derive(Clone)]
+pub struct Expression {
+    node: Node,
+    label: String,
+}
+
+impl Expression {
+    pub fn new(node: Node, label: impl Into<String>) -> Self {
+        Self { node, label: label.into() }
+    }
+
+    #[inline]
+    pub fn eval<'a>(&'a self, record: &Record<'a>) -> Result<Value<'a>, Fault> {
+        self.node.eval(record).map_err(|fault| self.blame(fault))
+    }
+
+    /// Whether the result is TRUE, rather than FALSE or NULL.
+    #[inline]
+    pub fn holds<'a>(&'a self, record: &Record<'a>) -> Result<bool, Fault> {
+        self.node.truth(record).map(|truth| truth == Some(true)).map_err(|fault| self.blame(fault))
+    }
+
+    pub fn blame(&self, fault: Fault) -> Fault {
+        fault.within(&self.label)
+    }
+}

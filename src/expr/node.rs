@@ -1,0 +1,210 @@
+//! The compiled form of an expression, and its evaluation.
+
+use std::fmt::{Display, Write};
+use std::sync::Arc;
+
+use bumpalo::Bump;
+use bumpalo::collections::{String as ArenaString, Vec as ArenaVec};
+use jiff::tz::TimeZone;
+
+use super::compare::{self, Comparison};
+use super::{Fault, Value};
+
+/// What evaluation needs besides the record's fields.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub arena: &'a Bump,
+    pub zone: &'a TimeZone,
+}
+
+impl<'a> Context<'a> {
+    pub fn format(self, shown: impl Display) -> &'a str {
+        let mut text = ArenaString::new_in(self.arena);
+        // Writing to memory can't fail.
+        let _ = write!(text, "{shown}");
+        text.into_bump_str()
+    }
+
+    pub fn collect_text(self, chars: impl Iterator<Item = char>) -> &'a str {
+        ArenaString::from_iter_in(chars, self.arena).into_bump_str()
+    }
+
+    pub fn try_collect<T>(self, items: impl ExactSizeIterator<Item = Result<T, Fault>>) -> Result<&'a [T], Fault> {
+        let mut all = ArenaVec::with_capacity_in(items.len(), self.arena);
+        for item in items {
+            all.push(item?);
+        }
+        Ok(all.into_bump_slice())
+    }
+}
+
+/// A record on its way through a pipeline. Each field that the plan names has a numbered slot.
+pub struct Record<'a> {
+    pub slots: &'a mut [Value<'a>],
+    pub cx: Context<'a>,
+}
+
+pub type Apply = Arc<dyn for<'a> Fn(&[Value<'a>], Context<'a>) -> Result<Value<'a>, Fault> + Send + Sync>;
+
+#[derive(Clone)]
+pub enum Node {
+    Constant(Value<'static>),
+    Text(Box<str>),
+    Slot(usize),
+    Field(Box<Node>, Box<str>),
+    Compare(Comparison, Box<[Node; 2]>),
+    In(Box<Node>, Vec<Node>),
+    And(Vec<Node>),
+    Or(Vec<Node>),
+    /// Conditions with their results, and the result where none holds.
+    Case(Vec<(Node, Node)>, Box<Node>),
+    /// The same, with values that the first node must equal in place of conditions.
+    Switch(Box<Node>, Vec<(Node, Node)>, Box<Node>),
+    Coalesce(Vec<Node>),
+    Concat(Vec<Node>),
+    /// The fields of the first node, if any, with the named ones put in their place or added.
+    Row(Option<Box<Node>>, Vec<(Box<str>, Node)>),
+    /// NULL if any argument is.
+    Call(Vec<Node>, Apply),
+    /// The function sees NULL arguments.
+    CallWithNulls(Vec<Node>, Apply),
+}
+
+impl Node {
+    /// Fields and constants are most of an expression, and are worth reading without a call.
+    #[inline(always)]
+    pub fn eval<'a>(&'a self, record: &Record<'a>) -> Result<Value<'a>, Fault> {
+        match self {
+            Self::Slot(slot) => Ok(record.slots[*slot]),
+            Self::Constant(value) => Ok(*value),
+            Self::Text(text) => Ok(Value::Text(text)),
+            _ => self.compute(record),
+        }
+    }
+
+    pub fn truth<'a>(&'a self, record: &Record<'a>) -> Result<Option<bool>, Fault> {
+        match self {
+            Self::Compare(comparison, sides) => {
+                comparison.apply(sides[0].eval(record)?, sides[1].eval(record)?, record.cx)
+            }
+            Self::And(terms) => first_of(false, terms.iter().map(|term| term.truth(record))),
+            Self::Or(terms) => first_of(true, terms.iter().map(|term| term.truth(record))),
+            Self::In(wanted, list) => {
+                let wanted = wanted.eval(record)?;
+                first_of(true, list.iter().map(|item| compare::equal(wanted, item.eval(record)?, record.cx)))
+            }
+            _ => self.eval(record)?.truth(),
+        }
+    }
+
+    fn compute<'a>(&'a self, record: &Record<'a>) -> Result<Value<'a>, Fault> {
+        let cx = record.cx;
+        match self {
+            Self::Slot(_) | Self::Constant(_) | Self::Text(_) => self.eval(record),
+            Self::Compare(..) | Self::And(_) | Self::Or(_) | Self::In(..) => self.truth(record).map(Value::from),
+            Self::Field(row, name) => Ok(row.eval(record)?.field(name)),
+            Self::Case(branches, otherwise) => choose(branches, otherwise, |when| when.truth(record))?.eval(record),
+            Self::Switch(wanted, branches, otherwise) => {
+                let wanted = wanted.eval(record)?;
+                choose(branches, otherwise, |when| compare::equal(wanted, when.eval(record)?, cx))?.eval(record)
+            }
+            Self::Coalesce(choices) => {
+                let mut values = choices.iter().map(|choice| choice.eval(record));
+                values.find(|value| !matches!(value, Ok(Value::Null))).unwrap_or(Ok(Value::Null))
+            }
+            Self::Concat(parts) => concat(parts, record),
+            Self::Row(base, named) => row(base.as_deref(), named, record),
+            Self::Call(arguments, apply) | Self::CallWithNulls(arguments, apply) => {
+                let values = cx.try_collect(arguments.iter().map(|argument| argument.eval(record)))?;
+                let gives_null = matches!(self, Self::Call(..)) && values.iter().any(Value::is_null);
+                if gives_null { Ok(Value::Null) } else { apply(values, cx) }
+            }
+        }
+    }
+
+    /// Calls `each` with this node and every node inside it.
+    pub fn visit(&self, each: &mut dyn FnMut(&Node)) {
+        each(self);
+        let mut inside = |node: &Node| node.visit(each);
+        match self {
+            Self::Constant(_) | Self::Text(_) | Self::Slot(_) => {}
+            Self::Field(row, _) => inside(row),
+            Self::Compare(_, sides) => sides.iter().for_each(inside),
+            Self::In(wanted, list) => list.iter().chain([&**wanted]).for_each(inside),
+            Self::Case(branches, otherwise) => {
+                branches.iter().flat_map(|(when, then)| [when, then]).chain([&**otherwise]).for_each(inside);
+            }
+            Self::Switch(wanted, branches, otherwise) => {
+                branches.iter().flat_map(|(when, then)| [when, then]).chain([&**wanted, otherwise]).for_each(inside);
+            }
+            Self::Row(base, named) => named.iter().map(|(_, node)| node).chain(base.as_deref()).for_each(inside),
+            Self::And(nodes)
+            | Self::Or(nodes)
+            | Self::Coalesce(nodes)
+            | Self::Concat(nodes)
+            | Self::Call(nodes, _)
+            | Self::CallWithNulls(nodes, _) => nodes.iter().for_each(inside),
+        }
+    }
+
+    /// The text that every result starts with, as far as is known without a record.
+    pub fn prefix(&self) -> &str {
+        match self {
+            Self::Text(text) => text,
+            Self::Concat(parts) => parts.first().map_or("", Self::prefix),
+            _ => "",
+        }
+    }
+}
+
+/// `AND` and `OR`: the first term that is `decisive` settles it, and otherwise a NULL leaves it unknown.
+fn first_of(decisive: bool, terms: impl Iterator<Item = Result<Option<bool>, Fault>>) -> Result<Option<bool>, Fault> {
+    let mut result = Some(!decisive);
+    for term in terms {
+        match term? {
+            Some(truth) if truth == decisive => return Ok(Some(decisive)),
+            Some(_) => {}
+            None => result = None,
+        }
+    }
+    Ok(result)
+}
+
+fn choose<'a>(
+    branches: &'a [(Node, Node)],
+    otherwise: &'a Node,
+    holds: impl Fn(&'a Node) -> Result<Option<bool>, Fault>,
+) -> Result<&'a Node, Fault> {
+    for (when, then) in branches {
+        if holds(when)? == Some(true) {
+            return Ok(then);
+        }
+    }
+    Ok(otherwise)
+}
+
+fn concat<'a>(parts: &'a [Node], record: &Record<'a>) -> Result<Value<'a>, Fault> {
+    let mut joined = ArenaString::with_capacity_in(64, record.cx.arena);
+    for part in parts {
+        match part.eval(record)? {
+            Value::Null => return Ok(Value::Null),
+            value => joined.push_str(value.text(record.cx)?),
+        }
+    }
+    Ok(Value::Text(joined.into_bump_str()))
+}
+
+fn row<'a>(base: Option<&'a Node>, named: &'a [(Box<str>, Node)], record: &Record<'a>) -> Result<Value<'a>, Fault> {
+    let mut fields = ArenaVec::new_in(record.cx.arena);
+    if let Some(Value::Row(base)) = base.map(|base| base.eval(record)).transpose()? {
+        fields.extend_from_slice_copy(base);
+    }
+    for (name, node) in named {
+        let field = (&**name, node.eval(record)?);
+        match fields.iter_mut().rfind(|(existing, _)| *existing == field.0) {
+            Some(existing) => *existing = field,
+            None => fields.push(field),
+        }
+    }
+    Ok(Value::Row(fields.into_bump_slice()))
+}

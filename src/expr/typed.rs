@@ -1,0 +1,81 @@
+//! An expression while it is being compiled: its node, and what is known of its result.
+
+use std::sync::Arc;
+
+use super::{CompileError, Context, Fault, Node, Type, Value, cast};
+
+/// The names that lead from the payload's top to a field, passing through any arrays.
+pub type FieldPath = Vec<String>;
+
+#[derive(Clone)]
+pub struct Typed {
+    pub node: Node,
+    pub ty: Type,
+    /// Set where the value is an undeclared field of the payload, unchanged.
+    pub origin: Option<FieldPath>,
+}
+
+impl Typed {
+    pub fn new(node: Node, ty: Type) -> Self {
+        Self { node, ty, origin: None }
+    }
+
+    pub fn constant(value: Value<'static>, ty: Type) -> Self {
+        Self::new(Node::Constant(value), ty)
+    }
+
+    /// Gives NULL if any argument is NULL.
+    pub fn call<F>(arguments: impl IntoIterator<Item = Typed>, ty: Type, apply: F) -> Self
+    where
+        F: for<'a> Fn(&[Value<'a>], Context<'a>) -> Result<Value<'a>, Fault> + Send + Sync + 'static,
+    {
+        Self::new(Node::Call(nodes(arguments), Arc::new(apply)), ty)
+    }
+
+    pub fn call_with_nulls<F>(arguments: impl IntoIterator<Item = Typed>, ty: Type, apply: F) -> Self
+    where
+        F: for<'a> Fn(&[Value<'a>], Context<'a>) -> Result<Value<'a>, Fault> + Send + Sync + 'static,
+    {
+        Self::new(Node::CallWithNulls(nodes(arguments), Arc::new(apply)), ty)
+    }
+
+    pub fn literal_text(&self) -> Option<&str> {
+        if let Node::Text(text) = &self.node { Some(text) } else { None }
+    }
+
+    /// Refuses a declared type that `accepts` turns down. An undeclared one is checked for each record.
+    pub fn expect(self, wanted: &str, accepts: impl Fn(&Type) -> bool) -> Result<Self, CompileError> {
+        if self.ty.is_open() || accepts(&self.ty) {
+            return Ok(self);
+        }
+        Err(format!("found {}, expected {wanted}", self.ty).into())
+    }
+
+    pub fn boolean(self) -> Result<Self, CompileError> {
+        self.expect("a boolean", |ty| *ty == Type::Boolean)
+    }
+
+    pub fn scalar(self) -> Result<Self, CompileError> {
+        self.expect("text or a number", |ty| !ty.is_composite())
+    }
+
+    pub(super) fn cast_to(self, to: Type) -> Self {
+        let from = self.ty.clone();
+        Self::call([self], to.clone(), move |values, cx| cast::cast(values[0], &from, &to, cx))
+    }
+
+    /// Brings alternatives, such as the branches of a `CASE`, to one type.
+    pub(super) fn unify(alternatives: Vec<Typed>) -> Result<(Vec<Typed>, Type), CompileError> {
+        let common = alternatives.iter().try_fold(Type::Null, |common, next| {
+            common.common(&next.ty).ok_or_else(|| format!("{common} and {} have no type in common", next.ty))
+        })?;
+        let is_ready =
+            |ty: &Type| *ty == common || ty.is_open() || common.is_open() || ty.is_text() || common.is_integer();
+        let convert = |one: Typed| if is_ready(&one.ty) { one } else { one.cast_to(common.clone()) };
+        Ok((alternatives.into_iter().map(convert).collect(), common))
+    }
+}
+
+pub(super) fn nodes(expressions: impl IntoIterator<Item = Typed>) -> Vec<Node> {
+    expressions.into_iter().map(|typed| typed.node).collect()
+}

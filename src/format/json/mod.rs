@@ -1,0 +1,109 @@
+//! The `json` format. A message is an object, an array of objects, or several of either.
+
+mod scan;
+#[cfg(test)]
+mod tests;
+mod write;
+
+use std::fmt;
+
+use bumpalo::Bump;
+use scan::{Malformed, Scanner};
+pub use write::{Style, to_text, write};
+
+use super::{Decoded, Each, Fields, Format, utf8};
+use crate::expr::{Fault, Record, Value};
+use crate::telemetry::Skip;
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Json {
+    pub fail_on_missing_field: bool,
+    pub ignore_parse_errors: bool,
+    /// Flink's tree decoder reads a number as a double before a `STRING` field sees it.
+    pub respell_numbers: bool,
+}
+
+/// One whole JSON value.
+pub fn parse<'a>(text: &'a str, arena: &'a Bump) -> Result<Value<'a>, Fault> {
+    let mut scanner = Scanner::new(text, arena);
+    Ok(scanner.value(0).and_then(|value| scanner.end().map(|()| value))?)
+}
+
+impl fmt::Display for Json {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("json")
+    }
+}
+
+impl Json {
+    fn refuse(&self, fault: Fault) -> Decoded {
+        if self.ignore_parse_errors { Ok(Some(Skip::Unparsable)) } else { Err(fault) }
+    }
+
+    /// Reads the next object into the record's slots.
+    #[inline]
+    fn read<'a>(&self, scanner: &mut Scanner<'a>, fields: &Fields, record: &mut Record<'a>) -> Result<(), Fault> {
+        if fields.whole.is_none() && !self.fail_on_missing_field && !self.respell_numbers {
+            scanner.fields(fields, record.slots)?;
+            return fields.convert(self.ignore_parse_errors, record);
+        }
+        let Value::Row(row) = scanner.value(0)? else { return Err(scanner.expected("an object").into()) };
+        let is_missing = |name: &&String| self.fail_on_missing_field && row.iter().all(|(key, _)| key != name);
+        if let Some(name) = fields.named().iter().map(|field| &field.name).find(is_missing) {
+            return Err(Fault::new(format!("field `{name}` is missing")));
+        }
+        let respelt = |(name, value): &(&'a str, Value<'a>)| match value {
+            Value::Number(text) if fields.find(name).is_some_and(|field| field.ty.is_text()) => {
+                (*name, write::as_double(text))
+            }
+            _ => (*name, *value),
+        };
+        let row =
+            if self.respell_numbers { record.cx.arena.alloc_slice_fill_iter(row.iter().map(respelt)) } else { row };
+        fields.fill(Value::Row(row), self.ignore_parse_errors, record)
+    }
+}
+
+impl Format for Json {
+    fn decode<'a>(
+        &'a self,
+        payload: &'a [u8],
+        fields: &'a Fields,
+        record: &mut Record<'a>,
+        each: Each<'_, 'a>,
+    ) -> Decoded {
+        let mut scanner = match utf8(payload) {
+            Ok(text) => Scanner::new(text, record.cx.arena),
+            Err(fault) => return self.refuse(fault),
+        };
+        if payload.len() < 8 && matches!(payload.trim_ascii(), b"{" | b"[" | b"[{") {
+            return self
+                .refuse(Fault::new("not valid JSON: only an opening bracket; put an indented file through `jq -c`"));
+        }
+        let mut found = false;
+        loop {
+            match scanner.next_object() {
+                Ok(true) => {}
+                Ok(false) => return Ok((!found).then_some(Skip::Empty)),
+                Err(malformed) => return self.refuse(malformed.into()),
+            }
+            if std::mem::replace(&mut found, true) {
+                fields.clear(record);
+            }
+            match self.read(&mut scanner, fields, record) {
+                Ok(()) => each(record)?,
+                Err(fault) => return self.refuse(fault),
+            }
+        }
+    }
+}
+
+impl From<Malformed> for Fault {
+    #[cold]
+    fn from(malformed: Malformed) -> Self {
+        match malformed {
+            Malformed::Expected(what, at) => Fault::new(format!("not valid JSON: expected {what} at byte {at}")),
+            Malformed::TooDeep => super::too_deep(),
+        }
+    }
+}

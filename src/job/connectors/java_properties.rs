@@ -1,0 +1,224 @@
+//! Translates the Java client's properties to librdkafka's, or says what to write. No message quotes a value.
+
+use crate::error::{Error, Result};
+use crate::job::options::Options;
+use crate::secret::Secret;
+use crate::source::kafka::Properties;
+use crate::suggest::nearest;
+
+const RENAMED: &[(&str, &str)] = &[
+    ("fetch.max.wait.ms", "fetch.wait.max.ms"),
+    ("receive.buffer.bytes", "socket.receive.buffer.bytes"),
+    ("send.buffer.bytes", "socket.send.buffer.bytes"),
+    ("client.id.prefix", "client.id"),
+    ("ssl.truststore.certificates", "ssl.ca.pem"),
+    ("ssl.keystore.key", "ssl.key.pem"),
+    ("ssl.keystore.certificate.chain", "ssl.certificate.pem"),
+    ("sasl.oauthbearer.client.credentials.client.id", "sasl.oauthbearer.client.id"),
+    ("sasl.oauthbearer.client.credentials.client.secret", "sasl.oauthbearer.client.secret"),
+];
+
+/// Read elsewhere, or along with another property.
+const HANDLED: &[&str] =
+    &["group.id", "auto.offset.reset", "partition.discovery.interval.ms", "ssl.truststore.type", "ssl.keystore.type"];
+
+const WITHOUT_EFFECT: &[&str] = &[
+    "ssl.protocol",
+    "ssl.enabled.protocols",
+    "ssl.truststore.password",
+    "default.api.timeout.ms",
+    "exclude.internal.topics",
+    "interceptor.classes",
+    "commit.offsets.on.checkpoint",
+    "register.consumer.metrics",
+    "max.poll.records",
+    "request.timeout.ms",
+    "auto.commit.interval.ms",
+    "metric.reporters",
+    "flink.partition-discovery.interval-millis",
+];
+
+/// For "did you mean".
+const COMMON: &[&str] = &[
+    "bootstrap.servers",
+    "group.id",
+    "group.instance.id",
+    "group.protocol",
+    "client.id",
+    "client.rack",
+    "security.protocol",
+    "sasl.mechanism",
+    "sasl.username",
+    "sasl.password",
+    "sasl.jaas.config",
+    "ssl.ca.location",
+    "ssl.certificate.location",
+    "ssl.key.location",
+    "ssl.key.password",
+    "session.timeout.ms",
+    "heartbeat.interval.ms",
+    "max.poll.interval.ms",
+    "isolation.level",
+    "auto.offset.reset",
+    "fetch.max.bytes",
+    "fetch.min.bytes",
+    "max.partition.fetch.bytes",
+    "partition.assignment.strategy",
+];
+
+const JAAS_OPTIONS: &[(&str, &str)] = &[
+    ("username", "sasl.username"),
+    ("password", "sasl.password"),
+    ("clientId", "sasl.oauthbearer.client.id"),
+    ("clientSecret", "sasl.oauthbearer.client.secret"),
+    ("scope", "sasl.oauthbearer.scope"),
+];
+
+fn fixed(value: impl Into<String>) -> Secret {
+    let value = value.into();
+    Secret::new(move || Ok(value.clone()))
+}
+
+pub fn translate(options: &Options, warnings: &mut Vec<String>) -> Result<Properties> {
+    let mut properties = Vec::new();
+    for key in options.keys().filter(|key| !HANDLED.contains(key)) {
+        if WITHOUT_EFFECT.contains(&key) || key.ends_with(".deserializer") || is_stock_handler(options, key)? {
+            warnings.push(options.error(key, "has no effect here").to_string());
+            continue;
+        }
+        for (name, value) in equivalents(options, key).map_err(|error| error.or_at(options, key))? {
+            Properties::check(&name, &value.reveal()?).map_err(|error| {
+                let nearest = nearest(key, COMMON.iter().copied()).filter(|_| error.to_string().starts_with("unknown"));
+                options.error(
+                    key,
+                    format_args!(
+                        "{error}{}",
+                        nearest.map(|name| format!("; did you mean `{name}`?")).unwrap_or_default()
+                    ),
+                )
+            })?;
+            properties.push((name, value));
+        }
+    }
+    if options.node("sasl.oauthbearer.token.endpoint.url").is_some() {
+        properties.insert(0, ("sasl.oauthbearer.method".into(), fixed("oidc")));
+    }
+    let properties = Properties(properties);
+    if properties.get("bootstrap.servers").is_none() {
+        return Err(options.missing("bootstrap.servers"));
+    }
+    let uses_sasl =
+        properties.get("security.protocol").is_some_and(|protocol| protocol.to_lowercase().starts_with("sasl"));
+    match properties.get("sasl.mechanism").or(properties.get("sasl.mechanisms")) {
+        None if uses_sasl => Err(options.missing("sasl.mechanism")),
+        None if properties.get("sasl.password").is_none() => Ok(properties),
+        _ if !uses_sasl && properties.get("security.protocol").is_none() => Err(options.missing("security.protocol")),
+        _ => Ok(properties),
+    }
+}
+
+fn is_stock_handler(options: &Options, key: &str) -> Result<bool> {
+    Ok(key.ends_with("callback.handler.class")
+        && options.text(key)?.is_some_and(|class| class.starts_with("org.apache.kafka.")))
+}
+
+enum Refusal {
+    Because(&'static str),
+    Error(Error),
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self::Error(error)
+    }
+}
+
+impl Refusal {
+    fn or_at(self, options: &Options, key: &str) -> Error {
+        match self {
+            Self::Because(reason) => options.error(key, reason),
+            Self::Error(error) => error,
+        }
+    }
+}
+
+fn equivalents(options: &Options, key: &str) -> Result<Vec<(String, Secret)>, Refusal> {
+    let one = |name: &str, value: Secret| Ok(vec![(name.to_owned(), value)]);
+    if key == "bootstrap.servers" {
+        let servers = options.list(key, &[','])?.join(",");
+        return if servers.is_empty() { Ok(Vec::new()) } else { one(key, fixed(servers)) };
+    }
+    let Some(secret) = options.secret(key)? else {
+        let turns_off = key == "ssl.endpoint.identification.algorithm" && options.text_or_empty(key)?.is_some();
+        return if turns_off { one(key, fixed("none")) } else { Ok(Vec::new()) };
+    };
+    let value = secret.reveal()?;
+    let store_is = |store: &str, kind: &str, endings: &[&str]| {
+        let declared = options.text(&format!("ssl.{store}.type")).ok().flatten();
+        declared.map_or(endings.iter().any(|ending| value.ends_with(ending)), |declared| {
+            declared.eq_ignore_ascii_case(kind)
+        })
+    };
+    match key {
+        "enable.auto.commit" | "enable.auto.offset.store" if options.flag(key)? == Some(true) => {
+            Err(Refusal::Because("it would commit records before Redis has them; remove it"))
+        }
+        "sasl.jaas.config" => jaas(&secret, &value),
+        "sasl.mechanism" | "sasl.mechanisms" if matches!(value.to_uppercase().as_str(), "GSSAPI" | "AWS_MSK_IAM") => {
+            Err(Refusal::Because("the mechanisms here are PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 and OAUTHBEARER"))
+        }
+        "ssl.truststore.location" if store_is("truststore", "PEM", &[".pem", ".crt", ".cer"]) => {
+            one("ssl.ca.location", secret)
+        }
+        "ssl.truststore.location" => Err(Refusal::Because(
+            "export the certificates as PEM (keytool -exportcert -rfc), and set `ssl.ca.location`",
+        )),
+        "ssl.keystore.location" if store_is("keystore", "PEM", &[".pem"]) => {
+            Ok(["ssl.certificate.location", "ssl.key.location"].map(|name| (name.to_owned(), secret.clone())).into())
+        }
+        "ssl.keystore.location" if store_is("keystore", "JKS", &[".jks"]) => Err(Refusal::Because(
+            "convert it to PKCS#12 (keytool -importkeystore), or set `ssl.certificate.location` and `ssl.key.location`",
+        )),
+        "partition.assignment.strategy" if value.contains("Assignor") => {
+            let classes =
+                [("CooperativeSticky", "cooperative-sticky"), ("Range", "range"), ("RoundRobin", "roundrobin")];
+            let known = classes.iter().find(|(class, _)| value.contains(class));
+            one(key, fixed(known.ok_or(Refusal::Because("write cooperative-sticky, range or roundrobin"))?.1))
+        }
+        _ if key.ends_with(".class") => Err(Refusal::Because(
+            "pfpipe runs no Java; use `sasl.username` and `sasl.password`, or `sasl.oauthbearer.token.endpoint.url`",
+        )),
+        _ => one(RENAMED.iter().find(|(java, _)| *java == key).map_or(key, |(_, name)| name), secret),
+    }
+}
+
+fn jaas(secret: &Secret, line: &str) -> Result<Vec<(String, Secret)>, Refusal> {
+    let options = jaas_options(line);
+    let mut properties = Vec::new();
+    for (option, name) in JAAS_OPTIONS.iter().filter(|(option, _)| options.iter().any(|(name, _)| name == option)) {
+        let secret = secret.clone();
+        let read = move || {
+            Ok(jaas_options(&secret.reveal()?).into_iter().find(|(name, _)| name == option).unwrap_or_default().1)
+        };
+        properties.push((name.to_string(), Secret::new(read)));
+    }
+    let extensions =
+        options.iter().filter_map(|(name, value)| Some(format!("{}={value}", name.strip_prefix("extension_")?)));
+    let extensions = extensions.collect::<Vec<_>>().join(",");
+    if !extensions.is_empty() {
+        properties.push(("sasl.oauthbearer.extensions".into(), fixed(extensions)));
+    }
+    if properties.len() < 2 && !line.contains("OAuthBearerLoginModule") {
+        return Err(Refusal::Because("it needs a username and a password; or set `sasl.username` and `sasl.password`"));
+    }
+    Ok(properties)
+}
+
+/// The `name="value"` pairs of a login module's line.
+fn jaas_options(line: &str) -> Vec<(String, String)> {
+    let pair = regex::Regex::new(r#"([\w.]+)\s*=\s*(?:"((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'|([^\s;]+))"#)
+        .expect("a valid pattern");
+    let escape = regex::Regex::new(r"\\(.)").expect("a valid pattern");
+    let pairs = pair.captures_iter(line).map(|pair| pair.extract());
+    pairs.map(|(_, [name, value])| (name.to_owned(), escape.replace_all(value, "$1").into_owned())).collect()
+}

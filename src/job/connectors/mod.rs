@@ -1,0 +1,106 @@
+//! Reads the options of sources and sinks, which carry Flink's names.
+
+mod formats;
+mod java_properties;
+mod kafka;
+mod redis;
+mod sinks;
+
+use std::sync::Arc;
+
+pub use sinks::{SinkConfig, SinkKind, read_ttl, sink};
+
+use super::options::{Kind, Options, Spec};
+use crate::error::Result;
+use crate::format::Format;
+use crate::source::files::Files;
+use crate::source::{Bound, Connector};
+
+const SOURCES: &[&str] = &["kafka", "filesystem"];
+const CONNECTOR: &[Spec] = &[Spec("connector", Kind::Choice(SOURCES), "Where records come from.")];
+
+const FILESYSTEM: &[Spec] = &[
+    Spec("path", Kind::Text, "A file, a folder, or - for standard input."),
+    Spec("source.path.regex-pattern", Kind::Text, "Keeps the files whose absolute path matches."),
+];
+
+const STARTS: &[&str] = &["group-offsets", "earliest-offset", "latest-offset", "timestamp", "specific-offsets"];
+const ENDS: &[&str] = &["unbounded", "latest-offset", "group-offsets", "timestamp", "specific-offsets"];
+const SCAN: &[Spec] = &[
+    Spec("scan.startup.mode", Kind::Choice(STARTS), "Where reading starts. Default group-offsets."),
+    Spec("scan.startup.timestamp-millis", Kind::Number, "The start, for the mode timestamp."),
+    Spec("scan.bounded.mode", Kind::Choice(ENDS), "Where reading ends. Default unbounded."),
+    Spec("scan.bounded.timestamp-millis", Kind::Number, "The end, for the mode timestamp."),
+];
+
+pub struct SourceConfig {
+    pub connector: Arc<dyn Connector>,
+    pub format: Arc<dyn Format>,
+    pub warnings: Vec<String>,
+}
+
+pub fn source_options(connector: &str) -> Vec<&'static [Spec]> {
+    match connector {
+        "kafka" => vec![CONNECTOR, kafka::OPTIONS, SCAN, formats::OPTIONS],
+        _ => vec![CONNECTOR, FILESYSTEM, formats::OPTIONS],
+    }
+}
+
+/// `name` is the job's, and the default group.
+pub fn source(mut options: Options, name: &str) -> Result<SourceConfig> {
+    options.rename(|key| key.strip_prefix("value.").filter(|rest| *rest != "fields-include").map(Into::into));
+    let connector = chosen(&mut options, SOURCES, None, source_options)?;
+    let format = formats::format(&options)?;
+    let mut warnings = Vec::new();
+    let connector: Arc<dyn Connector> = match connector {
+        "kafka" => Arc::new(kafka::kafka(&mut options, name, &mut warnings)?),
+        _ => {
+            let whole = |pattern: &str| regex::Regex::new(&format!("^(?:{pattern})$"));
+            let pattern = options.parse("source.path.regex-pattern", whole)?;
+            Arc::new(Files { path: options.required("path")?, pattern, format: Arc::clone(&format) })
+        }
+    };
+    Ok(SourceConfig { connector, format, warnings })
+}
+
+/// The connector, once its options are checked. A misspelt key is reported before the one that it leaves missing.
+fn chosen(
+    options: &mut Options,
+    connectors: &[&'static str],
+    default: Option<&'static str>,
+    tables: fn(&str) -> Vec<&'static [Spec]>,
+) -> Result<&'static str> {
+    let has_options = options.keys().next().is_some();
+    let Some(connector) = options.choice("connector", connectors)?.or(default.filter(|_| !has_options)) else {
+        options.check(&connectors.iter().flat_map(|connector| tables(connector)).collect::<Vec<_>>())?;
+        return Err(options.missing("connector"));
+    };
+    let tables = tables(connector);
+    options.displace("connector", |key| !Options::knows(&tables, key));
+    options.check(&tables)?;
+    Ok(connector)
+}
+
+/// `side` is `startup` or `bounded`.
+fn bound(options: &Options, side: &str) -> Result<Option<Bound>> {
+    let [mode, millis, offsets] =
+        ["mode", "timestamp-millis", "specific-offsets"].map(|name| format!("scan.{side}.{name}"));
+    let chosen = options.choice(&mode, if side == "startup" { STARTS } else { ENDS })?;
+    for (key, needs) in [(&millis, "timestamp"), (&offsets, "specific-offsets")] {
+        if chosen.is_none() && options.text(key)?.is_some() {
+            return Err(options.error(key, format_args!("it needs `{mode}: {needs}`")));
+        }
+    }
+    Ok(Some(match chosen {
+        Some("group-offsets") => Bound::GroupOffsets,
+        Some("earliest-offset") => Bound::Earliest,
+        Some("latest-offset") => Bound::Latest,
+        Some("timestamp") => {
+            Bound::Timestamp(options.number(&millis, 0..=i64::MAX)?.ok_or_else(|| options.missing(&millis))?)
+        }
+        Some("specific-offsets") => {
+            Bound::Offsets(options.parse(&offsets, kafka::parse_offsets)?.ok_or_else(|| options.missing(&offsets))?)
+        }
+        _ => return Ok(None),
+    }))
+}

@@ -1,0 +1,116 @@
+//! The options of the sinks.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{chosen, redis};
+use crate::error::Result;
+use crate::job::options::{Kind, Options, Spec};
+use crate::job::text::Location;
+use crate::sink::hyperloglog::{DEFAULT_LIMITS, DEFAULT_NEW_KEYS_PER_MINUTE, HyperLogLog};
+use crate::sink::print::{Blackhole, Print};
+use crate::sink::{Limits, Target};
+
+pub const SINKS: &[&str] = &["redis-hyperloglog", "print", "blackhole"];
+const MOST: usize = 100_000_000;
+
+const COMMON: &[Spec] = &[
+    Spec("connector", Kind::Choice(SINKS), "Where results go. Default print."),
+    Spec("parallelism", Kind::Number, "Accepted for Flink's sake; see the job's parallelism."),
+];
+
+const HYPERLOGLOG: &[Spec] = &[
+    Spec("counters", Kind::Tree, "What to count."),
+    Spec("redis-key-field", Kind::Text, "Flink's form: the field that holds the key."),
+    Spec("redis-value-field", Kind::Text, "The field that holds the element. Default: the only other field."),
+    Spec("ttl", Kind::Duration, "For counters that have none of their own."),
+    Spec("batch.max-size", Kind::Number, "Elements in a flush. Default 100000."),
+    Spec("flush-buffer.size", Kind::Duration, "Bytes in a flush. Default 4mb."),
+    Spec("flush-buffer.timeout", Kind::Duration, "How long an element waits for others. Default 100ms."),
+    Spec("requests.max-inflight", Kind::Number, "Flushes sent and not yet answered. Default 4."),
+    Spec("requests.max-buffered", Kind::Number, "Elements waiting before reading pauses. Default: two flushes."),
+    Spec("recovery", Kind::Flag, "Repair the counts when Redis loses acknowledged writes. Default on."),
+    Spec("wait-replicas", Kind::Number, "Replicas that must confirm each flush. Default 0."),
+    Spec("max-new-keys-per-minute", Kind::Number, "Past this the job stops. Default 1000000; 0 is no limit."),
+];
+
+const PRINT: &[Spec] = &[
+    Spec("print-identifier", Kind::Text, "Starts each line."),
+    Spec("standard-error", Kind::Flag, "Write to stderr."),
+];
+
+#[derive(Clone)]
+pub struct SinkConfig {
+    pub target: Arc<dyn Target>,
+    pub kind: SinkKind,
+    pub at: Location,
+}
+
+#[derive(Clone)]
+pub enum SinkKind {
+    Counters { key_field: Option<String>, value_field: Option<String>, ttl: Option<Duration> },
+    Print,
+    Blackhole,
+}
+
+pub fn sink_options(connector: &str) -> Vec<&'static [Spec]> {
+    match connector {
+        "redis-hyperloglog" => vec![COMMON, redis::OPTIONS, HYPERLOGLOG],
+        "print" => vec![COMMON, PRINT],
+        _ => vec![COMMON],
+    }
+}
+
+pub fn sink(options: &mut Options) -> Result<SinkConfig> {
+    options.rename(|key| key.strip_prefix("sink.").map(Into::into));
+    let (target, kind): (Arc<dyn Target>, _) = match chosen(options, SINKS, Some("print"), sink_options)? {
+        "redis-hyperloglog" => {
+            let (key_field, value_field) = (options.text("redis-key-field")?, options.text("redis-value-field")?);
+            (Arc::new(hyperloglog(options)?), SinkKind::Counters { key_field, value_field, ttl: read_ttl(options)? })
+        }
+        "print" => {
+            let prefix = options.text("print-identifier")?.map(|name| format!("{name}> ")).unwrap_or_default();
+            (
+                Arc::new(Print { prefix, standard_error: options.flag("standard-error")?.unwrap_or(false) }),
+                SinkKind::Print,
+            )
+        }
+        _ => (Arc::new(Blackhole), SinkKind::Blackhole),
+    };
+    Ok(SinkConfig { target, kind, at: options.at.clone() })
+}
+
+pub fn hyperloglog(options: &mut Options) -> Result<HyperLogLog> {
+    let new_keys = options.number("max-new-keys-per-minute", 0..=usize::MAX)?.unwrap_or(DEFAULT_NEW_KEYS_PER_MINUTE);
+    let mut sink = HyperLogLog::new(redis::endpoint(options)?, new_keys);
+    sink.limits = limits(options)?;
+    sink.recovery = options.flag("recovery")?.unwrap_or(true);
+    sink.wait_replicas = options.number("wait-replicas", 0..=1000)?.unwrap_or(0);
+    Ok(sink)
+}
+
+fn limits(options: &Options) -> Result<Limits> {
+    let buffered = options.number("requests.max-buffered", 2..=MOST)?;
+    let fitting = buffered.map_or(MOST, |buffered| buffered / 2).min(DEFAULT_LIMITS.batch_items);
+    let batch_items = options.number("batch.max-size", 1..=MOST)?.unwrap_or(fitting);
+    if buffered.is_some_and(|buffered| buffered <= batch_items) {
+        return Err(options.error("requests.max-buffered", "it must be more than `batch.max-size`"));
+    }
+    Ok(Limits {
+        batch_items,
+        batch_bytes: options.size("flush-buffer.size")?.unwrap_or(DEFAULT_LIMITS.batch_bytes),
+        linger: options.duration_or("flush-buffer.timeout", "ms")?.unwrap_or(DEFAULT_LIMITS.linger),
+        in_flight: options.number("requests.max-inflight", 1..=10_000)?.unwrap_or(DEFAULT_LIMITS.in_flight),
+        buffered_items: buffered.unwrap_or(2 * batch_items),
+    })
+}
+
+/// A bare number is seconds, as in Redis.
+pub fn read_ttl(options: &Options) -> Result<Option<Duration>> {
+    match options.duration_or("ttl", "s")? {
+        Some(ttl) if ttl.as_millis() == 0 => {
+            Err(options.error("ttl", "zero would delete the key; leave it out to keep keys"))
+        }
+        ttl => Ok(ttl),
+    }
+}

@@ -1,0 +1,85 @@
+//! An expression of a job, compiled, with the text and place that its errors point at.
+
+use super::text::{Location, Style, Text};
+use crate::error::{Error, Result};
+use crate::expr::{self, CompileError, Names, Typed};
+
+const SHOWN_CHARS: usize = 100;
+
+#[derive(Clone)]
+pub struct Term {
+    pub typed: Typed,
+    /// On one line, with nothing filled in.
+    pub text: String,
+    pub at: Location,
+}
+
+impl Term {
+    pub fn compile(text: &Text, names: &mut dyn Names) -> Result<Self> {
+        let filled = text.filled()?;
+        let typed = expr::compile(&filled, names).map_err(|error| explain(&error, text, filled == text.raw))?;
+        Ok(Self::new(typed, &text.raw, &text.at))
+    }
+
+    pub fn new(typed: Typed, text: &str, at: &Location) -> Self {
+        Self { typed, text: text.split_whitespace().collect::<Vec<_>>().join(" "), at: at.clone() }
+    }
+
+    /// Applies a check of the type, such as [`Typed::boolean`].
+    pub fn checked(self, check: impl FnOnce(Typed) -> Result<Typed, CompileError>) -> Result<Self> {
+        match check(self.typed) {
+            Ok(typed) => Ok(Self { typed, ..self }),
+            Err(error) => Err(self.at.error(format_args!("`{}`: {error}", shorten(&self.text)))),
+        }
+    }
+
+    /// What a bad record's message calls it.
+    pub fn label(&self) -> String {
+        match &self.at {
+            Location::File(name, line, _) => format!("`{}` ({name}:{line})", shorten(&self.text)),
+            _ => format!("`{}`", shorten(&self.text)),
+        }
+    }
+}
+
+fn shorten(text: &str) -> String {
+    match text.char_indices().nth(SHOWN_CHARS) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.into(),
+    }
+}
+
+pub fn quoting_hint(text: &Text) -> String {
+    format!("YAML took the quotes off; for SQL text write \"'{}'\"", shorten(&text.raw))
+}
+
+/// The message, then the expression's line with a caret under the spot, where that is known.
+fn explain(error: &CompileError, text: &Text, is_as_typed: bool) -> Error {
+    let spot = error.at.filter(|_| is_as_typed);
+    let (line, column) = spot.unwrap_or((1, 1));
+    let skipped = column.saturating_sub(SHOWN_CHARS / 2);
+    let shown: String = text.raw.lines().nth(line - 1).unwrap_or_default().chars().skip(skipped).collect();
+    let mut message = format!("{}\n    {}", text.redact(&error.message), shorten(&shown));
+    if spot.is_some() {
+        message += &format!("\n    {:>1$}", '^', column - skipped);
+    }
+    let is_bare = !text.raw.contains(['\'', '(']);
+    match text.style {
+        Style::SingleQuoted | Style::Quoted if error.syntax && is_bare => {
+            message += &format!("\n  {}", quoting_hint(text))
+        }
+        Style::Plain if error.syntax && is_bare && text.raw.contains(':') => {
+            message += &format!("\n  this is a SQL expression; for text write \"'{}'\"", shorten(&text.raw));
+        }
+        Style::Plain if error.message.contains("nterminated") || error.message.contains("found the end") => {
+            message += "\n  YAML ends a bare value at ` #`, and at a comma inside {...} or [...]; if it did, use double quotes";
+        }
+        _ => {}
+    }
+    match &text.at {
+        Location::File(name, first, _) if line > 1 => {
+            Location::File(name.clone(), first + line - 1, column).error(message)
+        }
+        at => at.error(message),
+    }
+}

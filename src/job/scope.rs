@@ -1,0 +1,158 @@
+//! The names that an expression can see at one point of a pipeline, and the slots behind them.
+
+use crate::expr::{self, CompileError, FieldPath, Names, Node, Type, Typed};
+use crate::format::{Field, Fields};
+use crate::source::Metadata;
+use crate::suggest::did_you_mean;
+
+#[derive(Clone, Default)]
+pub struct Scope {
+    /// The record's fields, in order. Those that start with `$` are not part of it.
+    pub named: Vec<(String, Typed)>,
+    pub rest: Rest,
+}
+
+/// Where the fields that are not named come from.
+#[derive(Clone, Default)]
+pub enum Rest {
+    #[default]
+    Nowhere,
+    Payload,
+    /// A row whose fields only the data knows.
+    Row(Typed),
+}
+
+impl Scope {
+    pub fn bind(&mut self, name: &str, value: Typed) {
+        match self.named.iter_mut().find(|(existing, _)| existing == name) {
+            Some((_, existing)) => *existing = value,
+            None => self.named.push((name.into(), value)),
+        }
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Typed> {
+        self.named.iter().find(|(existing, _)| existing == name).map(|(_, value)| value)
+    }
+
+    /// A new record, which keeps only this one's `$` fields.
+    pub fn emptied(&self) -> Self {
+        Self {
+            named: self.named.iter().filter(|(name, _)| name.starts_with('$')).cloned().collect(),
+            rest: Rest::Nowhere,
+        }
+    }
+
+    pub fn visible(&self) -> impl Iterator<Item = &(String, Typed)> {
+        self.named.iter().filter(|(name, _)| !name.starts_with('$'))
+    }
+}
+
+/// Hands out slots. A field of the source gets one when it is first named, so only those are decoded.
+pub struct Slots {
+    pub count: usize,
+    pub fields: Fields,
+    available: &'static [(&'static str, Metadata)],
+    pub metadata: Vec<(Metadata, usize)>,
+    pub undeclared: Vec<FieldPath>,
+}
+
+impl Slots {
+    pub fn new(schema: Vec<(String, Type)>, available: &'static [(&'static str, Metadata)]) -> Self {
+        let mut fields = Fields::default();
+        fields.declared = schema;
+        Self { count: 0, fields, available, metadata: Vec::new(), undeclared: Vec::new() }
+    }
+
+    pub fn fresh(&mut self) -> usize {
+        self.count += 1;
+        self.count - 1
+    }
+
+    pub fn declared(&self, name: &str) -> Option<&Type> {
+        self.fields.declared.iter().find(|(declared, _)| declared == name).map(|(_, ty)| ty)
+    }
+
+    pub fn payload(&mut self, name: &str) -> Typed {
+        let declared = self.declared(name).cloned();
+        let origin = declared.is_none().then(|| vec![name.to_owned()]);
+        let ty = declared.unwrap_or(Type::Any);
+        let slot = self.fields.find(name).map(|field| field.slot).unwrap_or_else(|| {
+            let slot = self.fresh();
+            self.fields.add(Field { name: name.into(), ty: ty.clone(), slot });
+            slot
+        });
+        Typed { node: Node::Slot(slot), ty, origin }
+    }
+
+    pub fn metadata(&mut self, name: &str) -> Option<Typed> {
+        let (_, wanted) = *self.available.iter().find(|(available, _)| *available == name)?;
+        let slot =
+            self.metadata.iter().find(|(field, _)| *field == wanted).map(|(_, slot)| *slot).unwrap_or_else(|| {
+                let slot = self.fresh();
+                self.metadata.push((wanted, slot));
+                slot
+            });
+        Some(Typed::new(Node::Slot(slot), wanted.ty()))
+    }
+
+    /// `$record`: all of the scope's fields as a row.
+    pub fn record(&mut self, scope: &Scope) -> Typed {
+        let mut named = Scope::default();
+        let base = match &scope.rest {
+            Rest::Nowhere => None,
+            Rest::Row(row) => Some(row.node.clone()),
+            Rest::Payload => {
+                self.fields.declared.clone().iter().for_each(|(name, _)| named.bind(name, self.payload(name)));
+                let slot = self.fields.whole.unwrap_or_else(|| self.fresh());
+                Some(Node::Slot(*self.fields.whole.insert(slot)))
+            }
+        };
+        scope.visible().for_each(|(name, value)| named.bind(name, value.clone()));
+        let types = named.named.iter().map(|(name, value)| (name.clone(), value.ty.clone())).collect();
+        let fields: Vec<_> = named.named.into_iter().map(|(name, value)| (name.into(), value.node)).collect();
+        match base {
+            Some(base) if fields.is_empty() => Typed::new(base, Type::Any),
+            Some(base) => Typed::new(Node::Row(Some(base.into()), fields), Type::Any),
+            None => Typed::new(Node::Row(None, fields), Type::Row(types)),
+        }
+    }
+}
+
+pub struct Resolver<'r> {
+    pub scope: &'r Scope,
+    pub slots: &'r mut Slots,
+}
+
+impl Resolver<'_> {
+    fn unknown(&self, name: &str) -> CompileError {
+        let metadata = self.slots.available.iter().map(|(name, _)| *name).chain(["$record"]);
+        let known = self.scope.named.iter().map(|(name, _)| name.as_str()).chain(metadata);
+        let known = known.filter(|known| known.starts_with('$') == name.starts_with('$'));
+        format!("unknown field `{name}`{}", did_you_mean(name, known)).into()
+    }
+}
+
+impl Names for Resolver<'_> {
+    fn resolve(&mut self, name: &str) -> Result<Typed, CompileError> {
+        if let Some(known) = self.scope.get(name).cloned().or_else(|| self.slots.metadata(name)) {
+            return Ok(known);
+        }
+        let field = match &self.scope.rest {
+            _ if name == "$record" => return Ok(self.slots.record(self.scope)),
+            // A payload's own `$` field, as Mixpanel has, must be declared or read as `$record['$name']`.
+            Rest::Payload if !name.starts_with('$') || self.slots.declared(name).is_some() => self.slots.payload(name),
+            // `value` may be the row's wrapping, which no payload shows.
+            Rest::Row(row) if name == "value" => Typed { origin: None, ..expr::field(row.clone(), name)? },
+            Rest::Row(row) if !name.starts_with('$') => expr::field(row.clone(), name)?,
+            _ => return Err(self.unknown(name)),
+        };
+        field.origin.iter().for_each(|path| self.reached(path));
+        Ok(field)
+    }
+
+    fn reached(&mut self, path: &FieldPath) {
+        if !self.slots.undeclared.contains(path) {
+            self.slots.undeclared.push(path.clone());
+        }
+    }
+}

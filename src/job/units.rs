@@ -1,0 +1,50 @@
+//! Durations, sizes and time zones as people write them.
+
+use std::time::Duration;
+
+use jiff::{Span, SpanRelativeTo};
+
+/// `90d`, `5 min`, `1h30m` or `PT5M`. Days have 24 hours.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    let text = text.trim();
+    if text == "0" {
+        return Ok(Duration::ZERO);
+    }
+    if text.ends_with('M') && !text.starts_with('P') {
+        return Err("`M` could be minutes or months; write `min`, or days".into());
+    }
+    let span = text.parse::<Span>().or_else(|_| text.to_lowercase().parse()).ok();
+    let duration = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()).ok());
+    let duration = duration.and_then(|duration| Duration::try_from(duration).ok());
+    duration
+        .filter(|duration| duration.as_secs() <= 100 * 366 * 86_400)
+        .ok_or_else(|| "expected a duration such as 100ms, 30s, 5min, 1h or 90d, of at most 100 years".into())
+}
+
+/// Bytes, with binary units whatever their spelling, as in Flink.
+pub fn parse_size(text: &str) -> Result<usize, String> {
+    let text = text.trim().to_lowercase();
+    let unit = text.trim_start_matches(|char: char| char.is_ascii_digit());
+    let shift = match unit.trim().trim_end_matches("ytes").trim_end_matches('b').trim_end_matches('i') {
+        "" => Some(0),
+        "k" => Some(10),
+        "m" => Some(20),
+        "g" => Some(30),
+        "t" => Some(40),
+        _ => None,
+    };
+    let number = text[..text.len() - unit.len()].parse::<usize>().ok().filter(|number| *number > 0);
+    number
+        .zip(shift)
+        .and_then(|(number, shift)| number.checked_mul(1 << shift))
+        .ok_or_else(|| "expected a size such as 4096, 512kb or 4mb".into())
+}
+
+/// The largest unit that fits exactly.
+pub fn show_duration(duration: Duration) -> String {
+    let millis = duration.as_millis();
+    let units = [(86_400_000, "d"), (3_600_000, "h"), (60_000, "min"), (1000, "s")];
+    let (size, unit) =
+        units.into_iter().find(|(size, _)| millis.is_multiple_of(*size) && millis > 0).unwrap_or((1, "ms"));
+    format!("{}{unit}", millis / size)
+}

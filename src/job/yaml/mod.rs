@@ -1,0 +1,109 @@
+//! The YAML front end.
+
+mod counters;
+mod pipeline;
+mod tree;
+
+use super::Plan;
+use super::connectors;
+use super::options::{Kind, Options, Spec, parse_overrides};
+use super::planner::Planner;
+use super::settings::{self, Settings};
+use super::text::{Node, Text};
+use crate::error::Result;
+use crate::expr::{Type, parse_type};
+
+const TREES: &[&str] = &["schema", "pipeline", "tests", "sink.counters"];
+
+const LISTS: &[&str] = &[".topic", ".stream", ".nodes", ".columns", ".args", ".by", ".every"];
+
+const SECTIONS: &[Spec] = &[
+    Spec("source", Kind::Prefix, "Where records come from."),
+    Spec("schema", Kind::Tree, "Flink types of the payload's fields."),
+    Spec("pipeline", Kind::Tree, "Operators, in order."),
+    Spec("sink", Kind::Prefix, "Where results go."),
+];
+
+pub fn plan(file_name: &str, text: &str, overrides: &[String]) -> Result<Plan> {
+    let root = tree::parse_file(file_name, text)?;
+    let options = Options::flatten(&root, "a job, with `name`, `source` and `sink`", &|key| TREES.contains(&key))?;
+    let mut options = apply(options, parse_overrides(overrides)?)?;
+    options.check(&[settings::OPTIONS, SECTIONS])?;
+    let (source, mut sink_options) = (options.take_section("source")?, options.take_section("sink")?);
+    let settings = Settings::read(&options)?;
+    let schema = options.node("schema").map(schema).transpose()?.unwrap_or_default();
+    let source = connectors::source(source, &settings.name)?;
+    let sink = connectors::sink(&mut sink_options)?;
+    let mut planner = Planner::new(settings, source, schema);
+    let mut stream = planner.source();
+    for step in
+        options.node("pipeline").map_or(Ok(&[][..]), |steps| steps.list("a list of operators, each after a `-`"))?
+    {
+        pipeline::add(&mut planner, &mut stream, step)?;
+    }
+    counters::add(&mut planner, &stream, &sink, &sink_options)?;
+    planner.finish()
+}
+
+fn schema(fields: &Node) -> Result<Vec<(String, Type)>> {
+    let field = |(name, ty): &(Text, Node)| {
+        let ty = ty.scalar("a Flink type, such as STRING or ROW<id BIGINT>")?;
+        Ok((name.raw.clone(), parse_type(&ty.filled()?).map_err(|error| ty.at.error(ty.redact(&error.message)))?))
+    };
+    fields.entries("fields with their types, such as `user_id: STRING`")?.iter().map(field).collect()
+}
+
+/// `--set` reaches into a list by number, as in `sink.counters[0].ttl`, and replaces a whole one with YAML.
+fn apply(mut options: Options, overrides: Vec<(Text, Node)>) -> Result<Options> {
+    for (key, value) in overrides {
+        let inside = TREES.iter().find_map(|tree| Some((*tree, key.raw.strip_prefix(tree)?.strip_prefix('.')?)));
+        let typed = value.scalar("a value")?.raw.clone();
+        let as_yaml = || tree::parse(&typed, &|_, _| key.at.clone());
+        let is_list =
+            typed.starts_with('[') && typed.ends_with(']') && LISTS.iter().any(|name| key.raw.ends_with(name));
+        match inside {
+            Some((tree, path)) => {
+                if options.node(tree).is_none() {
+                    options = options.overridden(&[(Text::exact(tree, &key.at), Node::Null(key.at.clone()))])?;
+                }
+                let value = if is_list { as_yaml()? } else { value };
+                options.node_mut(tree).map_or(Ok(()), |tree| put(tree, path, value))?;
+            }
+            None if is_list || TREES.contains(&key.raw.as_str()) => {
+                options = options.overridden(&[(key.clone(), as_yaml()?)])?
+            }
+            None => options = options.overridden(&[(key, value)])?,
+        }
+    }
+    Ok(options)
+}
+
+fn put(node: &mut Node, path: &str, value: Node) -> Result<()> {
+    let (step, rest) = path.split_once('.').map_or((path, None), |(step, rest)| (step, Some(rest)));
+    let at = value.at().clone();
+    if let Node::Null(_) = node {
+        *node = if step == "0" { Node::List(at.clone(), Vec::new()) } else { Node::Map(at.clone(), Vec::new()) };
+    }
+    let child = match node {
+        Node::List(_, items) if let Some(index) = step.parse::<usize>().ok().filter(|index| *index <= items.len()) => {
+            items.resize(items.len().max(index + 1), Node::Null(at));
+            &mut items[index]
+        }
+        Node::List(_, items) => {
+            return Err(at.error(format_args!("expected a place in the list, from 0 to {}", items.len())));
+        }
+        Node::Map(_, entries) if path.len() < 256 => {
+            let index = entries.iter().position(|(key, _)| key.raw == step).unwrap_or_else(|| {
+                entries.push((Text::exact(step, &at), Node::Null(at)));
+                entries.len() - 1
+            });
+            &mut entries[index].1
+        }
+        _ => return Err(at.error(format_args!("there is no `{step}` to set there"))),
+    };
+    match rest {
+        Some(rest) => return put(child, rest, value),
+        None => *child = value,
+    }
+    Ok(())
+}

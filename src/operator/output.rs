@@ -1,0 +1,124 @@
+//! What a worker makes of its records: items for each outlet, and the records that failed.
+
+use std::ops::Range;
+
+use crate::expr::Fault;
+use crate::telemetry::Skips;
+
+/// The origin of a result that many records made.
+pub const NO_MESSAGE: u32 = u32::MAX;
+/// Nested `flatmap`s multiply, and one message must not take all the memory.
+const MAX_ITEMS_PER_RECORD: u32 = 1 << 21;
+const MAX_BYTES_PER_RECORD: usize = 1 << 27;
+
+/// One write, line or record on its way to a sink or a later stage. The outlet gives `mark` and `time` their meaning.
+#[derive(Debug, Clone, Default)]
+pub struct Item {
+    /// Of the input that made it, by which the shards' items are put back in order.
+    pub order: u64,
+    /// Its message's place in the batch.
+    pub origin: u32,
+    pub mark: u32,
+    pub time: i64,
+    pub place: Range<usize>,
+}
+
+#[derive(Debug, Default)]
+pub struct Items {
+    pub bytes: Vec<u8>,
+    pub index: Vec<Item>,
+}
+
+impl Items {
+    pub fn iter(&self) -> impl Iterator<Item = (&Item, &[u8])> {
+        self.index.iter().map(|item| (item, &self.bytes[item.place.clone()]))
+    }
+
+    #[inline]
+    pub fn push(&mut self, item: Item, write: impl FnOnce(&mut Vec<u8>)) {
+        let start = self.bytes.len();
+        write(&mut self.bytes);
+        self.index.push(Item { place: start..self.bytes.len(), ..item });
+    }
+
+    pub fn append(&mut self, other: Items) {
+        if self.index.is_empty() {
+            *self = other;
+            return;
+        }
+        let shift = self.bytes.len();
+        self.bytes.extend(other.bytes);
+        let shifted = |item: Item| Item { place: item.place.start + shift..item.place.end + shift, ..item };
+        self.index.extend(other.index.into_iter().map(shifted));
+    }
+}
+
+#[derive(Debug)]
+pub struct Bad {
+    pub origin: u32,
+    pub fault: Fault,
+    /// As JSON, where there is no message to show for it.
+    pub result: Vec<u8>,
+}
+
+#[derive(Default)]
+pub struct Output {
+    pub outlets: Vec<Items>,
+    pub bad: Vec<Bad>,
+    pub skips: Skips,
+    /// Milliseconds since 1970, when the work began.
+    pub now: i64,
+    order: u64,
+    origin: u32,
+    items_emitted: u32,
+    bytes_emitted: usize,
+}
+
+impl Output {
+    pub fn new(outlets: usize) -> Self {
+        let outlets = std::iter::repeat_with(Items::default).take(outlets).collect();
+        Self { outlets, now: jiff::Timestamp::now().as_millisecond(), ..Self::default() }
+    }
+
+    /// What is emitted from now on comes from this input, and is kept or taken back together.
+    #[inline]
+    pub fn begin(&mut self, order: u64, origin: u32) {
+        (self.order, self.origin, self.items_emitted, self.bytes_emitted) = (order, origin, 0, 0);
+    }
+
+    #[inline]
+    pub fn emit(&mut self, outlet: usize, mark: u32, time: i64, write: impl FnOnce(&mut Vec<u8>)) -> Result<(), Fault> {
+        let items = &mut self.outlets[outlet];
+        let before = items.bytes.len();
+        items.push(Item { order: self.order, origin: self.origin, mark, time, place: 0..0 }, write);
+        self.items_emitted += 1;
+        self.bytes_emitted += items.bytes.len() - before;
+        if self.origin != NO_MESSAGE
+            && (self.items_emitted > MAX_ITEMS_PER_RECORD || self.bytes_emitted > MAX_BYTES_PER_RECORD)
+        {
+            return Err(too_much());
+        }
+        Ok(())
+    }
+
+    pub fn take_back(&mut self) {
+        for items in &mut self.outlets {
+            while let Some(item) = items.index.pop_if(|item| item.order == self.order) {
+                items.bytes.truncate(item.place.start);
+            }
+        }
+    }
+
+    pub fn reject(&mut self, fault: Fault, result: Vec<u8>) {
+        self.take_back();
+        self.bad.push(Bad { origin: self.origin, fault, result });
+    }
+}
+
+#[cold]
+fn too_much() -> Fault {
+    Fault::new(format!(
+        "the message makes more than {MAX_ITEMS_PER_RECORD} writes or {} MiB",
+        MAX_BYTES_PER_RECORD >> 20
+    ))
+}

@@ -1,0 +1,165 @@
+//! Keeps a misspelt field from becoming a silent zero, by looking for each undeclared field in the first records.
+
+use std::time::{Duration, Instant};
+
+use bumpalo::Bump;
+
+use crate::error::{Error, Result};
+use crate::expr::{Context, FieldPath, Record, Value};
+use crate::format::{self, Fields};
+use crate::hyperloglog::hash;
+use crate::operator::Program;
+use crate::source::{Batch, Lane};
+use crate::suggest::distance;
+use crate::telemetry::Metrics;
+
+const RECORDS: usize = 1000;
+const PATIENCE: Duration = Duration::from_secs(60);
+/// A commit's metadata is limited to 4 KiB. Fields past this are checked at every start.
+const MAX_REMEMBERED: usize = 128;
+
+pub struct FieldCheck {
+    all: Vec<FieldPath>,
+    /// Not seen yet, each with the nearest spelling that was, and its distance.
+    missing: Vec<(FieldPath, Option<(usize, String)>)>,
+    records: usize,
+    first_record: Option<Instant>,
+    /// The job stopped before the check could tell.
+    cut_short: bool,
+    metrics: Metrics,
+}
+
+fn digest(path: &FieldPath) -> u32 {
+    hash(path.join("\0").as_bytes()) as u32
+}
+
+impl FieldCheck {
+    pub fn new(paths: &[FieldPath], metrics: &Metrics) -> Self {
+        let missing = paths.iter().map(|path| (path.clone(), None)).collect();
+        Self {
+            all: paths.to_vec(),
+            missing,
+            records: 0,
+            first_record: None,
+            cut_short: false,
+            metrics: metrics.clone(),
+        }
+    }
+
+    /// Leaves out what an earlier run has checked.
+    pub fn recall(&mut self, lanes: &[Lane]) {
+        self.missing.retain(|(path, _)| !lanes.iter().any(|lane| lane.commit.fields.contains(&digest(path))));
+    }
+
+    pub fn holds_commits(&self) -> bool {
+        !self.missing.is_empty() && self.records > 0 && !self.cut_short
+    }
+
+    /// What a commit may say has been checked. None while that is not known.
+    pub fn checked(&self) -> Option<Vec<u32>> {
+        self.missing.is_empty().then(|| self.all.iter().take(MAX_REMEMBERED).map(digest).collect())
+    }
+
+    pub fn observe(&mut self, batch: &Batch, program: &Program) -> Result<()> {
+        if self.missing.is_empty() {
+            return Ok(());
+        }
+        let mut fields = Fields::default();
+        (fields.whole, fields.declared) = (Some(0), program.fields.declared.clone());
+        for run in &batch.runs {
+            for payload in
+                batch.messages[run.messages.clone()].iter().filter_map(|message| batch.part(&message.payload))
+            {
+                if self.missing.is_empty() || self.records >= RECORDS || format::check_size(payload).is_err() {
+                    break;
+                }
+                let arena = Bump::new();
+                let slots = arena.alloc_slice_fill_copy(program.slots + 1, Value::Null);
+                let mut record = Record { slots, cx: Context { arena: &arena, zone: &program.zone } };
+                // The workers report whatever is wrong with the message.
+                let _ = program.format.decode(payload, &fields, &mut record, &mut |record| {
+                    self.look_at(record.slots[0]);
+                    Ok(())
+                });
+            }
+        }
+        if self.records >= RECORDS || self.first_record.is_some_and(|first| first.elapsed() > PATIENCE) {
+            return self.conclude();
+        }
+        Ok(())
+    }
+
+    fn look_at(&mut self, row: Value<'_>) {
+        self.records += 1;
+        self.first_record.get_or_insert_with(Instant::now);
+        let all = &self.all;
+        self.missing.retain_mut(|(path, nearest)| {
+            let Some((name, parents)) = path.split_last() else { return false };
+            let mut found = false;
+            names_at(row, parents, &mut |other| {
+                found |= other == name;
+                // A job that names both spellings means both.
+                let is_named = || {
+                    all.iter()
+                        .any(|path| path.split_last().is_some_and(|(last, rest)| last == other && rest == parents))
+                };
+                if let Some(edits) = distance(name, other)
+                    && nearest.as_ref().is_none_or(|(least, _)| edits < *least)
+                    && !is_named()
+                {
+                    *nearest = Some((edits, other.to_owned()));
+                }
+            });
+            !found
+        });
+    }
+
+    /// The job stops early. What was counted may be committed, unless a field looks misspelt.
+    pub fn cut_short(&mut self) -> Result<()> {
+        self.refuse_misspelling()?;
+        self.cut_short = true;
+        Ok(())
+    }
+
+    pub fn conclude(&mut self) -> Result<()> {
+        self.refuse_misspelling()?;
+        if self.records == 0 {
+            return Ok(());
+        }
+        for (path, _) in self.missing.drain(..) {
+            let name = path.join(".");
+            tracing::warn!("the field `{name}` was in none of the first {} records, so it was NULL", self.records);
+            self.metrics.unseen_fields.with_label_values(&[name]).set(1);
+        }
+        Ok(())
+    }
+
+    fn refuse_misspelling(&self) -> Result<()> {
+        let misspelt = self.missing.iter().find_map(|(path, nearest)| Some((path, &nearest.as_ref()?.1)));
+        let Some((path, nearest)) = misspelt else { return Ok(()) };
+        Err(Error::job(format!(
+            "the field `{}` was in none of the first {} records, but `{}` was; fix the spelling, or declare the field \
+             in `schema` if it is meant; these records are not committed",
+            path.join("."),
+            self.records,
+            nearest.escape_debug()
+        )))
+    }
+}
+
+/// The names in whatever rows `parents` leads to, through any arrays.
+fn names_at(value: Value<'_>, parents: &[String], each: &mut dyn FnMut(&str)) {
+    match (value, parents.split_first()) {
+        (Value::Array(items), _) => items.iter().for_each(|item| names_at(*item, parents, each)),
+        (Value::Row(_) | Value::Map(_), Some((parent, rest))) => names_at(value.field(parent), rest, each),
+        (Value::Row(fields), None) => fields.iter().for_each(|(name, _)| each(name)),
+        (Value::Map(entries), None) => {
+            entries.iter().for_each(|(key, _)| {
+                if let Value::Text(name) = key {
+                    each(name)
+                }
+            });
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,174 @@
+//! The `filesystem` source: a file, a folder or standard input, with a message on each line.
+
+use std::fmt;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::{Batch, Commit, Connector, Lane, Message, Metadata, Partition, Position, Reach, Reader, Reading, Source};
+use crate::error::{Error, Result};
+use crate::format::{Format, MAX_MESSAGE_BYTES};
+use crate::telemetry::Metrics;
+
+const BUFFER_BYTES: usize = 256 * 1024;
+const STDIN: &str = "-";
+
+#[derive(Clone)]
+pub struct Files {
+    pub path: String,
+    pub pattern: Option<regex::Regex>,
+    pub format: Arc<dyn Format>,
+}
+
+impl fmt::Display for Files {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "filesystem {}", self.path)
+    }
+}
+
+impl Connector for Files {
+    fn metadata(&self) -> &'static [(&'static str, Metadata)] {
+        &[("$file", Metadata::Name)]
+    }
+
+    fn is_bounded(&self) -> bool {
+        true
+    }
+
+    fn is_log(&self) -> bool {
+        false
+    }
+
+    fn open(&self, _: &Reading, _: &Metrics) -> Result<Box<dyn Source>> {
+        let root = Path::new(self.path.strip_prefix("file://").unwrap_or(&self.path));
+        let mut paths = Vec::new();
+        list(root, &mut paths).map_err(|error| unreadable(root, &error))?;
+        let matches = |pattern: &regex::Regex, path: &Path| {
+            std::path::absolute(path).is_ok_and(|path| pattern.is_match(&path.to_string_lossy()))
+        };
+        paths.retain(|path| self.pattern.as_ref().is_none_or(|pattern| matches(pattern, path)));
+        Ok(Box::new(FileReader { paths, format: Arc::clone(&self.format), lane: 0, current: None }))
+    }
+}
+
+/// Like Flink, it leaves out names such as `_SUCCESS` and `.part-0.inprogress`.
+fn list(path: &Path, found: &mut Vec<PathBuf>) -> io::Result<()> {
+    if path == STDIN || !fs::metadata(path)?.is_dir() {
+        found.push(path.into());
+        return Ok(());
+    }
+    let mut names = fs::read_dir(path)?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?;
+    names.retain(|name| !name.to_string_lossy().starts_with(['.', '_']));
+    names.sort();
+    names.iter().try_for_each(|name| list(&path.join(name), found))
+}
+
+fn unreadable(path: &Path, error: &io::Error) -> Error {
+    Error::runtime(format!("can't read {}: {error}", path.display()))
+}
+
+struct FileReader {
+    paths: Vec<PathBuf>,
+    format: Arc<dyn Format>,
+    lane: usize,
+    current: Option<Lines>,
+}
+
+impl Source for FileReader {
+    fn claim(&mut self) -> Result<Option<Vec<Lane>>> {
+        let lane = |path: &PathBuf| {
+            let name = if path == STDIN { "standard input".into() } else { path.display().to_string() };
+            Lane { partition: Arc::new(Partition::File(name)), commit: Commit::default(), marker: None, size: None }
+        };
+        Ok(Some(self.paths.iter().map(lane).collect()))
+    }
+
+    fn reader(&mut self, _: &[Position]) -> Result<Box<dyn Reader>> {
+        Ok(Box::new(Self { paths: self.paths.clone(), format: Arc::clone(&self.format), lane: 0, current: None }))
+    }
+}
+
+impl Reader for FileReader {
+    fn read(&mut self, batch: &mut Batch) -> Result<bool> {
+        let Some(path) = self.paths.get(self.lane) else { return Ok(false) };
+        let lines = match &mut self.current {
+            Some(lines) => lines,
+            closed => closed.insert(Lines::open(path).map_err(|error| unreadable(path, &error))?),
+        };
+        let more = lines.fill(batch, &*self.format);
+        let reach = if matches!(more, Ok(false)) { Reach::Ended } else { Reach::Behind };
+        batch.end_run(self.lane, Position::at(lines.number + 1), reach);
+        if !more.map_err(|error| unreadable(path, &error))? {
+            (self.current, self.lane) = (None, self.lane + 1);
+        }
+        Ok(true)
+    }
+}
+
+struct Lines {
+    input: BufReader<Box<dyn Read + Send>>,
+    /// Of the last line read.
+    number: u128,
+}
+
+impl Lines {
+    fn open(path: &Path) -> io::Result<Self> {
+        let file: Box<dyn Read + Send> =
+            if path == STDIN { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+        let mut file = BufReader::new(file);
+        let plain: Box<dyn Read + Send> = match file.fill_buf()? {
+            [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(file)),
+            [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::with_buffer(file)?),
+            _ => Box::new(file),
+        };
+        let text = encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(plain);
+        Ok(Self { input: BufReader::with_capacity(BUFFER_BYTES, Box::new(text)), number: 0 })
+    }
+
+    /// False at the end of the file.
+    fn fill(&mut self, batch: &mut Batch, format: &dyn Format) -> io::Result<bool> {
+        loop {
+            let (start, offset) = (batch.bytes.len(), self.number + 1);
+            if !self.read_line(&mut batch.bytes, start)? {
+                return Ok(false);
+            }
+            let mut line = start;
+            let mut open = 0;
+            while format.continues(&batch.bytes[start..], line - start, &mut open) {
+                line = batch.bytes.len();
+                if line - start > MAX_MESSAGE_BYTES || !self.read_line(&mut batch.bytes, start)? {
+                    break;
+                }
+            }
+            let message = &batch.bytes[start..];
+            if !message.trim_ascii().is_empty() {
+                let message = message.strip_suffix(b"\n").unwrap_or(message);
+                let end = start + message.strip_suffix(b"\r").unwrap_or(message).len();
+                batch.messages.push(Message { offset, payload: Some(start as u32..end as u32), ..Message::default() });
+            }
+            // A pipe may have no more for a long time.
+            if batch.is_full() || self.input.buffer().is_empty() {
+                return Ok(true);
+            }
+        }
+    }
+
+    /// Keeps only enough of a message that is too long for it to be refused.
+    fn read_line(&mut self, out: &mut Vec<u8>, message_start: usize) -> io::Result<bool> {
+        let before = out.len();
+        loop {
+            let available = self.input.fill_buf()?;
+            let newline = memchr::memchr(b'\n', available);
+            let taken = newline.map_or(available.len(), |at| at + 1);
+            if out.len() - message_start <= MAX_MESSAGE_BYTES + 2 {
+                out.extend_from_slice(&available[..taken]);
+            }
+            self.input.consume(taken);
+            if newline.is_some() || taken == 0 {
+                self.number += u128::from(out.len() > before);
+                return Ok(out.len() > before);
+            }
+        }
+    }
+}

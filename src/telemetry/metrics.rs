@@ -1,0 +1,196 @@
+//! A job's counters and gauges. Labels come from the job or its partitions, never from a record.
+
+use std::ops::{Index, IndexMut};
+
+use prometheus::core::Collector;
+use prometheus::{
+    Gauge, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder,
+};
+
+/// Why something that was read led to no write.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Skip {
+    Filtered,
+    Tombstone,
+    Empty,
+    Delete,
+    NullKey,
+    NullElement,
+    Expired,
+    Late,
+    OutOfRange,
+    Unparsable,
+    BadRecord,
+}
+
+impl Skip {
+    pub const ALL: [(Skip, &str); 11] = [
+        (Self::Filtered, "filtered"),
+        (Self::Tombstone, "tombstone"),
+        (Self::Empty, "empty_message"),
+        (Self::Delete, "delete"),
+        (Self::NullKey, "null_key"),
+        (Self::NullElement, "null_element"),
+        (Self::Expired, "expired"),
+        (Self::Late, "late"),
+        (Self::OutOfRange, "outside_from_to"),
+        (Self::Unparsable, "ignored_parse_error"),
+        (Self::BadRecord, "bad_record"),
+    ];
+}
+
+/// A count for each reason, kept by one thread.
+#[derive(Debug, Clone, Default)]
+pub struct Skips([u64; Skip::ALL.len()]);
+
+impl Index<Skip> for Skips {
+    type Output = u64;
+
+    fn index(&self, reason: Skip) -> &u64 {
+        &self.0[reason as usize]
+    }
+}
+
+impl IndexMut<Skip> for Skips {
+    fn index_mut(&mut self, reason: Skip) -> &mut u64 {
+        &mut self.0[reason as usize]
+    }
+}
+
+/// Something outside the process that the job waits for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Service {
+    Source,
+    Redis,
+    Registry,
+    DeadLetters,
+}
+
+impl Service {
+    pub const ALL: [Service; 4] = [Self::Source, Self::Redis, Self::Registry, Self::DeadLetters];
+
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Source => "source",
+            Self::Redis => "redis",
+            Self::Registry => "schema_registry",
+            Self::DeadLetters => "dead_letters",
+        }
+    }
+}
+
+/// While it lives, the service counts as away.
+pub struct Waiting(IntGauge);
+
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        self.0.dec();
+    }
+}
+
+/// Clones share their values.
+#[derive(Clone)]
+pub struct Metrics {
+    registry: Registry,
+    pub records_in: IntCounter,
+    pub bytes_in: IntCounter,
+    pub records_out: IntCounter,
+    skipped: IntCounterVec,
+    pub bad_records: IntCounter,
+    pub dead_letters: IntCounter,
+    pub records_lost: IntCounter,
+    pub lag: IntGaugeVec,
+    pub event_time_lag: Gauge,
+    pub flush_size: Histogram,
+    pub flush_seconds: Histogram,
+    retries: IntCounterVec,
+    waiting: IntGaugeVec,
+    pub commits: IntCounter,
+    pub commit_failures: IntCounter,
+    pub replays: IntCounter,
+    pub recovery_enabled: IntGauge,
+    pub partitions: IntGauge,
+    pub unseen_fields: IntGaugeVec,
+    pub state_bytes: IntGauge,
+    pub records_to_read: IntGauge,
+}
+
+impl Metrics {
+    pub fn new(job: &str) -> Self {
+        let registry = Registry::new();
+        let opts = |name: &str, help: &str| Opts::new(name, help).namespace("pfpipe").const_label("pipeline", job);
+        let counter = |name, help| add(&registry, IntCounter::with_opts(opts(name, help)));
+        let counters = |name, help, label| add(&registry, IntCounterVec::new(opts(name, help), &[label]));
+        let gauge = |name, help| add(&registry, IntGauge::with_opts(opts(name, help)));
+        let gauges = |name, help, labels| add(&registry, IntGaugeVec::new(opts(name, help), labels));
+        let histogram = |name, help, first: f64| {
+            let buckets = (0..9).map(|step| first * 4f64.powi(step)).collect();
+            add(&registry, Histogram::with_opts(HistogramOpts::from(opts(name, help)).buckets(buckets)))
+        };
+        let event_time_lag = opts("event_time_lag_seconds", "Age of the latest record when it was processed.");
+        let metrics = Self {
+            records_in: counter("records_in_total", "Messages, entries, keys or lines read."),
+            bytes_in: counter("bytes_in_total", "Bytes read."),
+            records_out: counter("records_out_total", "Elements or rows that a sink has acknowledged."),
+            skipped: counters("records_skipped_total", "Records or counter writes left out.", "reason"),
+            bad_records: counter("bad_records_total", "Records that could not be processed."),
+            dead_letters: counter("dead_letters_total", "Dead letters written."),
+            records_lost: counter("records_lost_total", "Records deleted at the source before they were counted."),
+            lag: gauges("lag_records", "Records not yet committed, by owned partition.", &["source", "partition"]),
+            event_time_lag: add(&registry, Gauge::with_opts(event_time_lag)),
+            flush_size: histogram("flush_size_records", "Elements or rows in a flush.", 4.0),
+            flush_seconds: histogram("flush_duration_seconds", "Time from a flush to its acknowledgement.", 0.0005),
+            retries: counters("retries_total", "Attempts that failed and are made again.", "service"),
+            waiting: gauges("waiting", "Operations that wait for a service which is away.", &["service"]),
+            commits: counter("commits_total", "Positions committed."),
+            commit_failures: counter("commit_failures_total", "Commits that the source did not accept."),
+            replays: counter("replays_total", "Partitions read again because Redis lost acknowledged writes."),
+            recovery_enabled: gauge("recovery_enabled", "1 where writes that Redis loses are repaired."),
+            partitions: gauge("partitions", "Partitions, streams or files being read. 0 on a standby."),
+            unseen_fields: gauges("unseen_field", "1 for a field that the job names and no record had.", &["field"]),
+            state_bytes: gauge("state_bytes", "Memory held by operators with state."),
+            records_to_read: gauge("bounded_input_records", "Records that a bounded run has to read, roughly."),
+            registry,
+        };
+        // A series that starts at zero shows its first increase.
+        metrics.add_skips(&Skips::default());
+        for service in Service::ALL {
+            metrics.retries.with_label_values(&[service.label()]);
+            metrics.waiting.with_label_values(&[service.label()]);
+        }
+        metrics
+    }
+
+    pub fn skipped(&self, reason: Skip) -> IntCounter {
+        self.skipped.with_label_values(&[Skip::ALL[reason as usize].1])
+    }
+
+    pub fn add_skips(&self, skips: &Skips) {
+        Skip::ALL.iter().for_each(|(reason, _)| self.skipped(*reason).inc_by(skips[*reason]));
+    }
+
+    pub fn retried(&self, service: Service) {
+        self.retries.with_label_values(&[service.label()]).inc();
+    }
+
+    pub fn wait_for(&self, service: Service) -> Waiting {
+        let gauge = self.waiting.with_label_values(&[service.label()]);
+        gauge.inc();
+        Waiting(gauge)
+    }
+
+    pub fn is_waiting_for(&self, service: Service) -> bool {
+        self.waiting.with_label_values(&[service.label()]).get() > 0
+    }
+
+    /// In Prometheus's text format.
+    pub fn render(&self) -> String {
+        TextEncoder::new().encode_to_string(&self.registry.gather()).unwrap_or_default()
+    }
+}
+
+fn add<Metric: Collector + Clone + 'static>(registry: &Registry, metric: prometheus::Result<Metric>) -> Metric {
+    let metric = metric.expect("a metric's name is valid");
+    registry.register(Box::new(metric.clone())).expect("a metric's name is unique");
+    metric
+}

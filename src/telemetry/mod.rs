@@ -1,0 +1,8 @@
+//! What a running job tells its operators: metrics, health and logs.
+
+mod backoff;
+pub mod logs;
+mod metrics;
+
+pub use backoff::Backoff;
+pub use metrics::{Metrics, Service, Skip, Skips};

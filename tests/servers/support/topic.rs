@@ -1,0 +1,155 @@
+//! A Kafka topic, and the group of the same name.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use pfpipe_testcontainers::Kafka;
+use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::message::OwnedMessage;
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
+
+use super::eventually;
+
+pub const TIMEOUT: Duration = Duration::from_secs(60);
+
+pub struct Topic {
+    pub name: String,
+    pub partitions: i32,
+    pub producer: BaseProducer,
+    watcher: BaseConsumer,
+    pub kafka: Arc<Kafka>,
+}
+
+fn config(kafka: &Kafka) -> ClientConfig {
+    let mut config = ClientConfig::new();
+    config.set("bootstrap.servers", kafka.address()).set("reconnect.backoff.max.ms", "500").set("log_level", "0");
+    config
+}
+
+fn admin(kafka: &Kafka) -> AdminClient<DefaultClientContext> {
+    config(kafka).create().unwrap()
+}
+
+fn wait<T>(future: impl Future<Output = T>) -> T {
+    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(future)
+}
+
+impl Topic {
+    pub fn new(kafka: &Arc<Kafka>, partitions: i32) -> Self {
+        static CREATED: AtomicUsize = AtomicUsize::new(0);
+        Self::named(kafka, &format!("topic{}", CREATED.fetch_add(1, Ordering::Relaxed)), partitions, &[])
+    }
+
+    pub fn named(kafka: &Arc<Kafka>, name: &str, partitions: i32, settings: &[(&str, &str)]) -> Self {
+        let topic =
+            NewTopic { config: settings.to_vec(), ..NewTopic::new(name, partitions, TopicReplication::Fixed(1)) };
+        wait(admin(kafka).create_topics([&topic], &AdminOptions::new())).unwrap().remove(0).unwrap();
+        let producer = config(kafka).set("enable.idempotence", "true").set("compression.type", "lz4").create().unwrap();
+        let watcher = config(kafka).set("group.id", name).set("isolation.level", "read_uncommitted").create().unwrap();
+        let topic = Self { name: name.into(), partitions, producer, watcher, kafka: Arc::clone(kafka) };
+        topic.ends();
+        topic
+    }
+
+    pub fn config(&self) -> ClientConfig {
+        config(&self.kafka)
+    }
+
+    pub fn record<'a>(&'a self, partition: i32) -> BaseRecord<'a, [u8], [u8]> {
+        BaseRecord::to(&self.name).partition(partition)
+    }
+
+    /// Queues it. `flush` waits for the broker.
+    pub fn queue(&self, mut record: BaseRecord<'_, [u8], [u8]>) {
+        while let Err((_, refused)) = self.producer.send(record) {
+            record = refused;
+            self.producer.poll(Duration::from_millis(10));
+        }
+    }
+
+    pub fn flush(&self) {
+        eventually("the broker has the records", || {
+            self.producer.poll(Duration::ZERO);
+            (0..100_000)
+                .take_while(|_| self.producer.in_flight_count() > 0)
+                .take(200)
+                .for_each(|_| self.producer.poll(Duration::ZERO));
+            self.producer.in_flight_count() == 0
+        });
+    }
+
+    pub fn send(&self, partition: i32, payloads: &[&str]) {
+        payloads.iter().for_each(|payload| self.queue(self.record(partition).payload(payload.as_bytes())));
+        self.flush();
+    }
+
+    pub fn grow_to(&mut self, partitions: i32) {
+        wait(
+            admin(&self.kafka)
+                .create_partitions([&NewPartitions::new(&self.name, partitions as usize)], &AdminOptions::new()),
+        )
+        .unwrap();
+        self.partitions = partitions;
+        self.producer = self.config().create().unwrap();
+        self.ends();
+    }
+
+    pub fn delete_before(&self, partition: i32, offset: i64) {
+        let mut before = TopicPartitionList::new();
+        before.add_partition_offset(&self.name, partition, Offset::Offset(offset)).unwrap();
+        wait(admin(&self.kafka).delete_records(&before, &AdminOptions::new())).unwrap();
+    }
+
+    fn all(&self, offset: Offset) -> TopicPartitionList {
+        let mut all = TopicPartitionList::new();
+        (0..self.partitions).for_each(|partition| all.add_partition(&self.name, partition).set_offset(offset).unwrap());
+        all
+    }
+
+    fn offsets(ask: impl Fn() -> rdkafka::error::KafkaResult<TopicPartitionList>) -> Vec<i64> {
+        let mut answer = None;
+        eventually("the broker answers", || {
+            answer = ask().ok().filter(|list| list.elements().iter().all(|entry| entry.error().is_ok()));
+            answer.is_some()
+        });
+        answer.unwrap().elements().iter().map(|entry| entry.offset().to_raw().unwrap().max(-1)).collect()
+    }
+
+    pub fn ends(&self) -> Vec<i64> {
+        Self::offsets(|| self.watcher.offsets_for_times(self.all(Offset::End), Duration::from_secs(5)))
+    }
+
+    /// -1 where there is no commit.
+    pub fn committed(&self) -> Vec<i64> {
+        Self::offsets(|| self.watcher.committed_offsets(self.all(Offset::Invalid), Duration::from_secs(5)))
+    }
+
+    /// As an operator would, with no metadata.
+    pub fn move_group_to(&self, offset: i64) {
+        self.watcher.commit(&self.all(Offset::Offset(offset)), rdkafka::consumer::CommitMode::Sync).unwrap();
+    }
+
+    #[track_caller]
+    pub fn wait_until_committed(&self) {
+        let ends = self.ends();
+        eventually("the group has committed everything", || self.committed() == ends);
+    }
+
+    pub fn read_all(&self) -> Vec<OwnedMessage> {
+        let reader: BaseConsumer =
+            self.config().set("group.id", "reader").set("enable.partition.eof", "true").create().unwrap();
+        reader.assign(&self.all(Offset::Beginning)).unwrap();
+        let (mut messages, mut ended) = (Vec::new(), 0);
+        while ended < self.partitions {
+            match reader.poll(TIMEOUT).unwrap() {
+                Ok(message) => messages.push(message.detach()),
+                Err(_) => ended += 1,
+            }
+        }
+        messages
+    }
+}
