@@ -24,8 +24,8 @@ lint:
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	shellcheck --external-sources $(SCRIPTS)
 
-## pfpipe beside its peers. BENCH passes arguments, as in: make bench BENCH="--records 1000000 main"
+## pfpipe beside its peers. BENCH passes arguments, as in: make bench BENCH="--records 1000000 rust"
 bench:
-	@scripts/setup build
+	@scripts/setup build flink
 	cargo build --locked --release --bin pfpipe --example bench --example peer-plain --example peer-tuned
 	testcontainers/with-docker cargo run --locked --release --quiet --example bench -- $(BENCH)

@@ -82,7 +82,7 @@ pub fn time_range(
     zone: &TimeZone,
 ) -> Result<(Option<Timestamp>, Option<Timestamp>)> {
     let read = |flag: &str, text: &str| {
-        let time = match time::parse(&text.replace('/', "-")).or_else(|| time::parse(text)) {
+        let time = match time::parse(text) {
             Some(Value::Date(date)) if flag == "--to" => date.tomorrow().ok().map(Value::Date),
             time => time,
         };

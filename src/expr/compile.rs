@@ -1,33 +1,45 @@
 //! Walks sqlparser's tree, resolving names, and refuses what is not a Flink expression.
 
-use sqlparser::ast::{
-    AccessExpr, BinaryOperator, CastKind, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident,
-    InTarget, Subscript, UnaryOperator,
-};
+use sqlparser::ast::{AccessExpr, BinaryOperator, CastKind, Expr, Function, Ident, InTarget, Subscript, UnaryOperator};
 
 use super::arithmetic::Arithmetic;
 use super::compare::Comparison;
 use super::like::Matching;
-use super::{CompileError, FieldPath, Node, Type, Typed, Value, functions, literal, operators, parse};
+use super::{CompileError, FieldPath, Node, Type, Typed, Value, functions, literal, operators, parse, syntax};
 
 /// Evaluation recurses, on threads with small stacks.
 const MAX_DEPTH: usize = 128;
 
-/// The fields that an expression can see.
+/// What an expression can see.
 pub trait Names {
     fn resolve(&mut self, name: &str) -> Result<Typed, CompileError>;
 
     /// Hears of each undeclared field of the payload that is reached through another.
     fn reached(&mut self, path: &FieldPath);
+
+    fn warn(&mut self, warning: String);
+
+    /// `table.column`, where there is such a table.
+    fn qualified(&mut self, _table: &str, _column: &str) -> Option<Result<Typed, CompileError>> {
+        None
+    }
+
+    /// A part that has been computed already, as aggregates and keys have after `GROUP BY`.
+    fn computed(&mut self, _part: &Expr) -> Option<Typed> {
+        None
+    }
 }
 
-pub fn compile(text: &str, names: &mut dyn Names) -> Result<Typed, CompileError> {
-    Compiler { names, depth: 0 }.compile(&parse::parse_expression(text)?)
+pub fn compile(expr: &Expr, names: &mut dyn Names) -> Result<Typed, CompileError> {
+    Compiler { names, depth: 0, loose: false, volatile: None }.compile(expr)
 }
 
 struct Compiler<'a> {
     names: &'a mut dyn Names,
     depth: usize,
+    /// Of the parts compiled so far inside the current one.
+    loose: bool,
+    volatile: Option<&'static str>,
 }
 
 type Built = Result<Typed, CompileError>;
@@ -38,14 +50,20 @@ impl Compiler<'_> {
             return Err(format!("the expression is nested more than {MAX_DEPTH} deep").into());
         }
         self.depth += 1;
-        let built = match expr {
-            Expr::Nested(inner) => self.compile(inner),
-            Expr::BinaryOp { left, op, right } => self.binary(expr, left, op, right),
-            Expr::Function(function) => self.function(function),
-            _ => self.other(expr),
+        let (loose, volatile) = (std::mem::take(&mut self.loose), self.volatile.take());
+        let mut built = match expr {
+            _ if let Some(computed) = self.names.computed(expr) => computed,
+            Expr::Nested(inner) => self.compile(inner)?,
+            Expr::BinaryOp { left, op, right } => self.binary(expr, left, op, right)?,
+            Expr::Function(function) => self.function(function)?,
+            _ => self.other(expr)?,
         };
+        built.loose |= self.loose;
+        built.volatile = built.volatile.or(self.volatile);
+        built.warning.take().into_iter().for_each(|warning| self.names.warn(warning));
+        (self.loose, self.volatile) = (loose || built.loose, volatile.or(built.volatile));
         self.depth -= 1;
-        built
+        Ok(built)
     }
 
     fn all<'e>(&mut self, exprs: impl IntoIterator<Item = &'e Expr>) -> Result<Vec<Typed>, CompileError> {
@@ -61,8 +79,17 @@ impl Compiler<'_> {
             Expr::Identifier(name) => self.path(std::slice::from_ref(name)),
             Expr::CompoundIdentifier(names) => self.path(names),
             Expr::CompoundFieldAccess { root, access_chain } => {
-                let root = self.compile(root)?;
-                self.chain(root, access_chain)
+                let Expr::Identifier(first) = &**root else {
+                    let root = self.compile(root)?;
+                    return self.chain(root, access_chain);
+                };
+                let dotted = access_chain.iter().map_while(|step| match step {
+                    AccessExpr::Dot(Expr::Identifier(name)) => Some(name.clone()),
+                    _ => None,
+                });
+                let names: Vec<_> = [first.clone()].into_iter().chain(dotted).collect();
+                let root = self.path(&names)?;
+                self.chain(root, &access_chain[names.len() - 1..])
             }
             Expr::Value(value) => literal::plain(&value.value).map_err(|error| error.or_at(value.span)),
             Expr::TypedString(typed) => literal::temporal(&typed.data_type, &typed.value.value),
@@ -79,8 +106,16 @@ impl Compiler<'_> {
             Expr::Cast { .. } => Err("Flink SQL has no `::`; write CAST(x AS type)".into()),
             Expr::Case { operand, conditions, else_result, .. } => {
                 let operand = self.optional(operand)?;
-                let tests = self.all(conditions.iter().map(|branch| &branch.condition))?;
-                let mut results = self.all(conditions.iter().map(|branch| &branch.result))?;
+                let (mut tests, mut results) = (Vec::new(), Vec::new());
+                for branch in conditions {
+                    tests.extend(match &branch.condition {
+                        Expr::Function(values) if values.name.to_string().is_empty() => {
+                            self.all(syntax::arguments(values))?
+                        }
+                        one => vec![self.compile(one)?],
+                    });
+                    results.resize(tests.len(), self.compile(&branch.result)?);
+                }
                 results.push(self.optional(else_result)?.unwrap_or(Typed::constant(Value::Null, Type::Null)));
                 operators::case(operand, tests, results)
             }
@@ -120,6 +155,12 @@ impl Compiler<'_> {
             Expr::SimilarTo { negated, expr, pattern, escape_char } => {
                 (self.matches(Matching::SimilarTo, expr, pattern, escape_char)?, *negated)
             }
+            Expr::RLike { negated, expr, pattern, .. } => {
+                (functions::find("REGEXP")?.bind(self.all([&**expr, pattern])?)?, *negated)
+            }
+            Expr::IsJson { expr, kind, unique_keys: None, negated } => {
+                (functions::is_json(self.compile(expr)?, kind.as_ref().map(ToString::to_string))?, *negated)
+            }
             _ => return Err(CompileError { syntax: true, .."this SQL is not supported in an expression".into() }),
         })
     }
@@ -133,6 +174,7 @@ impl Compiler<'_> {
             BinaryOperator::And => return operators::logic(Node::And, self.all(terms(whole, op))?),
             BinaryOperator::Or => return operators::logic(Node::Or, self.all(terms(whole, op))?),
             BinaryOperator::StringConcat => return operators::concat(self.all(terms(whole, op))?),
+            BinaryOperator::Overlaps => return functions::overlaps(self.compile(left)?, self.compile(right)?),
             BinaryOperator::Eq => Comparison::Equal,
             BinaryOperator::NotEq => Comparison::NotEqual,
             BinaryOperator::Lt => Comparison::Less,
@@ -145,18 +187,21 @@ impl Compiler<'_> {
     }
 
     fn function(&mut self, call: &Function) -> Built {
-        let (Some(name), FunctionArguments::List(list)) = (call.name.0[0].as_ident(), &call.args) else {
+        let Some(name) = call.name.0[0].as_ident().filter(|_| call.name.0.len() == 1) else {
             return Err(format!("unknown function `{}`", call.name).into());
         };
-        let arguments = list.args.iter().filter_map(|argument| match argument {
-            FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Some(expr),
-            _ => None,
-        });
-        let function = functions::find(&call.name.to_string());
-        function.and_then(|function| function.bind(self.all(arguments)?)).map_err(|error| error.or_at(name.span))
+        let function = functions::find(&name.value);
+        function
+            .and_then(|function| function.bind(self.all(syntax::arguments(call))?))
+            .map_err(|error| error.or_at(name.span))
     }
 
     fn path(&mut self, names: &[Ident]) -> Built {
+        if let [table, column, rest @ ..] = names
+            && let Some(found) = self.names.qualified(&table.value, &column.value)
+        {
+            return self.fields(found.map_err(|error| error.or_at(column.span))?, rest);
+        }
         let root = self.names.resolve(&names[0].value).map_err(|error| error.or_at(names[0].span))?;
         self.fields(root, &names[1..])
     }

@@ -6,7 +6,7 @@ use jiff::tz::TimeZone;
 
 use super::{Context, Fault, Value};
 
-const MONTHS: [&str; 12] = [
+pub const MONTHS: [&str; 12] = [
     "January",
     "February",
     "March",
@@ -20,7 +20,7 @@ const MONTHS: [&str; 12] = [
     "November",
     "December",
 ];
-const WEEKDAYS: [&str; 7] = ["Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday"];
+pub const WEEKDAYS: [&str; 7] = ["Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday"];
 const QUARTERS: [&str; 4] = ["1st quarter", "2nd quarter", "3rd quarter", "4th quarter"];
 
 /// Flink formats a timestamp with one Java class and a `STRING` with another, and a few letters differ.
@@ -30,15 +30,15 @@ pub enum Letters {
     SimpleDateFormat,
 }
 
-enum Part {
+pub enum Part {
     Literal(String),
     /// A letter and how often it is repeated.
     Field(u8, usize),
 }
 
 pub struct DatePattern {
-    parts: Vec<Part>,
-    letters: Letters,
+    pub(super) parts: Vec<Part>,
+    pub(super) letters: Letters,
 }
 
 impl Letters {
@@ -85,6 +85,12 @@ impl DatePattern {
             }
         }
         if quoted { Err("a quote in the date pattern is not closed".into()) } else { Ok(Self { parts, letters }) }
+    }
+
+    /// `YYYY` is the year of the week, which differs from the calendar's for a few days around New Year.
+    pub fn warning(&self) -> Option<String> {
+        let has = |wanted| self.parts.iter().any(|part| matches!(part, Part::Field(letter, _) if *letter == wanted));
+        (has(b'Y') && !has(b'w')).then(|| "`YYYY` without `ww` is wrong around New Year; write `yyyy`".into())
     }
 
     pub fn format<'a>(&self, time: Value<'_>, cx: Context<'a>) -> Result<&'a str, Fault> {

@@ -15,6 +15,14 @@ pub struct Decimal {
     scale: u8,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Rounding {
+    HalfUp,
+    Down,
+    Floor,
+    Ceiling,
+}
+
 fn ten_to(power: u8) -> Option<I256> {
     I256::new(10).checked_pow(power.into())
 }
@@ -97,6 +105,22 @@ impl Decimal {
 
     pub fn with_scale(self, scale: u8) -> Option<Self> {
         Self::narrow(I256::new(self.unscaled), self.scale, scale)
+    }
+
+    /// Keeps `digits` after the point, which may be negative. None past 38 digits.
+    pub fn rounded(self, digits: i64, rounding: Rounding) -> Option<Self> {
+        let dropped = i64::from(self.scale) - digits.max(-39);
+        if dropped <= 0 {
+            return Some(self);
+        }
+        let (wide, unit) = (I256::new(self.unscaled), ten_to(dropped.min(40) as u8)?);
+        let kept = match rounding {
+            Rounding::HalfUp => divide_rounding(wide, unit),
+            Rounding::Down => wide / unit,
+            Rounding::Floor => wide.div_euclid(unit),
+            Rounding::Ceiling => -(-wide).div_euclid(unit),
+        };
+        Self::narrow(kept.checked_mul(unit)?, self.scale, digits.max(0) as u8)
     }
 
     pub fn negated(self) -> Self {

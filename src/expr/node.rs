@@ -10,6 +10,8 @@ use jiff::tz::TimeZone;
 use super::compare::{self, Comparison};
 use super::{Fault, Value};
 
+const MAX_LENGTH: usize = 16 << 20;
+
 /// What evaluation needs besides the record's fields.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
@@ -62,6 +64,8 @@ pub enum Node {
     Switch(Box<Node>, Vec<(Node, Node)>, Box<Node>),
     Coalesce(Vec<Node>),
     Concat(Vec<Node>),
+    /// The elements of arrays, in one.
+    Chain(Vec<Node>),
     /// The fields of the first node, if any, with the named ones put in their place or added.
     Row(Option<Box<Node>>, Vec<(Box<str>, Node)>),
     /// NULL if any argument is.
@@ -113,6 +117,7 @@ impl Node {
                 values.find(|value| !matches!(value, Ok(Value::Null))).unwrap_or(Ok(Value::Null))
             }
             Self::Concat(parts) => concat(parts, record),
+            Self::Chain(arrays) => chain(arrays, record),
             Self::Row(base, named) => row(base.as_deref(), named, record),
             Self::Call(arguments, apply) | Self::CallWithNulls(arguments, apply) => {
                 let values = cx.try_collect(arguments.iter().map(|argument| argument.eval(record)))?;
@@ -142,6 +147,7 @@ impl Node {
             | Self::Or(nodes)
             | Self::Coalesce(nodes)
             | Self::Concat(nodes)
+            | Self::Chain(nodes)
             | Self::Call(nodes, _)
             | Self::CallWithNulls(nodes, _) => nodes.iter().for_each(inside),
         }
@@ -155,6 +161,12 @@ impl Node {
             _ => "",
         }
     }
+}
+
+/// Text and arrays can double with each step, and one record must not take all the memory.
+#[inline]
+pub fn check_length(length: usize) -> Result<(), Fault> {
+    if length > MAX_LENGTH { Err(Fault::new("the result is longer than 16 MiB")) } else { Ok(()) }
 }
 
 /// `AND` and `OR`: the first term that is `decisive` settles it, and otherwise a NULL leaves it unknown.
@@ -190,8 +202,21 @@ fn concat<'a>(parts: &'a [Node], record: &Record<'a>) -> Result<Value<'a>, Fault
             Value::Null => return Ok(Value::Null),
             value => joined.push_str(value.text(record.cx)?),
         }
+        check_length(joined.len())?;
     }
     Ok(Value::Text(joined.into_bump_str()))
+}
+
+fn chain<'a>(arrays: &'a [Node], record: &Record<'a>) -> Result<Value<'a>, Fault> {
+    let mut joined = ArenaVec::new_in(record.cx.arena);
+    for array in arrays {
+        match array.eval(record)? {
+            Value::Null => return Ok(Value::Null),
+            value => joined.extend_from_slice_copy(value.items()?),
+        }
+        check_length(joined.len())?;
+    }
+    Ok(Value::Array(joined.into_bump_slice()))
 }
 
 fn row<'a>(base: Option<&'a Node>, named: &'a [(Box<str>, Node)], record: &Record<'a>) -> Result<Value<'a>, Fault> {

@@ -4,7 +4,7 @@ use super::arithmetic::{self, Arithmetic};
 use super::compare::{self, Comparison};
 use super::like::Matching;
 use super::typed::nodes;
-use super::{CompileError, Fault, Node, Type, Typed, Value, cast};
+use super::{CompileError, Fault, Node, Type, Typed, Value, cast, time};
 use crate::suggest::did_you_mean;
 
 type Built = Result<Typed, CompileError>;
@@ -119,7 +119,11 @@ pub fn cast(operand: Typed, to: Type, null_on_failure: bool) -> Built {
     if !null_on_failure {
         return Ok(operand.cast_to(to));
     }
-    Ok(Typed::call([operand], to.clone(), move |v, cx| Ok(cast::cast(v[0], &from, &to, cx).unwrap_or(Value::Null))))
+    let sql_spelling_only = operand.is_strict_text() && to.is_point_in_time();
+    Ok(Typed::call([operand], to.clone(), move |values, cx| match values[0] {
+        Value::Text(text) if sql_spelling_only && !time::is_sql_spelling(text) => Ok(Value::Null),
+        value => Ok(cast::cast(value, &from, &to, cx).unwrap_or(Value::Null)),
+    }))
 }
 
 /// `row.name`.
@@ -137,7 +141,7 @@ pub fn field(row: Typed, name: &str) -> Built {
         other => return Err(format!("{other} has no field `{name}`").into()),
     };
     let origin = row.origin.map(|path| [path, vec![name.to_owned()]].concat());
-    Ok(Typed { node: Node::Field(row.node.into(), name.into()), ty, origin })
+    Ok(Typed { origin, volatile: row.volatile, ..Typed::new(Node::Field(row.node.into(), name.into()), ty) })
 }
 
 /// `array[1]` and `map['key']`.

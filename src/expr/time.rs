@@ -9,9 +9,9 @@ use super::{Fault, Value};
 pub fn parse(text: &str) -> Option<Value<'static>> {
     let mut cursor = Cursor(text.as_bytes().trim_ascii());
     let year = cursor.digits(4, 4)?;
-    let extended = cursor.take(b"-");
+    let extended = cursor.take(b"-/");
     let (month, day) = if extended {
-        (cursor.digits(1, 2)?, cursor.take(b"-").then(|| cursor.digits(1, 2))??)
+        (cursor.digits(1, 2)?, cursor.take(b"-/").then(|| cursor.digits(1, 2))??)
     } else {
         (cursor.digits(2, 2)?, cursor.digits(2, 2)?)
     };
@@ -26,6 +26,11 @@ pub fn parse(text: &str) -> Option<Value<'static>> {
         return Some(Value::Timestamp(local, precision));
     }
     Some(Value::Instant(cursor.offset()?.to_timestamp(local).ok()?, precision))
+}
+
+/// Where Flink answers NULL for other spellings, pfpipe must too.
+pub fn is_sql_spelling(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_digit() || b"-:. ".contains(&byte)) && text.matches('-').count() <= 2
 }
 
 pub fn parse_time_of_day(text: &str) -> Option<(civil::Time, u8)> {

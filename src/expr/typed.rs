@@ -13,11 +13,17 @@ pub struct Typed {
     pub ty: Type,
     /// Set where the value is an undeclared field of the payload, unchanged.
     pub origin: Option<FieldPath>,
+    /// Made from something of no declared type, and so not held to Flink's narrow spellings.
+    pub loose: bool,
+    /// It may differ between two readings of one record: the name of the clock or random function in it.
+    pub volatile: Option<&'static str>,
+    /// For the job's author. The compiler passes it on.
+    pub warning: Option<String>,
 }
 
 impl Typed {
     pub fn new(node: Node, ty: Type) -> Self {
-        Self { node, ty, origin: None }
+        Self { loose: ty == Type::Any, node, ty, origin: None, volatile: None, warning: None }
     }
 
     pub fn constant(value: Value<'static>, ty: Type) -> Self {
@@ -43,6 +49,15 @@ impl Typed {
         if let Node::Text(text) = &self.node { Some(text) } else { None }
     }
 
+    pub fn literal_integer(&self) -> Option<i64> {
+        if let Node::Constant(Value::Int(integer)) = self.node { Some(integer) } else { None }
+    }
+
+    /// A `STRING` by declaration, which Flink's functions read in one spelling only.
+    pub(super) fn is_strict_text(&self) -> bool {
+        self.ty.is_text() && !self.loose
+    }
+
     /// Refuses a declared type that `accepts` turns down. An undeclared one is checked for each record.
     pub fn expect(self, wanted: &str, accepts: impl Fn(&Type) -> bool) -> Result<Self, CompileError> {
         if self.ty.is_open() || accepts(&self.ty) {
@@ -59,13 +74,13 @@ impl Typed {
         self.expect("text or a number", |ty| !ty.is_composite())
     }
 
-    pub(super) fn cast_to(self, to: Type) -> Self {
+    pub fn cast_to(self, to: Type) -> Self {
         let from = self.ty.clone();
         Self::call([self], to.clone(), move |values, cx| cast::cast(values[0], &from, &to, cx))
     }
 
     /// Brings alternatives, such as the branches of a `CASE`, to one type.
-    pub(super) fn unify(alternatives: Vec<Typed>) -> Result<(Vec<Typed>, Type), CompileError> {
+    pub fn unify(alternatives: Vec<Typed>) -> Result<(Vec<Typed>, Type), CompileError> {
         let common = alternatives.iter().try_fold(Type::Null, |common, next| {
             common.common(&next.ty).ok_or_else(|| format!("{common} and {} have no type in common", next.ty))
         })?;

@@ -64,6 +64,10 @@ impl<'a> Value<'a> {
         found.unwrap_or(Self::Null)
     }
 
+    pub fn items(&self) -> Result<&'a [Value<'a>], Fault> {
+        if let Self::Array(items) = self { Ok(items) } else { Err(self.is_not("an array")) }
+    }
+
     /// SQL's three truth values.
     #[inline]
     pub fn truth(&self) -> Result<Option<bool>, Fault> {

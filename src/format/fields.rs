@@ -1,6 +1,6 @@
 //! The fields that a plan wants from each record, and their slots.
 
-use super::convert::convert;
+use super::convert::{Misfit, convert};
 use crate::expr::{Fault, Record, Type, Value};
 
 #[derive(Debug, Clone)]
@@ -44,19 +44,19 @@ impl Fields {
     }
 
     /// Takes the fields from a row that is decoded already.
-    pub fn fill<'a>(&self, row: Value<'a>, lenient: bool, record: &mut Record<'a>) -> Result<(), Fault> {
+    pub fn fill<'a>(&self, row: Value<'a>, misfit: Misfit, record: &mut Record<'a>) -> Result<(), Fault> {
         self.named.iter().for_each(|field| record.slots[field.slot] = row.field(&field.name));
         if let Some(slot) = self.whole {
             record.slots[slot] = row;
         }
-        self.convert(lenient, record)
+        self.convert(misfit, record)
     }
 
-    /// Gives each declared field its type. Where `lenient`, one that does not fit becomes NULL.
+    /// Gives each declared field its type.
     #[inline]
-    pub fn convert(&self, lenient: bool, record: &mut Record<'_>) -> Result<(), Fault> {
+    pub fn convert(&self, misfit: Misfit, record: &mut Record<'_>) -> Result<(), Fault> {
         for field in self.named.iter().filter(|field| !matches!(field.ty, Type::Any)) {
-            record.slots[field.slot] = convert(record.slots[field.slot], &field.ty, lenient, record.cx)
+            record.slots[field.slot] = convert(record.slots[field.slot], &field.ty, misfit, record.cx)
                 .map_err(|fault| fault.within(format_args!("field `{}`", field.name)))?;
         }
         Ok(())

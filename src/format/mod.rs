@@ -1,14 +1,23 @@
 //! Turns a message's bytes into records, decoding only the fields that the plan names.
 
+pub mod avro;
 mod convert;
+pub mod csv;
+pub mod debezium;
 mod fields;
 pub mod json;
+pub mod protobuf;
+pub mod raw;
 
 use std::fmt;
+use std::sync::Arc;
 
+pub use convert::{Misfit, convert};
 pub use fields::{Field, Fields};
 
-use crate::expr::{Fault, Record};
+use jiff::tz::TimeZone;
+
+use crate::expr::{Context, Fault, Record, Value, pack};
 use crate::telemetry::Skip;
 
 pub const MAX_MESSAGE_BYTES: usize = 16 * 1024 * 1024;
@@ -30,11 +39,55 @@ pub trait Format: fmt::Display + Send + Sync {
         each: Each<'_, 'a>,
     ) -> Decoded;
 
-    /// In a file: whether `message`, whose latest line starts at `line`, goes on in the next line.
-    /// `state` starts at zero for each message.
-    fn continues(&self, _message: &[u8], _line: usize, _state: &mut usize) -> bool {
+    /// The `$` fields that it adds, which it fills like any others.
+    fn metadata(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// In a file: the lines that [`Self::fit_to_file`] wants to see.
+    fn sample_lines(&self) -> usize {
+        0
+    }
+
+    /// The format for the file that starts with `sample`, and how many of its bytes come before the first record.
+    fn fit_to_file(&self, _sample: &[u8]) -> Result<Option<(Arc<dyn Format>, usize)>, String> {
+        Ok(None)
+    }
+
+    /// In a file: whether the message goes on after `line`. `open` starts as false for each message.
+    fn continues(&self, _line: &[u8], _open: &mut bool) -> bool {
         false
     }
+}
+
+impl Misfit {
+    /// For a message that can't be read at all.
+    #[cold]
+    fn refuse(self, fault: Fault) -> Decoded {
+        if self == Self::Fails { Err(fault) } else { Ok(Some(Skip::Unparsable)) }
+    }
+}
+
+/// The payload's first record as a row, whatever its fields. NULL if it has none.
+pub fn first_row<'a>(format: &dyn Format, payload: &[u8], cx: Context<'a>) -> Result<Value<'a>, Fault> {
+    let mut packed = Vec::new();
+    each_row(format, payload, cx.zone, &mut |row| {
+        if packed.is_empty() {
+            pack::pack(row, &mut packed);
+        }
+    })?;
+    Ok(if packed.is_empty() { Value::Null } else { pack::unpack(cx.arena.alloc_slice_copy(&packed), cx.arena) })
+}
+
+pub fn each_row(format: &dyn Format, payload: &[u8], zone: &TimeZone, each: &mut dyn FnMut(Value<'_>)) -> Decoded {
+    check_size(payload)?;
+    let (mut fields, arena) = (Fields::default(), bumpalo::Bump::new());
+    fields.whole = Some(0);
+    let mut record = Record { slots: arena.alloc([Value::Null]), cx: Context { arena: &arena, zone } };
+    format.decode(payload, &fields, &mut record, &mut |record| {
+        each(record.slots[0]);
+        Ok(())
+    })
 }
 
 #[cold]
@@ -52,4 +105,12 @@ pub fn check_size(payload: &[u8]) -> Result<(), Fault> {
 fn utf8(payload: &[u8]) -> Result<&str, Fault> {
     let text = simdutf8::basic::from_utf8(payload).map_err(|_| Fault::new("the message is not UTF-8 text"))?;
     Ok(text.strip_prefix('\u{feff}').unwrap_or(text))
+}
+
+/// Takes a signed variable-length integer off the bytes, as Avro and Confluent's frames write them.
+#[inline]
+fn zigzag(bytes: &mut &[u8]) -> Option<i64> {
+    let length = 1 + bytes.iter().take(10).position(|byte| *byte < 0x80)?;
+    let bits = bytes.split_off(..length)?.iter().rfold(0u64, |bits, byte| bits << 7 | u64::from(byte & 0x7f));
+    Some((bits >> 1) as i64 ^ -((bits & 1) as i64))
 }

@@ -17,7 +17,8 @@ pub struct Term {
 impl Term {
     pub fn compile(text: &Text, names: &mut dyn Names) -> Result<Self> {
         let filled = text.filled()?;
-        let typed = expr::compile(&filled, names).map_err(|error| explain(&error, text, filled == text.raw))?;
+        let typed = expr::parse::parse_expression(&filled).and_then(|parsed| expr::compile(&parsed, names));
+        let typed = typed.map_err(|error| explain(&error, text, filled == text.raw))?;
         Ok(Self::new(typed, &text.raw, &text.at))
     }
 

@@ -51,7 +51,8 @@ pub struct Counter {
 
 impl Planner {
     pub fn new(settings: Settings, source: SourceConfig, schema: Vec<(String, Type)>) -> Self {
-        let slots = Slots::new(schema, source.connector.metadata());
+        let mut slots = Slots::new(schema, source.connector.metadata());
+        slots.from_format = source.format.metadata();
         Self {
             settings,
             source,
@@ -67,11 +68,37 @@ impl Planner {
     /// A new branch from the source, which is still read once.
     pub fn source(&mut self) -> Stream {
         self.chains.push(Chain::new());
-        Stream { scope: Scope { named: Vec::new(), rest: Rest::Payload }, tails: vec![self.chains.len() - 1] }
+        let mut scope = Scope { named: Vec::new(), rest: Rest::Payload };
+        if let Some(key) = &self.source.key {
+            key.bind(&mut scope, &mut self.slots);
+        }
+        Stream { scope, tails: vec![self.chains.len() - 1] }
     }
 
     pub fn compile(&mut self, scope: &Scope, text: &Text) -> Result<Term> {
-        Term::compile(text, &mut Resolver { scope, slots: &mut self.slots })
+        let term = Term::compile(text, &mut Resolver { scope, slots: &mut self.slots })?;
+        self.note_warnings(&text.at);
+        Ok(term)
+    }
+
+    pub fn note_warnings(&mut self, at: &Location) {
+        std::mem::take(&mut self.slots.warnings).iter().for_each(|warning| self.warn(at, warning));
+    }
+
+    pub fn warn(&mut self, at: &Location, warning: impl Display) {
+        let warning = format!("{at}: {warning}");
+        if !self.source.warnings.contains(&warning) {
+            self.source.warnings.push(warning);
+        }
+    }
+
+    /// A replay must give the same keys and elements, or it counts a record twice.
+    pub fn warn_if_volatile(&mut self, term: &Term) {
+        if let Some(function) = term.typed.volatile {
+            let advice =
+                "so a record that is read again may be counted twice; use a field of the record, or $timestamp";
+            self.warn(&term.at, format_args!("{function} gives another value each time, {advice}"));
+        }
     }
 
     pub fn record(&mut self, scope: &Scope, at: &Location) -> Term {
@@ -168,7 +195,7 @@ impl Planner {
         let flat_map = FlatMap { slot, list: self.expression(stream, list) };
         self.push(stream, flat_map, &list.at)?;
         let ty = if let Type::Array(element) = &list.typed.ty { element } else { &list.typed.ty };
-        Ok(Typed { node: Node::Slot(slot), ty: ty.clone(), origin: list.typed.origin.clone() })
+        Ok(Typed { node: Node::Slot(slot), ty: ty.clone(), ..list.typed.clone() })
     }
 
     /// With a name, the element is added to the record; without, it replaces it.
@@ -197,6 +224,7 @@ impl Planner {
         if key.typed.node.prefix().starts_with(RESERVED_PREFIX) {
             return Err(key.at.error(format_args!("keys that start with `{RESERVED_PREFIX}` are pfpipe's own")));
         }
+        [&key, &element].into_iter().for_each(|term| self.warn_if_volatile(term));
         let when = condition.as_ref().map(|condition| format!(" where {}", condition.text)).unwrap_or_default();
         let ttl = counter.ttl.map(|ttl| format!(", ttl {}", show_duration(ttl))).unwrap_or_default();
         self.describe("pfadd", format_args!("{} to {}{when}{ttl}", element.text, key.text));
@@ -268,7 +296,7 @@ impl Planner {
     pub fn finish(self) -> Result<Plan> {
         let Settings { name, zone, on_error, parallelism, shutdown_timeout } = self.settings;
         let Slots { count, fields, metadata, undeclared, .. } = self.slots;
-        let SourceConfig { connector, format, warnings } = self.source;
+        let SourceConfig { connector, format, warnings, .. } = self.source;
         let program =
             Program { format, fields, metadata, chains: self.chains, slots: count, outlets: self.outlets, zone };
         let (program, sinks, steps) = (Arc::new(program), self.sinks, self.steps);

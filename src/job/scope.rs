@@ -52,15 +52,27 @@ pub struct Slots {
     pub count: usize,
     pub fields: Fields,
     available: &'static [(&'static str, Metadata)],
+    /// The `$` fields that the format adds.
+    pub from_format: &'static [&'static str],
     pub metadata: Vec<(Metadata, usize)>,
     pub undeclared: Vec<FieldPath>,
+    /// From the expression that was compiled last.
+    pub warnings: Vec<String>,
 }
 
 impl Slots {
     pub fn new(schema: Vec<(String, Type)>, available: &'static [(&'static str, Metadata)]) -> Self {
         let mut fields = Fields::default();
         fields.declared = schema;
-        Self { count: 0, fields, available, metadata: Vec::new(), undeclared: Vec::new() }
+        Self {
+            count: 0,
+            fields,
+            available,
+            from_format: &[],
+            metadata: Vec::new(),
+            undeclared: Vec::new(),
+            warnings: Vec::new(),
+        }
     }
 
     pub fn fresh(&mut self) -> usize {
@@ -74,17 +86,20 @@ impl Slots {
 
     pub fn payload(&mut self, name: &str) -> Typed {
         let declared = self.declared(name).cloned();
-        let origin = declared.is_none().then(|| vec![name.to_owned()]);
+        let origin = (declared.is_none() && !name.starts_with('$')).then(|| vec![name.to_owned()]);
         let ty = declared.unwrap_or(Type::Any);
         let slot = self.fields.find(name).map(|field| field.slot).unwrap_or_else(|| {
             let slot = self.fresh();
             self.fields.add(Field { name: name.into(), ty: ty.clone(), slot });
             slot
         });
-        Typed { node: Node::Slot(slot), ty, origin }
+        Typed { origin, ..Typed::new(Node::Slot(slot), ty) }
     }
 
     pub fn metadata(&mut self, name: &str) -> Option<Typed> {
+        if self.from_format.contains(&name) {
+            return Some(self.payload(name));
+        }
         let (_, wanted) = *self.available.iter().find(|(available, _)| *available == name)?;
         let slot =
             self.metadata.iter().find(|(field, _)| *field == wanted).map(|(_, slot)| *slot).unwrap_or_else(|| {
@@ -102,7 +117,9 @@ impl Slots {
             Rest::Nowhere => None,
             Rest::Row(row) => Some(row.node.clone()),
             Rest::Payload => {
-                self.fields.declared.clone().iter().for_each(|(name, _)| named.bind(name, self.payload(name)));
+                for (name, _) in self.fields.declared.clone() {
+                    named.bind(&name, scope.get(&name).cloned().unwrap_or_else(|| self.payload(&name)));
+                }
                 let slot = self.fields.whole.unwrap_or_else(|| self.fresh());
                 Some(Node::Slot(*self.fields.whole.insert(slot)))
             }
@@ -125,7 +142,13 @@ pub struct Resolver<'r> {
 
 impl Resolver<'_> {
     fn unknown(&self, name: &str) -> CompileError {
-        let metadata = self.slots.available.iter().map(|(name, _)| *name).chain(["$record"]);
+        let metadata = self
+            .slots
+            .available
+            .iter()
+            .map(|(name, _)| *name)
+            .chain(self.slots.from_format.iter().copied())
+            .chain(["$record"]);
         let known = self.scope.named.iter().map(|(name, _)| name.as_str()).chain(metadata);
         let known = known.filter(|known| known.starts_with('$') == name.starts_with('$'));
         format!("unknown field `{name}`{}", did_you_mean(name, known)).into()
@@ -148,6 +171,10 @@ impl Names for Resolver<'_> {
         };
         field.origin.iter().for_each(|path| self.reached(path));
         Ok(field)
+    }
+
+    fn warn(&mut self, warning: String) {
+        self.slots.warnings.push(warning);
     }
 
     fn reached(&mut self, path: &FieldPath) {

@@ -2,11 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use bumpalo::Bump;
-
 use crate::error::{Error, Result};
-use crate::expr::{Context, FieldPath, Record, Value};
-use crate::format::{self, Fields};
+use crate::expr::{FieldPath, Value};
+use crate::format;
 use crate::hyperloglog::hash;
 use crate::operator::Program;
 use crate::source::{Batch, Lane};
@@ -64,24 +62,13 @@ impl FieldCheck {
         if self.missing.is_empty() {
             return Ok(());
         }
-        let mut fields = Fields::default();
-        (fields.whole, fields.declared) = (Some(0), program.fields.declared.clone());
-        for run in &batch.runs {
-            for payload in
-                batch.messages[run.messages.clone()].iter().filter_map(|message| batch.part(&message.payload))
-            {
-                if self.missing.is_empty() || self.records >= RECORDS || format::check_size(payload).is_err() {
-                    break;
-                }
-                let arena = Bump::new();
-                let slots = arena.alloc_slice_fill_copy(program.slots + 1, Value::Null);
-                let mut record = Record { slots, cx: Context { arena: &arena, zone: &program.zone } };
-                // The workers report whatever is wrong with the message.
-                let _ = program.format.decode(payload, &fields, &mut record, &mut |record| {
-                    self.look_at(record.slots[0]);
-                    Ok(())
-                });
+        let format = batch.format.as_ref().unwrap_or(&program.format);
+        for payload in batch.messages.iter().filter_map(|message| batch.part(&message.payload)) {
+            if self.missing.is_empty() || self.records >= RECORDS {
+                break;
             }
+            // The workers report whatever is wrong with the message.
+            let _ = format::each_row(&**format, payload, &program.zone, &mut |row| self.look_at(row));
         }
         if self.records >= RECORDS || self.first_record.is_some_and(|first| first.elapsed() > PATIENCE) {
             return self.conclude();

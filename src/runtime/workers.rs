@@ -111,7 +111,7 @@ impl Work {
         for (field, slot) in &program.metadata {
             record.slots[*slot] = metadata(*field, batch, message, partition, cx);
         }
-        program.format.decode(payload, &program.fields, &mut record, &mut |record| {
+        batch.format.as_ref().unwrap_or(&program.format).decode(payload, &program.fields, &mut record, &mut |record| {
             program.chains.iter().try_for_each(|chain| Rest(chain).run(record, out))
         })
     }

@@ -1,8 +1,10 @@
 //! Messages copied side by side, so that any thread can work on them and the source's buffers are let go.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::Position;
+use crate::format::Format;
 
 /// Large enough that handing it between threads costs nothing, and small enough to stay in a core's cache.
 const TARGET_BYTES: usize = 512 * 1024;
@@ -13,6 +15,8 @@ pub struct Batch {
     pub bytes: Vec<u8>,
     pub messages: Vec<Message>,
     pub runs: Vec<Run>,
+    /// In place of the job's, where a file's header has made it more exact.
+    pub format: Option<Arc<dyn Format>>,
 }
 
 /// Its parts are places in the batch's bytes.

@@ -94,9 +94,9 @@ impl Reader for FileReader {
         let Some(path) = self.paths.get(self.lane) else { return Ok(false) };
         let lines = match &mut self.current {
             Some(lines) => lines,
-            closed => closed.insert(Lines::open(path).map_err(|error| unreadable(path, &error))?),
+            closed => closed.insert(Lines::open(path, &self.format).map_err(|error| unreadable(path, &error))?),
         };
-        let more = lines.fill(batch, &*self.format);
+        let more = lines.fill(batch);
         let reach = if matches!(more, Ok(false)) { Reach::Ended } else { Reach::Behind };
         batch.end_run(self.lane, Position::at(lines.number + 1), reach);
         if !more.map_err(|error| unreadable(path, &error))? {
@@ -108,12 +108,13 @@ impl Reader for FileReader {
 
 struct Lines {
     input: BufReader<Box<dyn Read + Send>>,
+    format: Arc<dyn Format>,
     /// Of the last line read.
     number: u128,
 }
 
 impl Lines {
-    fn open(path: &Path) -> io::Result<Self> {
+    fn open(path: &Path, format: &Arc<dyn Format>) -> io::Result<Self> {
         let file: Box<dyn Read + Send> =
             if path == STDIN { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
         let mut file = BufReader::new(file);
@@ -123,19 +124,28 @@ impl Lines {
             _ => Box::new(file),
         };
         let text = encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(plain);
-        Ok(Self { input: BufReader::with_capacity(BUFFER_BYTES, Box::new(text)), number: 0 })
+        let (mut text, mut sample) = (BufReader::new(text), Vec::new());
+        for _ in 0..format.sample_lines() {
+            text.by_ref().take(BUFFER_BYTES as u64).read_until(b'\n', &mut sample)?;
+        }
+        let (format, skipped) =
+            format.fit_to_file(&sample).map_err(io::Error::other)?.unwrap_or((Arc::clone(format), 0));
+        let number = memchr::memchr_iter(b'\n', &sample[..skipped]).count() as u128;
+        let records = io::Cursor::new(sample.split_off(skipped)).chain(text);
+        Ok(Self { input: BufReader::with_capacity(BUFFER_BYTES, Box::new(records)), format, number })
     }
 
     /// False at the end of the file.
-    fn fill(&mut self, batch: &mut Batch, format: &dyn Format) -> io::Result<bool> {
+    fn fill(&mut self, batch: &mut Batch) -> io::Result<bool> {
+        batch.format = Some(Arc::clone(&self.format));
         loop {
             let (start, offset) = (batch.bytes.len(), self.number + 1);
             if !self.read_line(&mut batch.bytes, start)? {
                 return Ok(false);
             }
             let mut line = start;
-            let mut open = 0;
-            while format.continues(&batch.bytes[start..], line - start, &mut open) {
+            let mut open = false;
+            while self.format.continues(&batch.bytes[line..], &mut open) {
                 line = batch.bytes.len();
                 if line - start > MAX_MESSAGE_BYTES || !self.read_line(&mut batch.bytes, start)? {
                     break;

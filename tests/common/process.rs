@@ -4,11 +4,12 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const PATIENCE: Duration = Duration::from_secs(90);
 
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
@@ -21,7 +22,7 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 
 /// A job file in a folder of its own, which is also where the command runs.
 pub struct Job {
-    folder: TempDir,
+    folder: Arc<TempDir>,
     name: &'static str,
     variables: Vec<(String, String)>,
 }
@@ -32,7 +33,7 @@ impl Job {
     }
 
     pub fn named(name: &'static str, text: impl AsRef<[u8]>) -> Self {
-        Self { folder: TempDir::new().unwrap(), name, variables: Vec::new() }.with_file(name, text)
+        Self { folder: Arc::new(TempDir::new().unwrap()), name, variables: Vec::new() }.with_file(name, text)
     }
 
     pub fn with_file(self, name: &str, contents: impl AsRef<[u8]>) -> Self {
@@ -54,7 +55,9 @@ impl Job {
         let mut command = Command::new(env!("CARGO_BIN_EXE_pfpipe"));
         command.current_dir(self.folder.path()).args([subcommand, self.name]).args(arguments);
         command.env_remove("RUST_LOG").envs(self.variables.iter().cloned());
-        Process::spawn(&mut command)
+        let mut process = Process::spawn(&mut command);
+        process.folder = Some(Arc::clone(&self.folder));
+        process
     }
 
     pub fn command(&self, subcommand: &str, arguments: &[&str]) -> Finished {
@@ -74,6 +77,7 @@ impl Job {
 pub struct Process {
     child: Child,
     output: TempDir,
+    folder: Option<Arc<TempDir>>,
 }
 
 impl Process {
@@ -81,7 +85,11 @@ impl Process {
         let output = TempDir::new().unwrap();
         let file = |name| File::create(output.path().join(name)).unwrap();
         let child = command.stdout(file("out")).stderr(file("err")).spawn();
-        Self { child: child.unwrap_or_else(|error| panic!("can't run {:?}: {error}", command.get_program())), output }
+        Self {
+            child: child.unwrap_or_else(|error| panic!("can't run {:?}: {error}", command.get_program())),
+            output,
+            folder: None,
+        }
     }
 
     pub fn id(&self) -> u32 {

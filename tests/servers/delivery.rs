@@ -201,7 +201,7 @@ fn new_elements_that_change_no_register_are_a_success() {
 fn every_compression_codec_is_read() {
     let mut world = World::new(1);
     for codec in ["gzip", "snappy", "lz4", "zstd"] {
-        world.topic.producer = world.topic.config().set("compression.type", codec).create().unwrap();
+        world.topic.compress_with(codec);
         world.produce(500);
     }
     world.job("").run(&["--bounded"]).exits(0);

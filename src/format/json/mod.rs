@@ -11,14 +11,14 @@ use bumpalo::Bump;
 use scan::{Malformed, Scanner};
 pub use write::{Style, to_text, write};
 
-use super::{Decoded, Each, Fields, Format, utf8};
+use super::{Decoded, Each, Fields, Format, Misfit, utf8};
 use crate::expr::{Fault, Record, Value};
 use crate::telemetry::Skip;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Json {
     pub fail_on_missing_field: bool,
-    pub ignore_parse_errors: bool,
+    pub misfit: Misfit,
     /// Flink's tree decoder reads a number as a double before a `STRING` field sees it.
     pub respell_numbers: bool,
 }
@@ -36,16 +36,12 @@ impl fmt::Display for Json {
 }
 
 impl Json {
-    fn refuse(&self, fault: Fault) -> Decoded {
-        if self.ignore_parse_errors { Ok(Some(Skip::Unparsable)) } else { Err(fault) }
-    }
-
     /// Reads the next object into the record's slots.
     #[inline]
     fn read<'a>(&self, scanner: &mut Scanner<'a>, fields: &Fields, record: &mut Record<'a>) -> Result<(), Fault> {
         if fields.whole.is_none() && !self.fail_on_missing_field && !self.respell_numbers {
             scanner.fields(fields, record.slots)?;
-            return fields.convert(self.ignore_parse_errors, record);
+            return fields.convert(self.misfit, record);
         }
         let Value::Row(row) = scanner.value(0)? else { return Err(scanner.expected("an object").into()) };
         let is_missing = |name: &&String| self.fail_on_missing_field && row.iter().all(|(key, _)| key != name);
@@ -60,7 +56,7 @@ impl Json {
         };
         let row =
             if self.respell_numbers { record.cx.arena.alloc_slice_fill_iter(row.iter().map(respelt)) } else { row };
-        fields.fill(Value::Row(row), self.ignore_parse_errors, record)
+        fields.fill(Value::Row(row), self.misfit, record)
     }
 }
 
@@ -74,10 +70,11 @@ impl Format for Json {
     ) -> Decoded {
         let mut scanner = match utf8(payload) {
             Ok(text) => Scanner::new(text, record.cx.arena),
-            Err(fault) => return self.refuse(fault),
+            Err(fault) => return self.misfit.refuse(fault),
         };
         if payload.len() < 8 && matches!(payload.trim_ascii(), b"{" | b"[" | b"[{") {
             return self
+                .misfit
                 .refuse(Fault::new("not valid JSON: only an opening bracket; put an indented file through `jq -c`"));
         }
         let mut found = false;
@@ -85,14 +82,14 @@ impl Format for Json {
             match scanner.next_object() {
                 Ok(true) => {}
                 Ok(false) => return Ok((!found).then_some(Skip::Empty)),
-                Err(malformed) => return self.refuse(malformed.into()),
+                Err(malformed) => return self.misfit.refuse(malformed.into()),
             }
             if std::mem::replace(&mut found, true) {
                 fields.clear(record);
             }
             match self.read(&mut scanner, fields, record) {
                 Ok(()) => each(record)?,
-                Err(fault) => return self.refuse(fault),
+                Err(fault) => return self.misfit.refuse(fault),
             }
         }
     }

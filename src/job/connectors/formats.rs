@@ -1,17 +1,196 @@
 //! The options of the formats.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use crate::error::Result;
-use crate::format::Format;
+use crate::expr::Type;
+use crate::expr::charset::Charset;
+use crate::format::avro::{Avro, Registry, Schema};
+use crate::format::csv::{Csv, Dialect};
+use crate::format::debezium::Debezium;
 use crate::format::json::Json;
+use crate::format::protobuf::Protobuf;
+use crate::format::raw::Raw;
+use crate::format::{Format, Misfit};
 use crate::job::options::{Kind, Options, Spec};
+use crate::secret::Secret;
 
-const FORMATS: &[&str] = &["json"];
+pub const FORMATS: &[&str] = &["json", "csv", "raw", "avro-confluent", "protobuf", "debezium-json"];
+const STANDARDS: &[&str] = &["SQL", "ISO-8601"];
+const ENDIANS: &[&str] = &["big-endian", "little-endian"];
+const IGNORE: &str = "A field that does not fit is NULL, and a broken message is skipped.";
+const STANDARD: &str = "Matters only with ignore-parse-errors: otherwise both are read.";
+const WRITING: &str = "For writing; ignored.";
 
-pub const OPTIONS: &[Spec] = &[Spec("format", Kind::Choice(FORMATS), "How a message is written. Default json.")];
+pub const OPTIONS: &[Spec] = &[
+    Spec("format", Kind::Choice(FORMATS), "How a message is written. Default json."),
+    Spec("json.fail-on-missing-field", Kind::Flag, "A named field that is absent is a bad record."),
+    Spec("json.ignore-parse-errors", Kind::Flag, IGNORE),
+    Spec("json.timestamp-format.standard", Kind::Choice(STANDARDS), STANDARD),
+    Spec("json.decode.json-parser.enabled", Kind::Flag, "False reads 1.50 into a STRING as 1.5."),
+    Spec("json.map-null-key", Kind::Prefix, WRITING),
+    Spec("json.encode", Kind::Prefix, WRITING),
+    Spec("csv.columns", Kind::List, "The columns' names. Default: a file's header, else the schema."),
+    Spec("csv.field-delimiter", Kind::Text, "Default: a comma, or what a file's rows show."),
+    Spec("csv.quote-character", Kind::Text, "Default: a double quote."),
+    Spec("csv.disable-quote-character", Kind::Flag, "Quotes are plain text."),
+    Spec("csv.escape-character", Kind::Text, "Default: none."),
+    Spec("csv.null-literal", Kind::Text, "The text of a cell that is NULL."),
+    Spec("csv.array-element-delimiter", Kind::Text, "Between the parts of an ARRAY or ROW. Default: a semicolon."),
+    Spec("csv.allow-comments", Kind::Flag, "Lines that start with # are skipped."),
+    Spec("csv.ignore-parse-errors", Kind::Flag, IGNORE),
+    Spec("csv.write-bigdecimal-in-scientific-notation", Kind::Flag, WRITING),
+    Spec("raw.charset", Kind::Text, "Default UTF-8."),
+    Spec("raw.endianness", Kind::Choice(ENDIANS), "Of a binary number. Default big-endian."),
+    Spec("debezium-json.schema-include", Kind::Flag, "Not needed: a schema's envelope is recognised."),
+    Spec("debezium-json.ignore-parse-errors", Kind::Flag, IGNORE),
+    Spec("debezium-json.timestamp-format.standard", Kind::Choice(STANDARDS), STANDARD),
+    Spec("debezium-json.map-null-key", Kind::Prefix, WRITING),
+    Spec("debezium-json.encode", Kind::Prefix, WRITING),
+    Spec("avro-confluent.url", Kind::List, "The Schema Registry."),
+    Spec("avro-confluent.schema-registry", Kind::Prefix, "The older spelling of url and subject."),
+    Spec("avro-confluent.schema", Kind::Text, "A reader's schema, for its defaults and aliases."),
+    Spec("avro-confluent.subject", Kind::Text, WRITING),
+    Spec("avro-confluent.basic-auth.credentials-source", Kind::Text, "Not needed."),
+    Spec("avro-confluent.basic-auth.user-info", Kind::Text, "user:password"),
+    Spec("avro-confluent.bearer-auth.credentials-source", Kind::Text, "Not needed."),
+    Spec("avro-confluent.bearer-auth.token", Kind::Text, "A bearer token."),
+    Spec("avro-confluent.ssl.truststore.location", Kind::Text, "PEM authorities to trust."),
+    Spec("avro-confluent.ssl.truststore.password", Kind::Text, "Not needed for PEM."),
+    Spec("avro-confluent.ssl.keystore.location", Kind::Text, "The client's certificate and key, as .pem or PKCS#12."),
+    Spec("avro-confluent.ssl.keystore.password", Kind::Text, "Of that file."),
+    Spec("avro-confluent.properties", Kind::Prefix, "The Java client's names for the options above."),
+    Spec("protobuf.file", Kind::Text, "A .proto, or a descriptor set."),
+    Spec("protobuf.include-paths", Kind::List, "Folders for its imports, besides its own."),
+    Spec(
+        "protobuf.message-class-name",
+        Kind::Text,
+        "The message. Default: the one that a Confluent frame names, else the first.",
+    ),
+    Spec("protobuf.read-default-values", Kind::Flag, "An optional field that is unset has its default, not NULL."),
+    Spec("protobuf.ignore-parse-errors", Kind::Flag, IGNORE),
+];
 
-pub fn format(options: &Options) -> Result<Arc<dyn Format>> {
-    options.choice("format", FORMATS)?;
-    Ok(Arc::new(Json::default()))
+/// `has_header` is for files, whose CSV may name its own columns.
+pub fn format(options: &mut Options, schema: &[(String, Type)], has_header: bool) -> Result<Arc<dyn Format>> {
+    let name = options.choice("format", FORMATS)?.unwrap_or("json");
+    let own = options.take_prefixed(&format!("{name}."));
+    let is_of_a_format = |key: &str| key.split_once('.').is_some_and(|(format, _)| FORMATS.contains(&format));
+    options.displace("format", is_of_a_format);
+    if let Some(key) = options.keys().find(|key| is_of_a_format(key)) {
+        return Err(options.error(key, format_args!("the format is {name}")));
+    }
+    let misfit = match own.flag("ignore-parse-errors")? {
+        Some(true) => {
+            Misfit::IsNull { iso_8601: own.choice("timestamp-format.standard", STANDARDS)? == Some("ISO-8601") }
+        }
+        _ => own.choice("timestamp-format.standard", STANDARDS).map(|_| Misfit::Fails)?,
+    };
+    Ok(match name {
+        "csv" => Arc::new(csv(&own, schema, has_header, misfit)?),
+        "raw" => Arc::new(raw(&own, schema)?),
+        "avro-confluent" => Arc::new(avro(&own)?),
+        "protobuf" => Arc::new(protobuf(&own, misfit)?),
+        "debezium-json" => Arc::new(Debezium { misfit }),
+        _ => Arc::new(json(&own, misfit)?),
+    })
+}
+
+fn json(options: &Options, misfit: Misfit) -> Result<Json> {
+    let fail_on_missing_field = options.flag("fail-on-missing-field")?.unwrap_or(false);
+    if fail_on_missing_field && misfit != Misfit::Fails {
+        return Err(options.error("fail-on-missing-field", "set this or `ignore-parse-errors`, not both"));
+    }
+    Ok(Json {
+        fail_on_missing_field,
+        misfit,
+        respell_numbers: options.flag("decode.json-parser.enabled")? == Some(false),
+    })
+}
+
+fn character(text: &str) -> Result<char, &'static str> {
+    let escaped = text.strip_prefix(r"\u").and_then(|hex| char::from_u32(u32::from_str_radix(hex, 16).ok()?));
+    let char = if text == r"\t" { Some('\t') } else { escaped.or(text.parse().ok()) };
+    char.filter(|char| !matches!(char, '\r' | '\n')).ok_or(r"expected one character, or an escape such as \t or \u0001")
+}
+
+fn csv(options: &Options, schema: &[(String, Type)], has_header: bool, misfit: Misfit) -> Result<Csv> {
+    let (delimiter, quote) =
+        (options.parse("field-delimiter", character)?, options.parse("quote-character", character)?);
+    let quote = match options.flag("disable-quote-character")? {
+        Some(true) if quote.is_some() => return Err(options.error("quote-character", "quotes are disabled")),
+        Some(true) => None,
+        _ => quote.or(Some('"')),
+    };
+    let typed =
+        |name: String| schema.iter().find(|(declared, _)| *declared == name).cloned().unwrap_or((name, Type::Any));
+    let given: Vec<_> = options.list("columns", &[',', ';'])?.into_iter().map(typed).collect();
+    if given.is_empty() && schema.is_empty() && !has_header {
+        return Err(options.at.error("name the columns of the CSV, with `csv.columns` or a `schema`"));
+    }
+    let (escape, comments) =
+        (options.parse("escape-character", character)?, options.flag("allow-comments")? == Some(true));
+    Ok(Csv {
+        dialect: Dialect { delimiter: delimiter.unwrap_or(','), quote, escape, comments },
+        is_delimiter_given: delimiter.is_some(),
+        are_columns_given: !given.is_empty(),
+        columns: if given.is_empty() { schema.to_vec() } else { given },
+        null_literal: options.text_or_empty("null-literal")?,
+        element_delimiter: options.text("array-element-delimiter")?.unwrap_or(";".into()),
+        misfit,
+        header: None,
+    })
+}
+
+fn raw(options: &Options, schema: &[(String, Type)]) -> Result<Raw> {
+    let (name, ty) = match schema {
+        [] => ("value".into(), Type::Any),
+        [only] if !only.1.is_composite() => only.clone(),
+        _ => return Err(options.at.error("the raw format fills one field, of text, bytes, a number or a boolean")),
+    };
+    let charset = options.parse("charset", Charset::named)?.unwrap_or(Charset::Utf8);
+    Ok(Raw { name, ty, charset, little_endian: options.choice("endianness", ENDIANS)? == Some("little-endian") })
+}
+
+fn avro(options: &Options) -> Result<Avro> {
+    // Each setting has Flink's name, and the Java client's under `properties`.
+    let secret = |names: [&str; 2]| -> Result<Option<Secret>> {
+        Ok(options.secret(names[0])?.or(options.secret(&format!("properties.{}", names[1]))?))
+    };
+    let store = |name: &str| secret([name, &format!("schema.registry.{name}")])?.map(|path| path.reveal()).transpose();
+    let (ca_file, keystore) = (store("ssl.truststore.location")?, store("ssl.keystore.location")?);
+    if ca_file.as_ref().is_some_and(|path| [".jks", ".p12", ".pfx"].iter().any(|ending| path.ends_with(ending))) {
+        return Err(
+            options.error("ssl.truststore.location", "export the certificates as PEM (keytool -exportcert -rfc)")
+        );
+    }
+    if keystore.as_ref().is_some_and(|path| path.ends_with(".jks")) {
+        return Err(options.error("ssl.keystore.location", "convert it to PKCS#12 (keytool -importkeystore)"));
+    }
+    let urls = [options.list("url", &[','])?, options.list("schema-registry.url", &[','])?].concat();
+    if urls.is_empty() {
+        return Err(options.missing("url"));
+    }
+    if !urls.iter().all(|url| url::Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"))) {
+        return Err(options.error("url", "expected a URL such as https://registry:8081"));
+    }
+    let keystore_password = secret(["ssl.keystore.password", "schema.registry.ssl.keystore.password"])?;
+    let registry = Registry {
+        urls,
+        basic_auth: secret(["basic-auth.user-info", "basic.auth.user.info"])?,
+        bearer_token: secret(["bearer-auth.token", "bearer.auth.token"])?,
+        ca_file,
+        keystore: keystore.map(|path| (path, keystore_password)),
+        ..Registry::default()
+    };
+    Ok(Avro { registry, reader: options.parse("schema", |text| Schema::parse(&[text.into()]))? })
+}
+
+fn protobuf(options: &Options, misfit: Misfit) -> Result<Protobuf> {
+    let (includes, message) = (options.list("include-paths", &[',', ';'])?, options.text("message-class-name")?);
+    let loaded = options.parse("file", |path| Protobuf::load(Path::new(path), &includes, message.as_deref()))?;
+    let mut protobuf = loaded.ok_or_else(|| options.missing("file"))?;
+    (protobuf.read_default_values, protobuf.misfit) = (options.flag("read-default-values")? == Some(true), misfit);
+    Ok(protobuf)
 }

@@ -3,6 +3,7 @@
 mod formats;
 mod java_properties;
 mod kafka;
+mod key_format;
 mod redis;
 mod sinks;
 
@@ -12,6 +13,7 @@ pub use sinks::{SinkConfig, SinkKind, read_ttl, sink};
 
 use super::options::{Kind, Options, Spec};
 use crate::error::Result;
+use crate::expr::Type;
 use crate::format::Format;
 use crate::source::files::Files;
 use crate::source::{Bound, Connector};
@@ -36,21 +38,25 @@ const SCAN: &[Spec] = &[
 pub struct SourceConfig {
     pub connector: Arc<dyn Connector>,
     pub format: Arc<dyn Format>,
+    pub key: Option<key_format::KeyFormat>,
     pub warnings: Vec<String>,
 }
 
 pub fn source_options(connector: &str) -> Vec<&'static [Spec]> {
     match connector {
-        "kafka" => vec![CONNECTOR, kafka::OPTIONS, SCAN, formats::OPTIONS],
+        "kafka" => vec![CONNECTOR, kafka::OPTIONS, SCAN, formats::OPTIONS, key_format::OPTIONS],
         _ => vec![CONNECTOR, FILESYSTEM, formats::OPTIONS],
     }
 }
 
 /// `name` is the job's, and the default group.
-pub fn source(mut options: Options, name: &str) -> Result<SourceConfig> {
+pub fn source(mut options: Options, name: &str, schema: &[(String, Type)]) -> Result<SourceConfig> {
     options.rename(|key| key.strip_prefix("value.").filter(|rest| *rest != "fields-include").map(Into::into));
     let connector = chosen(&mut options, SOURCES, None, source_options)?;
-    let format = formats::format(&options)?;
+    let key = key_format::read(&mut options, schema)?;
+    let in_value: Vec<_> =
+        schema.iter().filter(|(name, _)| key.as_ref().is_none_or(|key| key.is_in_value(name))).cloned().collect();
+    let format = formats::format(&mut options, &in_value, connector == "filesystem")?;
     let mut warnings = Vec::new();
     let connector: Arc<dyn Connector> = match connector {
         "kafka" => Arc::new(kafka::kafka(&mut options, name, &mut warnings)?),
@@ -60,7 +66,7 @@ pub fn source(mut options: Options, name: &str) -> Result<SourceConfig> {
             Arc::new(Files { path: options.required("path")?, pattern, format: Arc::clone(&format) })
         }
     };
-    Ok(SourceConfig { connector, format, warnings })
+    Ok(SourceConfig { connector, format, key, warnings })
 }
 
 /// The connector, once its options are checked. A misspelt key is reported before the one that it leaves missing.

@@ -32,7 +32,7 @@ pub fn plan(file_name: &str, text: &str, overrides: &[String]) -> Result<Plan> {
     let (source, mut sink_options) = (options.take_section("source")?, options.take_section("sink")?);
     let settings = Settings::read(&options)?;
     let schema = options.node("schema").map(schema).transpose()?.unwrap_or_default();
-    let source = connectors::source(source, &settings.name)?;
+    let source = connectors::source(source, &settings.name, &schema)?;
     let sink = connectors::sink(&mut sink_options)?;
     let mut planner = Planner::new(settings, source, schema);
     let mut stream = planner.source();

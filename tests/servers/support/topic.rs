@@ -1,7 +1,7 @@
 //! A Kafka topic, and the group of the same name.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use pfpipe_testcontainers::Kafka;
@@ -9,17 +9,17 @@ use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicRe
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::message::OwnedMessage;
-use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
-use super::eventually;
+use super::{eventually, sleep_ms};
 
 pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Topic {
     pub name: String,
     pub partitions: i32,
-    pub producer: BaseProducer,
+    producer: ThreadedProducer<FirstFailure>,
     watcher: BaseConsumer,
     pub kafka: Arc<Kafka>,
 }
@@ -28,6 +28,27 @@ fn config(kafka: &Kafka) -> ClientConfig {
     let mut config = ClientConfig::new();
     config.set("bootstrap.servers", kafka.address()).set("reconnect.backoff.max.ms", "500").set("log_level", "0");
     config
+}
+
+#[derive(Default)]
+struct FirstFailure(OnceLock<String>);
+
+impl rdkafka::ClientContext for FirstFailure {}
+
+impl ProducerContext for FirstFailure {
+    type DeliveryOpaque = ();
+
+    fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
+        if let Err((error, _)) = result {
+            self.0.get_or_init(|| error.to_string());
+        }
+    }
+}
+
+fn producer(kafka: &Kafka, codec: &str) -> ThreadedProducer<FirstFailure> {
+    let mut config = config(kafka);
+    config.set("enable.idempotence", "true").set("compression.type", codec);
+    config.create_with_context(FirstFailure::default()).unwrap()
 }
 
 fn admin(kafka: &Kafka) -> AdminClient<DefaultClientContext> {
@@ -48,7 +69,7 @@ impl Topic {
         let topic =
             NewTopic { config: settings.to_vec(), ..NewTopic::new(name, partitions, TopicReplication::Fixed(1)) };
         wait(admin(kafka).create_topics([&topic], &AdminOptions::new())).unwrap().remove(0).unwrap();
-        let producer = config(kafka).set("enable.idempotence", "true").set("compression.type", "lz4").create().unwrap();
+        let producer = producer(kafka, "lz4");
         let watcher = config(kafka).set("group.id", name).set("isolation.level", "read_uncommitted").create().unwrap();
         let topic = Self { name: name.into(), partitions, producer, watcher, kafka: Arc::clone(kafka) };
         topic.ends();
@@ -59,6 +80,10 @@ impl Topic {
         config(&self.kafka)
     }
 
+    pub fn compress_with(&mut self, codec: &str) {
+        self.producer = producer(&self.kafka, codec);
+    }
+
     pub fn record<'a>(&'a self, partition: i32) -> BaseRecord<'a, [u8], [u8]> {
         BaseRecord::to(&self.name).partition(partition)
     }
@@ -67,19 +92,13 @@ impl Topic {
     pub fn queue(&self, mut record: BaseRecord<'_, [u8], [u8]>) {
         while let Err((_, refused)) = self.producer.send(record) {
             record = refused;
-            self.producer.poll(Duration::from_millis(10));
+            sleep_ms(10);
         }
     }
 
     pub fn flush(&self) {
-        eventually("the broker has the records", || {
-            self.producer.poll(Duration::ZERO);
-            (0..100_000)
-                .take_while(|_| self.producer.in_flight_count() > 0)
-                .take(200)
-                .for_each(|_| self.producer.poll(Duration::ZERO));
-            self.producer.in_flight_count() == 0
-        });
+        eventually("the broker has the records", || self.producer.in_flight_count() == 0);
+        assert_eq!(self.producer.context().0.get(), None);
     }
 
     pub fn send(&self, partition: i32, payloads: &[&str]) {
@@ -94,7 +113,12 @@ impl Topic {
         )
         .unwrap();
         self.partitions = partitions;
-        self.producer = self.config().create().unwrap();
+        // Clients that know the topic would not look again for minutes.
+        eventually("the partitions exist", || {
+            let metadata = self.watcher.fetch_metadata(Some(&self.name), TIMEOUT).unwrap();
+            metadata.topics()[0].partitions().len() == partitions as usize
+        });
+        self.compress_with("lz4");
         self.ends();
     }
 

@@ -1,0 +1,90 @@
+//! Runs programs in turns, and reports their medians.
+
+use std::fs::File;
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Cost {
+    /// Seconds, of all the process's threads.
+    pub cpu: f64,
+    pub wall: f64,
+    pub peak_mib: f64,
+    pub redis_cpu: f64,
+}
+
+impl Cost {
+    /// Without what the same program takes to do next to nothing.
+    pub fn less(self, startup: Cost) -> Self {
+        Self { cpu: self.cpu - startup.cpu, wall: self.wall - startup.wall, ..self }
+    }
+}
+
+/// The program must succeed.
+#[expect(clippy::zombie_processes, reason = "wait4 reaps it, and also gives its resource use")]
+pub fn run(command: &mut Command) -> Cost {
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let began = Instant::now();
+    let child = command.stdout(Stdio::null()).stderr(File::create(log.path()).unwrap()).spawn().unwrap();
+    let mut status = 0;
+    // SAFETY: all zeros is a valid `rusage`, and both pointers are to locals.
+    let usage = unsafe {
+        let mut usage = std::mem::zeroed::<libc::rusage>();
+        libc::wait4(child.id() as i32, &mut status, 0, &mut usage);
+        usage
+    };
+    let wall = began.elapsed().as_secs_f64();
+    assert_eq!(status, 0, "{command:?} failed:\n{}", std::fs::read_to_string(log.path()).unwrap());
+    let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
+    Cost {
+        cpu: seconds(usage.ru_utime) + seconds(usage.ru_stime),
+        wall,
+        peak_mib: usage.ru_maxrss as f64 / 1024.0,
+        redis_cpu: 0.0,
+    }
+}
+
+pub fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// The median cost of each of `count` contenders, which take turns so that a drift in the machine hits them alike.
+pub fn in_turns(rounds: usize, count: usize, mut measure: impl FnMut(usize) -> Cost) -> Vec<Cost> {
+    let mut costs = vec![Vec::new(); count];
+    for _ in 0..rounds {
+        costs.iter_mut().enumerate().for_each(|(contender, costs)| costs.push(measure(contender)));
+    }
+    let medians = |costs: &Vec<Cost>| {
+        let of = |part: fn(&Cost) -> f64| median(costs.iter().map(part).collect());
+        Cost { cpu: of(|c| c.cpu), wall: of(|c| c.wall), peak_mib: of(|c| c.peak_mib), redis_cpu: of(|c| c.redis_cpu) }
+    };
+    costs.iter().map(medians).collect()
+}
+
+/// Each row has a name, its records and its cost. The last row is the yardstick.
+pub fn table(title: &str, rows: &[(&str, u64, Cost)]) {
+    let each = |(_, records, cost): &(&str, u64, Cost)| cost.cpu * 1e9 / *records as f64;
+    let yardstick = rows.last().unwrap();
+    println!("\n## {title}\n");
+    println!(
+        "| program | CPU ns a record | against `{}` | records a second | peak MiB | Redis ns a record |",
+        yardstick.0
+    );
+    println!("|---|--:|--:|--:|--:|--:|");
+    for row @ (name, records, cost) in rows {
+        let (rate, redis) = (*records as f64 / cost.wall, cost.redis_cpu * 1e9 / *records as f64);
+        println!(
+            "| {name} | {:.0} | {:.2} | {rate:.0} | {:.0} | {redis:.0} |",
+            each(row),
+            each(row) / each(yardstick),
+            cost.peak_mib
+        );
+    }
+}
+
+pub fn goal(what: &str, measured: f64, limit: std::ops::RangeInclusive<f64>) {
+    let bound =
+        if *limit.start() > 0.0 { format!("at least {}", limit.start()) } else { format!("at most {}", limit.end()) };
+    println!("- {what}: {measured:.2} ({bound}: {})", if limit.contains(&measured) { "met" } else { "MISSED" });
+}

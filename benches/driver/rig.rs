@@ -1,0 +1,158 @@
+//! The servers, the inputs and the programs of the benchmark.
+
+use std::cell::{LazyCell, RefCell};
+use std::collections::{BTreeMap, HashSet};
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use pfpipe_testcontainers::{Flavor, Kafka, Redis};
+use rdkafka::ClientConfig;
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+use tempfile::TempDir;
+
+use crate::events::{Shape, View};
+use crate::measure::{self, Cost};
+
+const PARTITIONS: i32 = 8;
+
+pub struct Rig {
+    pub kafka: LazyCell<Kafka>,
+    pub redis: Redis,
+    pub records: u64,
+    pub rounds: usize,
+    pub folder: TempDir,
+    topics: RefCell<HashSet<String>>,
+}
+
+pub struct Topic {
+    pub name: String,
+    pub records: u64,
+}
+
+/// Each key's registers.
+pub type Registers = BTreeMap<String, Vec<u8>>;
+
+fn built(name: &str) -> Command {
+    Command::new(std::env::current_exe().unwrap().with_file_name(name))
+}
+
+impl Rig {
+    pub fn new(records: u64, rounds: usize) -> Self {
+        let (kafka, redis) = (LazyCell::new(Kafka::start as fn() -> Kafka), Redis::with(Flavor::Redis7, "", &[]));
+        Self { kafka, redis, records, rounds, folder: TempDir::new().unwrap(), topics: RefCell::default() }
+    }
+
+    pub fn connect(&self) -> redis::Connection {
+        redis::Client::open(format!("redis://{}", self.redis.address())).unwrap().get_connection().unwrap()
+    }
+
+    pub fn producer(&self, linger_ms: &str) -> BaseProducer {
+        let mut config = ClientConfig::new();
+        config.set("bootstrap.servers", self.kafka.address()).set("linger.ms", linger_ms);
+        config.set("compression.type", "lz4").set("enable.idempotence", "true").create().unwrap()
+    }
+
+    /// Filled the first time that it is asked for.
+    pub fn topic(&self, shape: Shape, records: u64) -> Topic {
+        let name = format!("{shape:?}-{records}");
+        if self.topics.borrow_mut().insert(name.clone()) {
+            let admin: AdminClient<_> =
+                ClientConfig::new().set("bootstrap.servers", self.kafka.address()).create().unwrap();
+            let topic = NewTopic::new(&name, PARTITIONS, TopicReplication::Fixed(1));
+            let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+            runtime.block_on(admin.create_topics([&topic], &AdminOptions::new())).unwrap();
+            let producer = self.producer("20");
+            for number in 0..records {
+                let payload = View::new(number, records).encode(shape);
+                while producer.send(BaseRecord::<(), _>::to(&name).payload(&payload)).is_err() {
+                    (0..1000).for_each(|_| producer.poll(Duration::ZERO));
+                }
+            }
+            producer.flush(Duration::from_secs(120)).unwrap();
+        }
+        Topic { name, records }
+    }
+
+    pub fn file(&self, records: u64) -> PathBuf {
+        let path = self.folder.path().join(format!("{records}.jsonl"));
+        if !path.exists() {
+            let mut file = std::io::BufWriter::new(std::fs::File::create(&path).unwrap());
+            for number in 0..records {
+                file.write_all(&View::new(number, records).encode(Shape::Plain))
+                    .and_then(|()| file.write_all(b"\n"))
+                    .unwrap();
+            }
+        }
+        path
+    }
+
+    /// `job` is a file in `benches/jobs`. Each run has a new group, and so starts from the earliest record.
+    pub fn pfpipe(&self, subcommand: &str, job: &str, sets: &[&str]) -> Command {
+        let mut command = built("../pfpipe");
+        command.args([subcommand, &format!("benches/jobs/{job}")]).args(sets.iter().map(|set| format!("--set={set}")));
+        command.env("GROUP", format!("run-{}", fastrand::u64(..))).env("REDIS_PORT", self.redis.port.to_string());
+        command
+    }
+
+    pub fn pfpipe_on(&self, topic: &Topic, job: &str, sets: &[&str]) -> Command {
+        let mut command = self.pfpipe("run", job, sets);
+        command.env("BROKERS", self.kafka.address()).env("TOPIC", &topic.name);
+        command
+    }
+
+    /// `program` is pfpipe or one of its peers.
+    pub fn program(&self, program: &str, topic: &Topic) -> Command {
+        let (broker, records, port) = (self.kafka.address(), topic.records.to_string(), self.redis.port.to_string());
+        let java = |class: &str| {
+            let mut command = Command::new("java");
+            command.args(["-XX:+UseParallelGC", "-Xmx1g", "-cp", "target/tools/flink/*:target/tools/classes", class]);
+            command
+        };
+        let (mut command, third) = match program {
+            "pfpipe" => {
+                let mut command = self.pfpipe_on(topic, "views.yaml", &[]);
+                command.arg("--bounded");
+                return command;
+            }
+            "flink" => (java("FlinkPeer"), std::thread::available_parallelism().unwrap().to_string()),
+            "java" => (java("PlainPeer"), records),
+            _ => {
+                let mut command = built(if matches!(program, "plain" | "poll") { "peer-plain" } else { "peer-tuned" });
+                command.arg(program);
+                (command, records)
+            }
+        };
+        command.args([broker, topic.name.clone(), third, port]);
+        command
+    }
+
+    pub fn redis_cpu(&self) -> f64 {
+        let info: redis::InfoDict = redis::cmd("INFO").arg("cpu").query(&mut self.connect()).unwrap();
+        ["used_cpu_sys", "used_cpu_user"].iter().map(|part| info.get::<f64>(part).unwrap()).sum()
+    }
+
+    pub fn flush_redis(&self) {
+        redis::cmd("FLUSHALL").exec(&mut self.connect()).unwrap();
+    }
+
+    /// Starts from an empty Redis.
+    pub fn measure(&self, command: &mut Command) -> Cost {
+        self.flush_redis();
+        let before = self.redis_cpu();
+        let cost = measure::run(command);
+        Cost { redis_cpu: self.redis_cpu() - before, ..cost }
+    }
+
+    pub fn registers(&self) -> Registers {
+        let mut redis = self.connect();
+        let keys: Vec<String> = redis::cmd("KEYS").arg("dau:*").query(&mut redis).unwrap();
+        let mut dense = |key: &String| {
+            redis::cmd("PFDEBUG").arg("TODENSE").arg(key).exec(&mut redis).unwrap();
+            redis::cmd("GET").arg(key).query::<Vec<u8>>(&mut redis).unwrap().split_off(16)
+        };
+        keys.iter().map(|key| (key.clone(), dense(key))).collect()
+    }
+}

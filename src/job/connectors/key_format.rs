@@ -1,0 +1,80 @@
+//! `key.format`: fields that come from a Kafka message's key.
+
+use std::sync::Arc;
+
+use super::formats::{self, FORMATS};
+use crate::error::Result;
+use crate::expr::{Node, Type, Typed, Value};
+use crate::format::{self, Format, Misfit};
+use crate::job::options::{Kind, Options, Spec};
+use crate::job::scope::{Scope, Slots};
+
+const INCLUDES: &[&str] = &["ALL", "EXCEPT_KEY"];
+
+pub const OPTIONS: &[Spec] = &[
+    Spec("key.format", Kind::Choice(FORMATS), "How the key is written. $key is then its row."),
+    Spec("key.fields", Kind::List, "The fields that come from the key."),
+    Spec("key.fields-prefix", Kind::Text, "What those fields start with here, and not in the key."),
+    Spec("key", Kind::Prefix, "The key format's options, such as key.csv.field-delimiter."),
+    Spec(
+        "value.fields-include",
+        Kind::Choice(INCLUDES),
+        "Whether the value has the key's fields too, and wins. Default ALL.",
+    ),
+];
+
+pub struct KeyFormat {
+    format: Arc<dyn Format>,
+    /// Each field's name here, its name in the key, and its type.
+    fields: Vec<(String, String, Type)>,
+    also_in_value: bool,
+}
+
+pub fn read(options: &mut Options, schema: &[(String, Type)]) -> Result<Option<KeyFormat>> {
+    let mut key = options.take_prefixed("key.");
+    if key.keys().next().is_none() {
+        return Ok(None);
+    }
+    key.check(&[formats::OPTIONS, &[Spec("fields", Kind::List, ""), Spec("fields-prefix", Kind::Text, "")]])?;
+    key.required("format")?;
+    let prefix = key.text("fields-prefix")?.unwrap_or_default();
+    let field = |name: String| {
+        let inner =
+            name.strip_prefix(&prefix).ok_or_else(|| key.error("fields", format_args!("`{name}` lacks the prefix")))?;
+        let ty = schema.iter().find(|(declared, _)| *declared == name).map_or(Type::Any, |(_, ty)| ty.clone());
+        Ok((name.clone(), inner.to_owned(), ty))
+    };
+    let fields: Vec<_> = key.list("fields", &[';', ','])?.into_iter().map(field).collect::<Result<_>>()?;
+    let in_key: Vec<_> = fields.iter().map(|(_, inner, ty)| (inner.clone(), ty.clone())).collect();
+    let also_in_value = options.choice("value.fields-include", INCLUDES)? != Some("EXCEPT_KEY");
+    Ok(Some(KeyFormat { format: formats::format(&mut key, &in_key, false)?, fields, also_in_value }))
+}
+
+impl KeyFormat {
+    pub fn is_in_value(&self, name: &str) -> bool {
+        self.also_in_value || self.fields.iter().all(|(field, ..)| field != name)
+    }
+
+    /// The key is decoded only where one of its fields is used.
+    pub fn bind(&self, scope: &mut Scope, slots: &mut Slots) {
+        let format = Arc::clone(&self.format);
+        let row = Typed::call(slots.metadata("$key"), Type::Any, move |values, cx| {
+            let bytes = if let Value::Bytes(bytes) = values[0] { bytes } else { values[0].text(cx)?.as_bytes() };
+            format::first_row(&*format, bytes, cx).map_err(|fault| fault.within("the message's key"))
+        });
+        for (name, inner, ty) in self.fields.clone() {
+            let in_key =
+                Typed::call([row.clone()], ty.clone(), move |values, cx| match (values[0].field(&inner), &ty) {
+                    (value, Type::Any) => Ok(value),
+                    (value, ty) => format::convert(value, ty, Misfit::Fails, cx),
+                });
+            let node = if self.also_in_value {
+                Node::Coalesce(vec![slots.payload(&name).node, in_key.node])
+            } else {
+                in_key.node
+            };
+            scope.bind(&name, Typed::new(node, in_key.ty));
+        }
+        scope.bind("$key", row);
+    }
+}
