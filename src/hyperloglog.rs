@@ -1,6 +1,13 @@
-//! Redis's HyperLogLog, as far as a client needs it.
+//! Redis's HyperLogLog, as far as a client needs it: its hash, its stored forms and its estimator.
+
+pub const REGISTERS: usize = 1 << INDEX_BITS;
+pub const STANDARD_ERROR: f64 = 0.0081;
+const INDEX_BITS: u32 = 14;
+const RANK_BITS: usize = 64 - INDEX_BITS as usize;
+const HEADER_BYTES: usize = 16;
 
 /// MurmurHash64A with Redis's seed. Stored digests rely on it too, so it never changes.
+#[inline]
 pub fn hash(bytes: &[u8]) -> u64 {
     const M: u64 = 0xc6a4_a793_5bd1_e995;
     let stir = |word: u64| word ^ (word >> 47);
@@ -15,6 +22,104 @@ pub fn hash(bytes: &[u8]) -> u64 {
     stir(stir(hash).wrapping_mul(M))
 }
 
+/// The union of any number of keys.
+pub struct Union(Box<[u8; REGISTERS]>);
+
+impl Default for Union {
+    fn default() -> Self {
+        Self(Box::new([0; REGISTERS]))
+    }
+}
+
+impl Union {
+    /// Adds a key's value. False, with part of it perhaps added, where that is not a HyperLogLog.
+    pub fn add(&mut self, stored: &[u8]) -> bool {
+        match stored.split_first_chunk::<HEADER_BYTES>() {
+            Some(([b'H', b'Y', b'L', b'L', 0, ..], dense)) if dense.len() == REGISTERS / 4 * 3 => self.add_dense(dense),
+            Some(([b'H', b'Y', b'L', b'L', 1, ..], sparse)) => return self.add_sparse(sparse) == Some(REGISTERS),
+            _ => return false,
+        }
+        true
+    }
+
+    /// Six bits for each register. They are spread to bytes eight at a time, and then merged as a vector.
+    fn add_dense(&mut self, dense: &[u8]) {
+        let mut spread = [0; REGISTERS];
+        for ([a, b, c, d, e, f], out) in dense.as_chunks().0.iter().zip(spread.as_chunks_mut().0) {
+            let bits = u64::from_le_bytes([*a, *b, *c, *d, *e, *f, 0, 0]);
+            let halves = bits & 0xff_ffff | (bits >> 24) << 32;
+            let quarters = halves & 0x0000_0fff_0000_0fff | (halves << 4) & 0x0fff_0000_0fff_0000;
+            *out = (quarters & 0x003f_003f_003f_003f | (quarters << 2) & 0x3f00_3f00_3f00_3f00).to_le_bytes();
+        }
+        self.raise(&spread);
+    }
+
+    /// Runs of zeros and of small values. Gives how many registers they cover.
+    fn add_sparse(&mut self, sparse: &[u8]) -> Option<usize> {
+        let (mut codes, mut next) = (sparse.iter().map(|code| usize::from(*code)), 0);
+        while let Some(code) = codes.next() {
+            next += match code {
+                ..0x40 => code + 1,
+                0x40..0x80 => ((code & 0x3f) << 8 | codes.next()?) + 1,
+                _ => {
+                    let (rank, run) = ((code >> 2 & 0x1f) as u8 + 1, (code & 3) + 1);
+                    self.0.get_mut(next..next + run)?.iter_mut().for_each(|register| *register = rank.max(*register));
+                    run
+                }
+            };
+        }
+        Some(next)
+    }
+
+    fn raise(&mut self, registers: &[u8; REGISTERS]) {
+        self.0.iter_mut().zip(registers).for_each(|(own, other)| *own = *other.max(own));
+    }
+
+    pub fn merge(&mut self, other: &Union) {
+        self.raise(&other.0);
+    }
+
+    /// What `PFCOUNT` gives: Otmar Ertl's improved estimator, with each step in Redis's order so that it rounds alike.
+    pub fn count(&self) -> u64 {
+        let mut histogram = [[0u32; 64]; 4];
+        self.0
+            .as_chunks::<4>()
+            .0
+            .iter()
+            .for_each(|four| (0..4).for_each(|lane| histogram[lane][usize::from(four[lane] & 63)] += 1));
+        let (with_rank, all) =
+            (|rank: usize| f64::from(histogram.iter().map(|lane| lane[rank]).sum::<u32>()), REGISTERS as f64);
+        let saturated = all * tau((all - with_rank(RANK_BITS + 1)) / all);
+        let sum = (1..=RANK_BITS).rfold(saturated, |sum, rank| (sum + with_rank(rank)) * 0.5)
+            + all * sigma(with_rank(0) / all);
+        (0.5 * std::f64::consts::LOG2_E * all * all / sum).round() as u64
+    }
+}
+
+fn sigma(mut x: f64) -> f64 {
+    let (mut sum, mut weight) = (if x == 1.0 { f64::INFINITY } else { x }, 1.0);
+    loop {
+        x *= x;
+        let next = sum + x * weight;
+        if next == sum {
+            return sum;
+        }
+        (sum, weight) = (next, weight + weight);
+    }
+}
+
+fn tau(mut x: f64) -> f64 {
+    let (mut sum, mut weight) = (if x == 0.0 { return 0.0 } else { 1.0 - x }, 1.0);
+    loop {
+        (x, weight) = (x.sqrt(), weight * 0.5);
+        let next = sum - (1.0 - x).powi(2) * weight;
+        if next == sum {
+            return sum / 3.0;
+        }
+        sum = next;
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -25,5 +130,17 @@ mod tests {
         assert_eq!(hash(b"a"), 0x53d2_470a_9b43_b1a7);
         assert_eq!(hash(b"user-123"), 0xd484_ebc9_366a_a539);
         assert_eq!(hash(b"hello world"), 0xa919_bc30_51f6_24b7);
+    }
+
+    #[test]
+    fn a_damaged_value_is_refused() {
+        let sparse = |codes: &[u8]| Union::default().add(&[b"HYLL\x01\0\0\0\0\0\0\0\0\0\0\0", codes].concat());
+        assert!(sparse(&[0x7f, 0xff]));
+        assert!(
+            !sparse(&[0x7f])
+                && !sparse(&[0x7f, 0xff, 0x80])
+                && !sparse(&[0x7f, 0xfe])
+                && !Union::default().add(b"text")
+        );
     }
 }

@@ -1,17 +1,24 @@
 //! The `pfpipe` command.
 
+mod count;
+mod dry_run;
 mod progress;
 mod run;
+mod serve;
+mod status;
+mod table;
+mod test;
+mod try_out;
 mod validate;
 
 use std::io::{Read, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use crate::error::{Error, Result};
-use crate::job::{self, Plan};
+use crate::job::{self, Plan, Request};
 use crate::telemetry::logs::{self, LogFormat};
 
 /// Keeps unique counts in Redis, and commits a position only after Redis has acknowledged it.
@@ -33,6 +40,20 @@ enum Command {
     Run(run::Run),
     /// Check a job and print its plan
     Validate(validate::Validate),
+    /// Show what records would write, without writing or committing
+    Try(try_out::Try),
+    /// Run the job's own `tests`, with no server
+    Test(test::Test),
+    /// Show the position and lag of each partition or stream
+    Status(status::Status),
+    /// Read counts back from Redis
+    Count(count::Count),
+    /// Serve the counts as JSON and as a page of charts
+    Serve(serve::Serve),
+    /// Print a JSON Schema of job files, for editors
+    Schema,
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
@@ -47,11 +68,15 @@ struct JobFile {
 
 impl JobFile {
     fn plan(&self) -> Result<Plan> {
+        self.plan_for(Request::default())
+    }
+
+    fn plan_for(&self, request: Request) -> Result<Plan> {
         let (name, mut contents) = (self.path.display().to_string(), Vec::new());
         let read = std::fs::File::open(&self.path)
             .and_then(|file| file.take(job::MAX_FILE_BYTES as u64 + 1).read_to_end(&mut contents));
         read.map_err(|error| Error::job(format!("can't read {name}: {error}")))?;
-        let plan = job::plan(&name, &contents, &self.overrides)?;
+        let plan = job::plan(&name, &contents, &Request { overrides: self.overrides.clone(), ..request })?;
         plan.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         Ok(plan)
     }
@@ -64,6 +89,17 @@ pub fn main() -> ExitCode {
     let outcome = match command {
         Command::Run(run) => run.run(log_format),
         Command::Validate(validate) => validate.run(),
+        Command::Try(try_out) => try_out.run(),
+        Command::Test(test) => test.run(),
+        Command::Status(status) => status.run(),
+        Command::Count(count) => count.run(),
+        Command::Serve(serve) => serve.run(),
+        Command::Schema => output(format_args!("{:#}\n", job::editor_schema())),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "pfpipe", &mut script);
+            output(String::from_utf8_lossy(&script))
+        }
     };
     let Some(error) = outcome.err().filter(|error| error.exit_code() != 0) else { return ExitCode::SUCCESS };
     match log_format {
@@ -81,4 +117,9 @@ fn output(text: impl std::fmt::Display) -> Result<()> {
 /// A line on stderr, whatever the log level.
 fn say(line: impl std::fmt::Display) {
     let _ = writeln!(std::io::stderr(), "{line}");
+}
+
+/// A record's text can't move a terminal's cursor.
+fn printable(text: &str) -> String {
+    text.chars().map(|char| if char.is_control() { char.escape_default().to_string() } else { char.into() }).collect()
 }

@@ -49,15 +49,16 @@ pub struct Summary<'s> {
     pub plan: &'s Plan,
     pub metrics: &'s Metrics,
     pub took: Duration,
+    pub verb: &'s str,
 }
 
 impl fmt::Display for Summary<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { plan, metrics, took } = self;
+        let Self { plan, metrics, took, verb } = self;
         let counts = plan.sinks.iter().any(|(_, sink)| matches!(sink.role(), Role::Counters { .. }));
         let (read, written, unit) =
             (metrics.records_in.get(), metrics.records_out.get(), if counts { "elements" } else { "rows" });
-        write!(f, "{}: read {read} records and wrote {written} {unit} in {:.1} s", plan.name, took.as_secs_f64())?;
+        write!(f, "{}: read {read} records and {verb} {written} {unit} in {:.1} s", plan.name, took.as_secs_f64())?;
         let skipped =
             Skip::ALL.iter().map(|(reason, label)| (metrics.skipped(*reason).get(), format!("skipped ({label})")));
         let others = [

@@ -8,6 +8,7 @@ use super::progress::{Progress, Summary};
 use super::{JobFile, say};
 use crate::error::{Error, Result};
 use crate::expr::{Value, time};
+use crate::job::Request;
 use crate::runtime::{self, Options, Stop};
 use crate::telemetry::Metrics;
 use crate::telemetry::logs::LogFormat;
@@ -20,7 +21,7 @@ pub struct Run {
     #[arg(long)]
     bounded: bool,
     /// Forget the group's position, and start where the startup mode says
-    #[arg(long, conflicts_with_all = ["from", "to"])]
+    #[arg(long, conflicts_with_all = ["from", "to", "only"])]
     reset: bool,
     /// Backfill the records from this date or time, without moving the group
     #[arg(long, value_name = "TIME")]
@@ -28,23 +29,27 @@ pub struct Run {
     /// Backfill the records before this time, or through this date
     #[arg(long, value_name = "TIME")]
     to: Option<String>,
+    /// Backfill only this counter, by its name
+    #[arg(long, value_name = "COUNTER")]
+    only: Vec<String>,
 }
 
 impl Run {
     pub fn run(self, log_format: LogFormat) -> Result<()> {
-        let plan = self.job.plan()?;
+        let plan = self.job.plan_for(Request { only: self.only.clone(), ..Request::default() })?;
         let (from, to) = time_range(self.from.as_deref(), self.to.as_deref(), &plan.program.zone)?;
-        let backfill = from.or(to).is_some();
-        if backfill && !plan.source.is_log() {
+        let backfill = from.or(to).is_some() || !self.only.is_empty();
+        if from.or(to).is_some() && !plan.source.is_log() {
             return Err(Error::job("--from and --to go by `$timestamp`, which this source lacks; use a `filter`"));
         }
         let options = Options { bounded: self.bounded, reset: self.reset, from, to, backfill, message_limit: None };
         let (metrics, began) = (Metrics::new(&plan.name), std::time::Instant::now());
+        plan.listen_with(&metrics)?;
         let progress = options.reading(&plan).bounded.then(|| Progress::show(&plan, &metrics));
         let outcome = runtime::run(&plan, &options, &metrics, &stop_on_signal()?);
         drop(progress);
         if outcome.is_ok() {
-            let summary = Summary { plan: &plan, metrics: &metrics, took: began.elapsed() };
+            let summary = Summary { plan: &plan, metrics: &metrics, took: began.elapsed(), verb: "wrote" };
             if log_format == LogFormat::Text { say(summary) } else { tracing::info!("{summary}") }
         }
         outcome
@@ -76,11 +81,7 @@ pub fn stop_on_signal() -> Result<Stop> {
 }
 
 /// `from` is inclusive and `to` exclusive, but a bare date as `to` includes its day.
-pub fn time_range(
-    from: Option<&str>,
-    to: Option<&str>,
-    zone: &TimeZone,
-) -> Result<(Option<Timestamp>, Option<Timestamp>)> {
+fn time_range(from: Option<&str>, to: Option<&str>, zone: &TimeZone) -> Result<(Option<Timestamp>, Option<Timestamp>)> {
     let read = |flag: &str, text: &str| {
         let time = match time::parse(text) {
             Some(Value::Date(date)) if flag == "--to" => date.tomorrow().ok().map(Value::Date),

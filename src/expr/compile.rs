@@ -25,7 +25,7 @@ pub trait Names {
     }
 
     /// A part that has been computed already, as aggregates and keys have after `GROUP BY`.
-    fn computed(&mut self, _part: &Expr) -> Option<Typed> {
+    fn computed(&mut self, _part: &Expr) -> Option<Result<Typed, CompileError>> {
         None
     }
 }
@@ -52,7 +52,7 @@ impl Compiler<'_> {
         self.depth += 1;
         let (loose, volatile) = (std::mem::take(&mut self.loose), self.volatile.take());
         let mut built = match expr {
-            _ if let Some(computed) = self.names.computed(expr) => computed,
+            _ if let Some(computed) = self.names.computed(expr) => computed?,
             Expr::Nested(inner) => self.compile(inner)?,
             Expr::BinaryOp { left, op, right } => self.binary(expr, left, op, right)?,
             Expr::Function(function) => self.function(function)?,

@@ -37,8 +37,8 @@ mod tests;
 pub use compile::{Names, compile};
 pub use decimal::Decimal;
 pub use fault::{Blame, Fault};
-pub use node::{Context, Node, Record};
-pub use operators::field;
+pub use node::{Context, Node, Record, choose};
+pub use operators::{array, field, row};
 pub use parse::parse_type;
 pub use text::decode_base64;
 pub use typed::{FieldPath, Typed};
@@ -92,6 +92,10 @@ impl Expression {
     #[inline]
     pub fn holds<'a>(&'a self, record: &Record<'a>) -> Result<bool, Fault> {
         self.node.truth(record).map(|truth| truth == Some(true)).map_err(|fault| self.blame(fault))
+    }
+
+    pub fn node(&self) -> &Node {
+        &self.node
     }
 
     pub fn blame(&self, fault: Fault) -> Fault {

@@ -55,6 +55,7 @@ pub enum Node {
     Slot(usize),
     Field(Box<Node>, Box<str>),
     Compare(Comparison, Box<[Node; 2]>),
+    IsNull(Box<Node>),
     In(Box<Node>, Vec<Node>),
     And(Vec<Node>),
     Or(Vec<Node>),
@@ -91,6 +92,7 @@ impl Node {
             Self::Compare(comparison, sides) => {
                 comparison.apply(sides[0].eval(record)?, sides[1].eval(record)?, record.cx)
             }
+            Self::IsNull(operand) => Ok(Some(operand.eval(record)?.is_null())),
             Self::And(terms) => first_of(false, terms.iter().map(|term| term.truth(record))),
             Self::Or(terms) => first_of(true, terms.iter().map(|term| term.truth(record))),
             Self::In(wanted, list) => {
@@ -105,7 +107,9 @@ impl Node {
         let cx = record.cx;
         match self {
             Self::Slot(_) | Self::Constant(_) | Self::Text(_) => self.eval(record),
-            Self::Compare(..) | Self::And(_) | Self::Or(_) | Self::In(..) => self.truth(record).map(Value::from),
+            Self::Compare(..) | Self::IsNull(_) | Self::And(_) | Self::Or(_) | Self::In(..) => {
+                self.truth(record).map(Value::from)
+            }
             Self::Field(row, name) => Ok(row.eval(record)?.field(name)),
             Self::Case(branches, otherwise) => choose(branches, otherwise, |when| when.truth(record))?.eval(record),
             Self::Switch(wanted, branches, otherwise) => {
@@ -133,7 +137,7 @@ impl Node {
         let mut inside = |node: &Node| node.visit(each);
         match self {
             Self::Constant(_) | Self::Text(_) | Self::Slot(_) => {}
-            Self::Field(row, _) => inside(row),
+            Self::Field(inner, _) | Self::IsNull(inner) => inside(inner),
             Self::Compare(_, sides) => sides.iter().for_each(inside),
             Self::In(wanted, list) => list.iter().chain([&**wanted]).for_each(inside),
             Self::Case(branches, otherwise) => {
@@ -182,7 +186,7 @@ fn first_of(decisive: bool, terms: impl Iterator<Item = Result<Option<bool>, Fau
     Ok(result)
 }
 
-fn choose<'a>(
+pub fn choose<'a>(
     branches: &'a [(Node, Node)],
     otherwise: &'a Node,
     holds: impl Fn(&'a Node) -> Result<Option<bool>, Fault>,

@@ -25,7 +25,7 @@ pub fn negate(operand: Typed) -> Built {
 }
 
 pub fn is_null(operand: Typed) -> Typed {
-    Typed::call_with_nulls([operand], Type::Boolean, |values, _| Ok(Value::Bool(values[0].is_null())))
+    Typed::new(Node::IsNull(operand.node.into()), Type::Boolean)
 }
 
 pub fn has_truth(operand: Typed, truth: Option<bool>) -> Built {

@@ -103,21 +103,28 @@ fn temporal(tag: u8, local: civil::DateTime, digits: u8, out: &mut Vec<u8>) {
 }
 
 /// Adds to the end of a packed array or text without copying what is there. False where the kinds differ.
-pub fn extend(packed: &mut Vec<u8>, more: Value<'_>) -> bool {
-    let added = match (packed.first(), more) {
-        (Some(&tag::ARRAY), Value::Array(items)) => {
-            items.iter().for_each(|item| pack(*item, packed));
-            items.len()
-        }
-        (Some(&tag::TEXT), Value::Text(text)) => {
-            packed.extend_from_slice(text.as_bytes());
-            text.len()
-        }
-        _ => return false,
-    };
-    let size = Unpacker(&packed[1..]).size() + added;
+pub fn extend(packed: &mut Vec<u8>, additions: &[Value<'_>]) -> bool {
+    let fits =
+        |more: &Value<'_>| matches!((packed[0], more), (tag::ARRAY, Value::Array(_)) | (tag::TEXT, Value::Text(_)));
+    if !matches!(packed[0], tag::ARRAY | tag::TEXT) || !additions.iter().all(fits) {
+        return false;
+    }
+    let mut size = Unpacker(&packed[1..]).size();
+    for more in additions {
+        let (items, text) =
+            (if let Value::Array(items) = more { *items } else { &[] }, more.as_bytes().unwrap_or_default());
+        items.iter().for_each(|item| pack(*item, packed));
+        packed.extend_from_slice(text);
+        size += items.len() + text.len();
+    }
     packed[1..HEADER_BYTES].copy_from_slice(&(size as u32).to_le_bytes());
     true
+}
+
+pub fn packed(value: Value<'_>) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    pack(value, &mut bytes);
+    bytes
 }
 
 pub fn unpack<'a>(packed: &'a [u8], arena: &'a Bump) -> Value<'a> {

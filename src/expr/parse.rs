@@ -3,12 +3,12 @@
 use sqlparser::ast::Expr;
 use sqlparser::dialect::Dialect;
 use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
 
 use super::{CompileError, Type, syntax, type_syntax};
 
 /// A chain such as `a + a + ...` nests without parentheses, so only a limit on length keeps the stack safe.
-const MAX_TOKENS: usize = 8192;
+pub const MAX_TOKENS: usize = 8192;
 
 pub fn parse_expression(text: &str) -> Result<Expr, CompileError> {
     parse_whole(text, |parser| parser.parse_expr())
@@ -20,6 +20,9 @@ pub fn parse_type(text: &str) -> Result<Type, CompileError> {
 
 fn parse_whole<T>(text: &str, parse: fn(&mut Parser<'_>) -> Result<T, ParserError>) -> Result<T, CompileError> {
     let parsed = tokenize(text).and_then(|tokens| {
+        if tokens.len() > MAX_TOKENS {
+            return Err(too_long());
+        }
         let mut parser = Parser::new(&Flink).with_tokens_with_locations(tokens);
         let parsed = parse(&mut parser)?;
         match parser.peek_token() {
@@ -30,20 +33,29 @@ fn parse_whole<T>(text: &str, parse: fn(&mut Parser<'_>) -> Result<T, ParserErro
     parsed.map_err(syntax_error)
 }
 
-fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>, ParserError> {
+pub fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>, ParserError> {
     let mut tokens = Vec::new();
     for token in Tokenizer::new(&Flink, text).tokenize_with_location()? {
         match token.token {
+            Token::Whitespace(Whitespace::MultiLineComment(hint))
+                if hint.starts_with('+') && hint.to_uppercase().contains("OPTIONS") =>
+            {
+                return Err(ParserError::ParserError(format!(
+                    "an OPTIONS hint is not supported; use --set{}",
+                    token.span.start
+                )));
+            }
             Token::Whitespace(_) => {}
             // Flink has no shift operator: this closes two types, as in `ARRAY<ARRAY<INT>>`.
             Token::ShiftRight => tokens.extend(std::iter::repeat_n(TokenWithSpan::new(Token::Gt, token.span), 2)),
             _ => tokens.push(token),
         }
     }
-    if tokens.len() > MAX_TOKENS {
-        return Err(ParserError::ParserError(format!("the expression is longer than {MAX_TOKENS} tokens")));
-    }
     Ok(tokens)
+}
+
+pub fn too_long() -> ParserError {
+    ParserError::ParserError(format!("the expression is longer than {MAX_TOKENS} tokens"))
 }
 
 /// sqlparser gives a position only inside its message.

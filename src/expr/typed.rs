@@ -70,6 +70,12 @@ impl Typed {
         self.expect("a boolean", |ty| *ty == Type::Boolean)
     }
 
+    pub fn point_in_time(self) -> Result<Self, CompileError> {
+        self.expect("a timestamp; TO_TIMESTAMP_LTZ(x, precision) makes one from a number", |ty| {
+            ty.is_point_in_time() || ty.is_text()
+        })
+    }
+
     pub fn scalar(self) -> Result<Self, CompileError> {
         self.expect("text or a number", |ty| !ty.is_composite())
     }

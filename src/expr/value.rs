@@ -64,6 +64,15 @@ impl<'a> Value<'a> {
         found.unwrap_or(Self::Null)
     }
 
+    /// Of text or bytes.
+    pub fn as_bytes(&self) -> Option<&'a [u8]> {
+        match *self {
+            Self::Text(text) => Some(text.as_bytes()),
+            Self::Bytes(bytes) => Some(bytes),
+            _ => None,
+        }
+    }
+
     pub fn items(&self) -> Result<&'a [Value<'a>], Fault> {
         if let Self::Array(items) = self { Ok(items) } else { Err(self.is_not("an array")) }
     }

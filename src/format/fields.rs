@@ -17,8 +17,6 @@ pub struct Fields {
     lengths: u64,
     /// The slot for the whole record as a row.
     pub whole: Option<usize>,
-    /// Every field that the job declares, in order, wanted or not.
-    pub declared: Vec<(String, Type)>,
 }
 
 impl Fields {

@@ -4,11 +4,13 @@ pub mod avro;
 mod convert;
 pub mod csv;
 pub mod debezium;
+pub mod entry;
 mod fields;
 pub mod json;
 pub mod protobuf;
 pub mod raw;
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
@@ -29,6 +31,9 @@ pub type Each<'e, 'a> = &'e mut dyn FnMut(&mut Record<'a>) -> Result<(), Fault>;
 /// Gives the reason where the message is left out. Whatever its records wrote is then taken back.
 pub type Decoded = Result<Option<Skip>, Fault>;
 
+/// A format, and the bytes of its file that come before the first record.
+pub type Fitted = (Arc<dyn Format>, usize);
+
 pub trait Format: fmt::Display + Send + Sync {
     /// Fills the slots of `fields` and calls `each`, once for every record in the payload.
     fn decode<'a>(
@@ -44,13 +49,18 @@ pub trait Format: fmt::Display + Send + Sync {
         &[]
     }
 
+    /// What a dead letter holds of the message.
+    fn original<'p>(&self, payload: &'p [u8]) -> Cow<'p, [u8]> {
+        payload.into()
+    }
+
     /// In a file: the lines that [`Self::fit_to_file`] wants to see.
     fn sample_lines(&self) -> usize {
         0
     }
 
-    /// The format for the file that starts with `sample`, and how many of its bytes come before the first record.
-    fn fit_to_file(&self, _sample: &[u8]) -> Result<Option<(Arc<dyn Format>, usize)>, String> {
+    /// The format for the file that starts with `sample`.
+    fn fit_to_file(&self, _sample: &[u8]) -> Result<Option<Fitted>, String> {
         Ok(None)
     }
 

@@ -26,6 +26,12 @@ impl Term {
         Self { typed, text: text.split_whitespace().collect::<Vec<_>>().join(" "), at: at.clone() }
     }
 
+    pub fn row(parts: &[Term], at: &Location) -> Self {
+        let text = parts.iter().map(|part| part.text.as_str()).collect::<Vec<_>>().join(", ");
+        let volatile = parts.iter().find_map(|part| part.typed.volatile);
+        Self::new(Typed { volatile, ..expr::row(parts.iter().map(|part| part.typed.clone()).collect()) }, &text, at)
+    }
+
     /// Applies a check of the type, such as [`Typed::boolean`].
     pub fn checked(self, check: impl FnOnce(Typed) -> Result<Typed, CompileError>) -> Result<Self> {
         match check(self.typed) {

@@ -1,26 +1,42 @@
 //! From a job's description to its plan. Nothing here touches a server.
 
-mod connectors;
+pub mod closure;
+pub mod connectors;
+mod editor_schema;
 mod expression;
 mod interpolate;
-mod options;
+pub mod options;
 mod plan;
 mod planner;
 mod scope;
 mod settings;
-mod text;
+mod sql;
+pub mod text;
 mod units;
 mod yaml;
 
+pub use editor_schema::editor_schema;
 pub use plan::{OnError, Plan};
 pub use units::parse_duration;
+pub use yaml::examples::{Expectation, Test};
+pub use yaml::plan_tree;
 
 use crate::error::{Error, Result};
 
 pub const MAX_FILE_BYTES: usize = 1 << 20;
 
-/// `overrides` are the `key=value` arguments of `--set`.
-pub fn plan(file_name: &str, contents: &[u8], overrides: &[String]) -> Result<Plan> {
+/// What a command asks of a job besides what its file says.
+#[derive(Debug, Clone, Default)]
+pub struct Request {
+    /// The `key=value` arguments of `--set`.
+    pub overrides: Vec<String>,
+    /// The names of the counters to keep. With any, `foreach` is left out too.
+    pub only: Vec<String>,
+    /// So that a job's tests don't start to fail as their dates age.
+    pub without_ttl: bool,
+}
+
+pub fn plan(file_name: &str, contents: &[u8], request: &Request) -> Result<Plan> {
     if contents.len() > MAX_FILE_BYTES {
         return Err(Error::job(format!("{file_name}: a job file may have at most {} MiB", MAX_FILE_BYTES >> 20)));
     }
@@ -28,5 +44,10 @@ pub fn plan(file_name: &str, contents: &[u8], overrides: &[String]) -> Result<Pl
     if malformed {
         return Err(Error::job(format!("{file_name}: not UTF-8 text; save it as UTF-8")));
     }
-    yaml::plan(file_name, &text.replace("\r\n", "\n").replace('\r', "\n"), overrides)
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    if file_name.to_lowercase().ends_with(".sql") {
+        sql::plan(file_name, &text, request)
+    } else {
+        yaml::plan(file_name, &text, request)
+    }
 }

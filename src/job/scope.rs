@@ -10,6 +10,8 @@ pub struct Scope {
     /// The record's fields, in order. Those that start with `$` are not part of it.
     pub named: Vec<(String, Typed)>,
     pub rest: Rest,
+    /// False for a result of many records, which has none of the source's `$` fields.
+    pub has_message: bool,
 }
 
 /// Where the fields that are not named come from.
@@ -39,6 +41,7 @@ impl Scope {
         Self {
             named: self.named.iter().filter(|(name, _)| name.starts_with('$')).cloned().collect(),
             rest: Rest::Nowhere,
+            has_message: self.has_message,
         }
     }
 
@@ -47,9 +50,19 @@ impl Scope {
     }
 }
 
+/// Stages count from 1 here, and 0 is the source's.
+pub struct Slot {
+    pub name: String,
+    /// The first stage that fills it.
+    pub filled: usize,
+    /// The last stage that reads it.
+    pub read: Option<usize>,
+}
+
 /// Hands out slots. A field of the source gets one when it is first named, so only those are decoded.
 pub struct Slots {
-    pub count: usize,
+    pub all: Vec<Slot>,
+    pub schema: Vec<(String, Type)>,
     pub fields: Fields,
     available: &'static [(&'static str, Metadata)],
     /// The `$` fields that the format adds.
@@ -62,10 +75,10 @@ pub struct Slots {
 
 impl Slots {
     pub fn new(schema: Vec<(String, Type)>, available: &'static [(&'static str, Metadata)]) -> Self {
-        let mut fields = Fields::default();
-        fields.declared = schema;
+        let fields = Fields::default();
         Self {
-            count: 0,
+            all: Vec::new(),
+            schema,
             fields,
             available,
             from_format: &[],
@@ -75,13 +88,34 @@ impl Slots {
         }
     }
 
-    pub fn fresh(&mut self) -> usize {
-        self.count += 1;
-        self.count - 1
+    pub fn fresh(&mut self, name: &str, stage: usize) -> usize {
+        self.all.push(Slot { name: name.into(), filled: stage, read: None });
+        self.all.len() - 1
+    }
+
+    pub fn read(&mut self, slot: usize, stage: usize) {
+        self.all[slot].read = self.all[slot].read.max(Some(stage));
+    }
+
+    /// Those that must travel with a record into the stage.
+    pub fn carried_into(&self, stage: usize) -> Vec<usize> {
+        (0..self.all.len())
+            .filter(|slot| self.all[*slot].filled < stage && self.all[*slot].read >= Some(stage))
+            .collect()
+    }
+
+    /// What was named but is never read, such as most of a SQL table's columns, is not decoded.
+    pub fn drop_unread(&mut self) {
+        let is_read = |slot: usize| self.all[slot].read.is_some();
+        self.metadata.retain(|(_, slot)| is_read(*slot));
+        let mut fields = Fields::default();
+        self.fields.named().iter().filter(|field| is_read(field.slot)).for_each(|field| fields.add(field.clone()));
+        fields.whole = self.fields.whole.filter(|slot| is_read(*slot));
+        self.fields = fields;
     }
 
     pub fn declared(&self, name: &str) -> Option<&Type> {
-        self.fields.declared.iter().find(|(declared, _)| declared == name).map(|(_, ty)| ty)
+        self.schema.iter().find(|(declared, _)| declared == name).map(|(_, ty)| ty)
     }
 
     pub fn payload(&mut self, name: &str) -> Typed {
@@ -89,7 +123,7 @@ impl Slots {
         let origin = (declared.is_none() && !name.starts_with('$')).then(|| vec![name.to_owned()]);
         let ty = declared.unwrap_or(Type::Any);
         let slot = self.fields.find(name).map(|field| field.slot).unwrap_or_else(|| {
-            let slot = self.fresh();
+            let slot = self.fresh(name, 0);
             self.fields.add(Field { name: name.into(), ty: ty.clone(), slot });
             slot
         });
@@ -103,7 +137,7 @@ impl Slots {
         let (_, wanted) = *self.available.iter().find(|(available, _)| *available == name)?;
         let slot =
             self.metadata.iter().find(|(field, _)| *field == wanted).map(|(_, slot)| *slot).unwrap_or_else(|| {
-                let slot = self.fresh();
+                let slot = self.fresh(name, 0);
                 self.metadata.push((wanted, slot));
                 slot
             });
@@ -117,10 +151,10 @@ impl Slots {
             Rest::Nowhere => None,
             Rest::Row(row) => Some(row.node.clone()),
             Rest::Payload => {
-                for (name, _) in self.fields.declared.clone() {
+                for (name, _) in self.schema.clone() {
                     named.bind(&name, scope.get(&name).cloned().unwrap_or_else(|| self.payload(&name)));
                 }
-                let slot = self.fields.whole.unwrap_or_else(|| self.fresh());
+                let slot = self.fields.whole.unwrap_or_else(|| self.fresh("record", 0));
                 Some(Node::Slot(*self.fields.whole.insert(slot)))
             }
         };
@@ -149,15 +183,22 @@ impl Resolver<'_> {
             .map(|(name, _)| *name)
             .chain(self.slots.from_format.iter().copied())
             .chain(["$record"]);
+        let metadata = metadata.filter(|name| self.scope.has_message || *name == "$record");
         let known = self.scope.named.iter().map(|(name, _)| name.as_str()).chain(metadata);
         let known = known.filter(|known| known.starts_with('$') == name.starts_with('$'));
+        if name.starts_with("$window_") {
+            return format!("`{name}` is only in the results of an operator with state, in a job with a `window`")
+                .into();
+        }
         format!("unknown field `{name}`{}", did_you_mean(name, known)).into()
     }
 }
 
 impl Names for Resolver<'_> {
     fn resolve(&mut self, name: &str) -> Result<Typed, CompileError> {
-        if let Some(known) = self.scope.get(name).cloned().or_else(|| self.slots.metadata(name)) {
+        if let Some(known) =
+            self.scope.get(name).cloned().or_else(|| self.scope.has_message.then(|| self.slots.metadata(name))?)
+        {
             return Ok(known);
         }
         let field = match &self.scope.rest {

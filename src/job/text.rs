@@ -3,6 +3,7 @@
 use std::fmt::{self, Display};
 use std::sync::Arc;
 
+use super::closure::Closure;
 use super::interpolate;
 use crate::error::{Error, Result};
 use crate::suggest::did_you_mean;
@@ -85,12 +86,15 @@ pub enum Node {
     Scalar(Text),
     List(Location, Vec<Node>),
     Map(Location, Vec<(Text, Node)>),
+    /// From the Rust API, where an expression may stand.
+    Closure(Closure),
 }
 
 impl Node {
     pub fn at(&self) -> &Location {
         match self {
             Self::Null(at) | Self::Scalar(Text { at, .. }) | Self::List(at, _) | Self::Map(at, _) => at,
+            Self::Closure(_) => &Location::Code,
         }
     }
 
@@ -100,6 +104,7 @@ impl Node {
             Self::Scalar(_) => "a single value",
             Self::List(..) => "a list",
             Self::Map(..) => "a mapping",
+            Self::Closure(_) => "a closure",
         };
         self.at().error(format_args!("expected {wanted}, found {found}"))
     }

@@ -3,8 +3,14 @@
 //! A [`Program`] is cut into stages wherever records must meet: at an operator with state, or a move between shards.
 //! Within a stage a record goes down chains of operators, each of which calls the next.
 
+pub mod fold;
+pub mod hold;
+mod keys;
 mod output;
+pub mod reducer;
+pub mod stage;
 pub mod stateless;
+pub mod window;
 
 use std::sync::Arc;
 
@@ -43,7 +49,28 @@ pub struct Program {
     pub metadata: Vec<(Metadata, usize)>,
     /// What each decoded record goes through.
     pub chains: Vec<Chain>,
-    pub slots: usize,
+    /// Each feeds only later ones.
+    pub stages: Vec<stage::Stage>,
+    pub windowing: Option<Windowing>,
+    /// The stage of a `limit` after which no more input is needed.
+    pub ends_with_stage: Option<usize>,
+    pub state_limit: usize,
+    /// Their names.
+    pub slots: Vec<String>,
     pub outlets: usize,
     pub zone: TimeZone,
+}
+
+pub struct Windowing {
+    pub window: window::Window,
+    /// The outlet that has each record's time.
+    pub clock: usize,
+    pub start_slot: usize,
+    pub end_slot: usize,
+}
+
+impl Program {
+    pub fn has_state(&self) -> bool {
+        self.stages.iter().any(|stage| stage.state.is_some())
+    }
 }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::expr::Fault;
+use crate::sink::hyperloglog::Buckets;
 use crate::telemetry::Skips;
 
 /// The origin of a result that many records made.
@@ -61,13 +62,17 @@ pub struct Bad {
     pub result: Vec<u8>,
 }
 
-#[derive(Default)]
 pub struct Output {
     pub outlets: Vec<Items>,
     pub bad: Vec<Bad>,
     pub skips: Skips,
     /// Milliseconds since 1970, when the work began.
     pub now: i64,
+    pub shard: u32,
+    /// The current record's window, or why it has none.
+    pub window: Result<i64, Fault>,
+    /// For each named counter, the buckets of the last hour that it met.
+    pub buckets: Vec<Buckets>,
     order: u64,
     origin: u32,
     items_emitted: u32,
@@ -75,9 +80,22 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn new(outlets: usize) -> Self {
+    pub fn new(outlets: usize, shard: usize) -> Self {
         let outlets = std::iter::repeat_with(Items::default).take(outlets).collect();
-        Self { outlets, now: jiff::Timestamp::now().as_millisecond(), ..Self::default() }
+        let (now, bad, skips) = (jiff::Timestamp::now().as_millisecond(), Vec::new(), Skips::default());
+        Self {
+            outlets,
+            bad,
+            skips,
+            now,
+            shard: shard as u32,
+            window: Ok(0),
+            buckets: Vec::new(),
+            order: 0,
+            origin: 0,
+            items_emitted: 0,
+            bytes_emitted: 0,
+        }
     }
 
     /// What is emitted from now on comes from this input, and is kept or taken back together.

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use super::topology::{SentinelWatch, Topology};
-use super::{Address, Connection, Endpoint, Link, Request, reply};
+use super::{Address, Connection, Endpoint, Link};
 use crate::error::{Error, Result};
 use crate::telemetry::Metrics;
 
@@ -56,9 +56,9 @@ impl Client {
         }
     }
 
-    /// Runs one command on the server that holds `key`.
-    pub async fn query<T: redis::FromRedisValue>(&self, key: impl AsRef<[u8]>, command: &redis::Cmd) -> Result<T> {
-        reply::parse_last(self.link().await?.send_one(&Request::for_key(key).with(command)).await?)
+    /// The same Redis, with a link of its own.
+    pub fn unshared(&self) -> Self {
+        Self { dialer: Arc::clone(&self.dialer), current: Arc::default() }
     }
 }
 

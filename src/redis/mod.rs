@@ -3,21 +3,25 @@
 //! A [`Link`] never reconnects. Redis may have lost writes while a socket was down, so whoever holds a link must
 //! learn that it broke. A [`Client`] opens links, and keeps a renewed one for work that needs no such care.
 
+mod blocking;
 mod client;
 mod connection;
 mod endpoint;
 mod link;
 pub mod reply;
 mod request;
+mod scan;
 mod slots;
 mod tls;
 mod topology;
 
+pub use blocking::Blocking;
 pub use client::Client;
 pub use connection::Connection;
 pub use endpoint::{Address, Credentials, Endpoint, RedisUrl, Sentinel};
 pub use link::Link;
 pub use request::{Request, push_argument};
+pub use scan::{Scan, may_match};
 pub use slots::{slot_of, tag_for};
 pub use tls::Tls;
 pub use topology::Primary;

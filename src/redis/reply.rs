@@ -3,6 +3,7 @@
 use redis::{FromRedisValue, ServerError, Value};
 
 use crate::error::{Error, Result};
+use crate::expr::{self, pack};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Refusal {
@@ -66,4 +67,18 @@ pub fn parse<T: FromRedisValue>(reply: Value) -> Result<T> {
 pub fn parse_last<T: FromRedisValue>(mut replies: Vec<Value>) -> Result<T> {
     let last = replies.pop().unwrap_or_default();
     first_error(&replies).map_or_else(|| parse(last), |error| Err(to_error(error)))
+}
+
+/// A string as text where it can be. Anything else is NULL.
+pub fn scalar(reply: &Value) -> expr::Value<'_> {
+    if let Value::BulkString(bytes) = reply { expr::Value::text_or_bytes(bytes) } else { expr::Value::Null }
+}
+
+/// Names and values in turn, as a packed row.
+pub fn pack_fields(parts: &[Value], out: &mut Vec<u8>) {
+    pack::begin_row(parts.len() / 2, out);
+    for [name, value] in parts.as_chunks().0 {
+        let name = if let Value::BulkString(name) = name { &name[..] } else { &[] };
+        pack::field(&String::from_utf8_lossy(name), scalar(value), out);
+    }
 }

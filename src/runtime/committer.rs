@@ -6,7 +6,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::outlets::Recovery;
-use super::session::Shared;
+use super::session::{Emptiness, Shared};
 use crate::error::{Error, Result};
 use crate::source::{Commit, Position};
 use crate::telemetry::{Backoff, Service};
@@ -126,9 +126,13 @@ impl<'s> Committer<'s> {
 
     async fn measure_lag(&self) -> Result<()> {
         let lags = self.shared.control.call(|source| source.lags()).await?;
-        for (lane, lag) in self.shared.lanes.iter().zip(lags) {
+        let (now, mut emptiness) = (Instant::now(), self.shared.emptiness.borrow_mut());
+        for (index, (lane, lag)) in self.shared.lanes.iter().zip(lags).enumerate() {
             let labels = [lane.partition.name(), &lane.partition.number().to_string()];
-            lag.inspect(|lag| self.shared.metrics.lag.with_label_values(&labels).set(*lag as i64));
+            self.shared.metrics.lag.with_label_values(&labels).set(lag as i64);
+            let next = self.commits[index].position.fresh();
+            let since = emptiness[index].filter(|empty| empty.next == next).map_or(now, |empty| empty.since);
+            emptiness[index] = (lag == 0).then_some(Emptiness { next, since, confirmed: now });
         }
         Ok(())
     }

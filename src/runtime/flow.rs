@@ -3,14 +3,21 @@
 use super::intake::{Arrival, Intake};
 use super::outlets::Inlet;
 use super::session::Shared;
+use super::stages::Stages;
 use super::verdict::Verdict;
+use super::windows::Windows;
 use crate::error::{Error, Result};
 use crate::operator::Output;
+use crate::sink::Role;
 use crate::source::{Batch, Position};
 
 pub struct Flow<'s> {
-    pub shared: &'s Shared<'s>,
-    pub inlets: Vec<Inlet>,
+    shared: &'s Shared<'s>,
+    inlets: Vec<Inlet>,
+    stages: Stages<'s>,
+    windows: Option<Windows<'s>>,
+    /// Of a bounded job with state, which commits only at its end.
+    withheld: Option<Vec<Position>>,
 }
 
 /// Why no more is read.
@@ -22,7 +29,13 @@ pub enum Ending {
     Failed(Error),
 }
 
-impl Flow<'_> {
+impl<'s> Flow<'s> {
+    pub fn new(shared: &'s Shared<'s>, inlets: Vec<Inlet>, stages: Stages<'s>) -> Self {
+        let (program, starts) = (&*shared.plan.program, shared.ledger.borrow_mut().reached().to_vec());
+        let windows = program.windowing.as_ref().map(|windowing| Windows::new(program, windowing, &starts));
+        Self { shared, inlets, stages, windows, withheld: (program.has_state() && shared.bounded).then_some(starts) }
+    }
+
     /// After `interrupt` it still passes on what has been read. The sinks are told to finish when it returns.
     pub async fn run(mut self, mut intake: Intake, interrupt: impl Future<Output = ()>) -> Ending {
         let mut interrupt = std::pin::pin!(interrupt);
@@ -35,6 +48,7 @@ impl Flow<'_> {
                     intake.arrivals.close();
                     continue;
                 }
+                () = async {}, if self.stages.is_satisfied => Some(Arrival::End(Ok(()))),
                 arrival = intake.arrivals.recv() => arrival,
             };
             let handled = match arrival {
@@ -42,10 +56,9 @@ impl Flow<'_> {
                     Ok((batch, output)) => self.handle(&batch, output).await.map(|()| _ = intake.spent.send(batch)),
                     Err(crash) => Err(crash.into()),
                 },
-                Some(Arrival::End(Ok(()))) => match self.shared.check.borrow_mut().conclude() {
-                    Ok(()) => return Ending::Complete,
-                    Err(error) => Err(error),
-                },
+                Some(Arrival::End(Ok(()))) => {
+                    return self.finish().await.map_or_else(Ending::Failed, |()| Ending::Complete);
+                }
                 Some(Arrival::End(Err(error))) => Err(error),
                 None if interrupted => return Ending::Interrupted,
                 None => Err(super::crashed("reader")),
@@ -60,9 +73,67 @@ impl Flow<'_> {
         self.shared.check.borrow_mut().observe(batch, &self.shared.plan.program)?;
         let mut verdict = Verdict::new(self.shared, batch);
         verdict.settle(&mut output)?;
+        if let Some(windows) = &self.windows {
+            verdict.settle_late(windows.take_late(batch, &mut output), &mut output)?;
+        }
+        let end = verdict.end();
+        self.windows.iter_mut().for_each(|windows| windows.advance(batch, &output, end));
+        self.stages.pass(&mut output, None, &mut verdict).await?;
         self.measure(batch, &output);
-        self.deliver(output, batch.positions_before(verdict.end())).await;
-        verdict.stop.map_or(Ok(()), |(_, error)| Err(error))
+        self.deliver(output, &mut verdict).await;
+        // A record that a window has failed on is already behind the windows' position.
+        if self.windows.is_none() || verdict.end() == end {
+            self.close_windows(&mut verdict).await?;
+            self.reach(batch.positions_before(verdict.end()));
+        }
+        verdict.stop.filter(|_| !self.stages.is_satisfied).map_or(Ok(()), |(_, error)| Err(error))
+    }
+
+    async fn finish(&mut self) -> Result<()> {
+        self.shared.check.borrow_mut().conclude()?;
+        let nothing = Batch::default();
+        let mut verdict = Verdict::new(self.shared, &nothing);
+        match &mut self.windows {
+            Some(windows) => windows.end_all_lanes(),
+            None => self.close(0, &mut verdict).await?,
+        }
+        self.close_windows(&mut verdict).await?;
+        self.reach(Vec::new());
+        let withheld = self.withheld.take().unwrap_or_default();
+        self.reach_now(withheld.into_iter().enumerate().collect());
+        Ok(())
+    }
+
+    async fn close_windows(&mut self, verdict: &mut Verdict<'_>) -> Result<()> {
+        let shared = self.shared;
+        while let Some(window) =
+            self.windows.as_mut().and_then(|windows| windows.close_next(|lane, next| shared.is_idle(lane, next)))
+        {
+            self.close(window, verdict).await?;
+        }
+        Ok(())
+    }
+
+    async fn close(&mut self, window: i64, verdict: &mut Verdict<'_>) -> Result<()> {
+        let mut output = Output::new(self.shared.plan.program.outlets, 0);
+        verdict.closing(window);
+        self.stages.pass(&mut output, Some(window), verdict).await?;
+        self.shared.metrics.add_skips(&output.skips);
+        self.deliver(output, verdict).await;
+        Ok(())
+    }
+
+    /// The lanes stand at `positions` once all that has been delivered is acknowledged.
+    fn reach(&mut self, positions: Vec<(usize, Position)>) {
+        let positions = self.windows.as_mut().map_or(positions, Windows::positions);
+        match &mut self.withheld {
+            Some(withheld) => positions.into_iter().for_each(|(lane, position)| withheld[lane] = position),
+            None => self.reach_now(positions),
+        }
+    }
+
+    fn reach_now(&self, positions: Vec<(usize, Position)>) {
+        self.shared.ledger.borrow_mut().open(positions).acknowledge();
     }
 
     fn measure(&self, batch: &Batch, output: &Output) {
@@ -75,10 +146,15 @@ impl Flow<'_> {
         }
     }
 
-    async fn deliver(&self, mut output: Output, positions: Vec<(usize, Position)>) {
-        let ticket = self.shared.ledger.borrow_mut().open(positions);
+    async fn deliver(&self, mut output: Output, verdict: &mut Verdict<'_>) {
+        let ticket = self.shared.ledger.borrow_mut().open(Vec::new());
         for inlet in &self.inlets {
-            let items = std::mem::take(&mut output.outlets[inlet.number]);
+            let mut items = std::mem::take(&mut output.outlets[inlet.number]);
+            match inlet.role {
+                Role::Commands => items.index.retain(|item| !verdict.is_replayed(item.origin)),
+                Role::DeadLetters => items = verdict.take_dead_letters(),
+                _ => {}
+            }
             if !items.index.is_empty() {
                 // A sink that has failed drops the ticket, and the session hears why from its task.
                 let _ = inlet.deliveries.send((items, ticket.share())).await;

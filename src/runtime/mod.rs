@@ -15,12 +15,16 @@ mod ledger;
 mod outlets;
 pub mod recovery;
 mod session;
+mod shard;
+mod stages;
 mod verdict;
+mod windows;
 mod workers;
 
 use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use control::Control;
@@ -34,7 +38,8 @@ use tokio::time::Instant;
 
 use crate::error::{Error, Result};
 use crate::job::Plan;
-use crate::source::{Lane, Metadata, Reading};
+use crate::sink::Role;
+use crate::source::{Bound, Lane, Metadata, Reading};
 use crate::telemetry::{Backoff, Metrics, Service};
 
 /// Evaluation recurses through chains, expressions and nested values.
@@ -63,14 +68,17 @@ impl Options {
 
     pub fn reading(&self, plan: &Plan) -> Reading {
         let names = |wanted| plan.program.metadata.iter().any(|(field, _)| *field == wanted);
+        let has_dead_letters = plan.sinks.iter().any(|(_, sink)| sink.role() == Role::DeadLetters);
         Reading {
-            commits: plan.writes_to_redis() && !self.backfill,
+            commits: plan.writes_to_redis() && plan.has_group && !self.backfill,
             bounded: self.bounded || self.backfill || plan.source.is_bounded(),
-            exclusive: false,
+            exclusive: plan.program.has_state(),
             reset: self.reset,
-            from: self.from,
-            keys: names(Metadata::Key),
-            headers: names(Metadata::Headers),
+            start: self
+                .backfill
+                .then(|| self.from.map_or(Bound::Earliest, |from| Bound::Timestamp(from.as_millisecond().max(0)))),
+            keys: names(Metadata::Key) || has_dead_letters,
+            headers: names(Metadata::Headers) || has_dead_letters,
         }
     }
 }
@@ -89,7 +97,7 @@ impl Stop {
         self.0.borrow().is_some()
     }
 
-    async fn requested(&self) {
+    pub(crate) async fn requested(&self) {
         let _ = self.0.subscribe().wait_for(Option::is_some).await;
     }
 
@@ -102,12 +110,16 @@ impl Stop {
 /// Blocks until the job ends.
 pub fn run(plan: &Plan, options: &Options, metrics: &Metrics, stop: &Stop) -> Result<()> {
     let reading = options.reading(plan);
-    let runtime = tokio_runtime()?;
+    plan.check_extent(reading.bounded)?;
+    let (runtime, source) = (tokio_runtime()?, plan.source.open(&reading, metrics)?);
     let outcome = runtime.block_on(async {
-        let control = Control::start(plan.source.open(&reading, metrics)?, metrics)?;
+        let control = Control::start(source, metrics)?;
         let check = RefCell::new(FieldCheck::new(&plan.undeclared, metrics));
         let job = Running { plan, options, metrics, stop, control: &control, check: &check, bounded: reading.bounded };
-        let outcome = job.sessions().await;
+        let outcome = tokio::select! {
+         outcome = job.sessions() => outcome,
+         outcome = keep_beating(metrics) => outcome,
+        };
         control.close(LEAVE_GROUP_LIMIT).await;
         outcome
     });
@@ -116,6 +128,15 @@ pub fn run(plan: &Plan, options: &Options, metrics: &Metrics, stop: &Stop) -> Re
     match outcome? {
         Outcome::Stopped if reading.bounded => Err(Error::runtime("interrupted before the end of the input")),
         _ => Ok(()),
+    }
+}
+
+/// Shows that this thread is not wedged, for as long as it is polled.
+async fn keep_beating<Never>(metrics: &Metrics) -> Never {
+    let pulse = metrics.pulses.add();
+    loop {
+        pulse.beat();
+        tokio::time::sleep(Duration::from_secs(1)).await;
     }
 }
 
@@ -148,9 +169,15 @@ impl Running<'_> {
             let outcome = match outcome {
                 Ok((lanes, opened)) => {
                     backoffs.iter_mut().for_each(Backoff::rest);
-                    let Self { plan, options, metrics, stop, control, check, .. } = *self;
+                    self.metrics.has_started.store(true, Ordering::Relaxed);
+                    let Self { plan, options, metrics, stop, control, check, bounded } = *self;
+                    let emptiness = RefCell::new(vec![None; lanes.len()]);
                     let ledger = RefCell::new(Ledger::new(opened.starts.clone()));
-                    session::run(&Shared { plan, options, metrics, stop, control, check, lanes, ledger }, opened).await
+                    session::run(
+                        &Shared { plan, options, metrics, stop, control, check, bounded, lanes, ledger, emptiness },
+                        opened,
+                    )
+                    .await
                 }
                 Err(outcome) => outcome,
             };
@@ -178,7 +205,6 @@ impl Running<'_> {
         outlets: &mut Outlets,
         announced: &mut Option<String>,
     ) -> Result<(Arc<[Lane]>, outlets::Opened), Outcome> {
-        let _waiting = announced.is_none().then(|| self.metrics.wait_for(Service::Source));
         let lanes = loop {
             match self.control.claim().await.map_err(|error| Outcome::Failed(Service::Source, error))? {
                 Some(lanes) => break lanes,
@@ -196,14 +222,16 @@ impl Running<'_> {
     }
 
     fn announce(&self, lanes: &[Lane], announced: &mut Option<String>) {
-        let names = lanes.iter().map(|lane| lane.partition.to_string()).collect::<Vec<_>>().join(", ");
+        let mut partitions: Vec<_> = lanes.iter().map(|lane| lane.partition.to_string()).collect();
+        partitions.dedup();
+        let names = partitions.join(", ");
         if announced.is_none() {
             self.metrics.records_to_read.set(lanes.iter().filter_map(|lane| lane.size).sum::<u64>() as i64);
         }
         if announced.replace(names.clone()).as_ref() != Some(&names) {
             self.metrics.lag.reset();
-            self.metrics.partitions.set(lanes.len() as i64);
-            match (self.bounded, lanes.len()) {
+            self.metrics.partitions.set(partitions.len() as i64);
+            match (self.bounded, partitions.len()) {
                 (true, _) => {}
                 (false, 0) => tracing::info!("standing by, with nothing to read"),
                 (false, 1..=16) => tracing::info!("reading {names}"),

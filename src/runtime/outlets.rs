@@ -142,7 +142,7 @@ impl Outlet {
 
     fn start(&self, connected: Connected, opened: &mut Opened) -> Result<()> {
         let (role, metrics) = (self.target.role(), connected.metrics.clone());
-        let (deliveries, queue) = mpsc::channel(2);
+        let (deliveries, mut queue) = mpsc::channel(2);
         let flushed = move |tickets: Vec<Ticket>, items: usize, took: std::time::Duration| {
             tickets.into_iter().for_each(Ticket::acknowledge);
             match role {
@@ -155,7 +155,8 @@ impl Outlet {
                 }
             }
         };
-        opened.sinks.spawn(sink::drive(self.target.open(connected)?, self.target.limits(), queue, flushed));
+        let (sink, limits) = (self.target.open(connected)?, self.target.limits());
+        opened.sinks.spawn(async move { sink::drive(sink, limits, &mut queue, flushed).await });
         opened.inlets.push(Inlet { number: self.number, role, deliveries });
         Ok(())
     }

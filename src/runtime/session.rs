@@ -17,6 +17,7 @@ use super::flow::{Ending, Flow};
 use super::intake::Intake;
 use super::ledger::Ledger;
 use super::outlets::Opened;
+use super::stages::Stages;
 use super::workers::{Work, Workers};
 use super::{Options, Stop};
 use crate::error::{Error, Result};
@@ -34,8 +35,28 @@ pub struct Shared<'r> {
     pub control: &'r Control,
     pub stop: &'r Stop,
     pub check: &'r RefCell<FieldCheck>,
+    pub bounded: bool,
     pub lanes: Arc<[Lane]>,
     pub ledger: RefCell<Ledger>,
+    /// For each lane: what the source last said of its having nothing to read.
+    pub emptiness: RefCell<Vec<Option<Emptiness>>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Emptiness {
+    pub next: u128,
+    pub since: Instant,
+    pub confirmed: Instant,
+}
+
+impl Shared<'_> {
+    /// Silence is not enough, since the source may be out of reach: it must say that there is nothing after `next`.
+    pub fn is_idle(&self, lane: usize, next: u128) -> bool {
+        let timeout = self.plan.program.windowing.as_ref().and_then(|windowing| windowing.window.idle_timeout);
+        let is_long =
+            |(empty, timeout): (Emptiness, Duration)| empty.next == next && empty.confirmed - empty.since >= timeout;
+        !self.bounded && self.emptiness.borrow()[lane].zip(timeout).is_some_and(is_long)
+    }
 }
 
 pub enum Outcome {
@@ -56,16 +77,17 @@ pub async fn run(shared: &Shared<'_>, opened: Opened) -> Outcome {
         let (program, lanes) = (Arc::clone(&plan.program), Arc::clone(&shared.lanes));
         let work = Work { program, lanes, times: options.times(), metrics: shared.metrics.clone() };
         let workers = Workers::start(work, plan.parallelism)?;
-        Intake::start(reader, workers.batches, 2 * plan.parallelism, options.message_limit.unwrap_or(usize::MAX))
+        let limit = options.message_limit.unwrap_or(usize::MAX);
+        Ok((Intake::start(reader, workers.batches, 2 * plan.parallelism, limit)?, workers.shards))
     };
-    let intake = tokio::select! {
+    let (intake, shards) = tokio::select! {
         started = start => match started {
-            Ok(intake) => intake,
+            Ok(started) => started,
             Err(error) => return Outcome::Failed(Service::Source, error),
         },
         () = shared.stop.requested() => return Outcome::Stopped,
     };
-    let flow = Flow { shared, inlets };
+    let flow = Flow::new(shared, inlets, Stages::new(shared, shards));
     match work(shared, flow, intake, sinks, &mut committer).await {
         Ok(ending) => finish(shared, ending, &mut committer).await,
         Err(error) => Outcome::Failed(Service::Redis, error),

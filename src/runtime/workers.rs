@@ -4,10 +4,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bumpalo::Bump;
-use crossbeam_channel::Sender;
+use crossbeam_channel::{Receiver, Sender};
 use jiff::Timestamp;
 use tokio::sync::oneshot;
 
+use super::shard::{Shard, Step, Stepped};
 use crate::error::Result;
 use crate::expr::{Blame, Context, Record, Value, pack};
 use crate::format::{self, Decoded};
@@ -20,10 +21,14 @@ const KEPT_ARENA_BYTES: usize = 1 << 20;
 
 pub type BatchTask = (Batch, oneshot::Sender<(Batch, Output)>);
 
-/// The threads end when this and all clones of `batches` are dropped.
+/// A stage's number, and what to do in it.
+pub type StepTask = (usize, Step, oneshot::Sender<Stepped>);
+
+/// The threads end when `shards` is dropped.
 pub struct Workers {
     /// Any worker takes these.
     pub batches: Sender<BatchTask>,
+    pub shards: Vec<Sender<StepTask>>,
 }
 
 /// What all the workers of a session share.
@@ -39,25 +44,58 @@ impl Workers {
     pub fn start(work: Work, count: usize) -> Result<Self> {
         let work = Arc::new(work);
         let (batches, queue) = crossbeam_channel::unbounded::<BatchTask>();
-        for _ in 0..count {
+        let start = |number| {
+            let (shard, steps) = crossbeam_channel::unbounded();
             let (work, queue) = (Arc::clone(&work), queue.clone());
             super::spawn("worker", move || {
-                let mut arena = Bump::new();
-                for (batch, reply) in queue {
-                    if let Some(output) = work.process(&batch, &mut arena, || reply.is_closed()) {
-                        let _ = reply.send((batch, output));
-                    }
-                }
+                work.serve(Shard::new(Arc::clone(&work.program), number, count), number, &steps, queue)
             })?;
-        }
-        Ok(Self { batches })
+            Ok(shard)
+        };
+        Ok(Self { batches, shards: (0..count).map(start).collect::<Result<_>>()? })
     }
 }
 
 impl Work {
+    /// Steps come first, since everything else waits for them.
+    fn serve(&self, mut shard: Shard, number: usize, steps: &Receiver<StepTask>, mut batches: Receiver<BatchTask>) {
+        let (mut arena, pulse) = (Bump::new(), self.metrics.pulses.add());
+        loop {
+            crossbeam_channel::select_biased! {
+                            recv(steps) -> task => {
+                                let Ok((stage, step, reply)) = task else { return };
+                                let _busy = pulse.busy();
+                                let _ = reply.send(shard.step(stage, &step, &mut arena));
+                            }
+                            recv(batches) -> task => match task {
+                                Ok((batch, reply)) => {
+                                    let _busy = pulse.busy();
+                                    let is_abandoned = || {
+             pulse.beat();
+             reply.is_closed()
+            };
+                                    if let Some(output) = self.process(&batch, number, &mut arena, is_abandoned) {
+                                        let _ = reply.send((batch, output));
+                                    }
+                                }
+                                Err(_) => batches = crossbeam_channel::never(),
+                            },
+                        }
+            if arena.allocated_bytes() > KEPT_ARENA_BYTES {
+                arena = Bump::new();
+            }
+        }
+    }
+
     /// None where the batch was abandoned during an outage.
-    fn process(&self, batch: &Batch, arena: &mut Bump, is_abandoned: impl Fn() -> bool) -> Option<Output> {
-        let mut out = Output::new(self.program.outlets);
+    fn process(
+        &self,
+        batch: &Batch,
+        shard: usize,
+        arena: &mut Bump,
+        is_abandoned: impl Fn() -> bool,
+    ) -> Option<Output> {
+        let mut out = Output::new(self.program.outlets, shard);
         let mut backoff = None;
         for run in &batch.runs {
             let partition = &*self.lanes[run.lane].partition;
@@ -85,9 +123,6 @@ impl Work {
                 indexes.next();
             }
         }
-        if arena.allocated_bytes() > KEPT_ARENA_BYTES {
-            *arena = Bump::new();
-        }
         Some(out)
     }
 
@@ -107,7 +142,7 @@ impl Work {
         format::check_size(payload)?;
         let program = &*self.program;
         let cx = Context { arena, zone: &program.zone };
-        let mut record = Record { slots: arena.alloc_slice_fill_copy(program.slots, Value::Null), cx };
+        let mut record = Record { slots: arena.alloc_slice_fill_copy(program.slots.len(), Value::Null), cx };
         for (field, slot) in &program.metadata {
             record.slots[*slot] = metadata(*field, batch, message, partition, cx);
         }

@@ -49,7 +49,7 @@ struct Buffer<Receipt> {
 pub async fn drive<Receipt>(
     sink: Box<dyn Sink>,
     limits: Limits,
-    mut deliveries: Receiver<(Items, Receipt)>,
+    deliveries: &mut Receiver<(Items, Receipt)>,
     mut flushed: impl FnMut(Vec<Receipt>, usize, Duration),
 ) -> Result<()> {
     let open = Group::empty();

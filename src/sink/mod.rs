@@ -1,7 +1,10 @@
 //! Where results go. Each sink has an operator, which makes items on the workers, and a [`Sink`], which sends them.
 
 mod batching;
+pub mod commands;
+pub mod dead_letters;
 pub mod hyperloglog;
+pub mod observer;
 pub mod print;
 
 use std::fmt;
@@ -35,6 +38,11 @@ pub trait Target: fmt::Display + Send + Sync {
 
     fn redis(&self) -> Option<&Endpoint> {
         None
+    }
+
+    /// For `validate --connect`, of a target that is not in Redis: what was found, if there was anything to look at.
+    fn check(&self) -> Result<Option<String>> {
+        Ok(None)
     }
 
     fn open(&self, connected: Connected) -> Result<Box<dyn Sink>>;

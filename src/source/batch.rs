@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::Position;
-use crate::format::Format;
+use crate::format::{Format, MAX_MESSAGE_BYTES};
 
 /// Large enough that handing it between threads costs nothing, and small enough to stay in a core's cache.
 const TARGET_BYTES: usize = 512 * 1024;
@@ -77,6 +77,16 @@ impl Batch {
         let start = self.bytes.len();
         write(&mut self.bytes);
         start as u32..self.bytes.len() as u32
+    }
+
+    /// Adds a message whose payload is a packed row. Of one that is too large, it keeps enough for it to be refused.
+    pub fn add_packed(&mut self, offset: u128, timestamp: Option<i64>, write: impl FnOnce(&mut Vec<u8>)) {
+        let most = self.bytes.len() + MAX_MESSAGE_BYTES + 1;
+        let payload = self.store_with(|bytes| {
+            write(bytes);
+            bytes.truncate(most);
+        });
+        self.messages.push(Message { offset, timestamp, payload: Some(payload), ..Message::default() });
     }
 
     #[inline]

@@ -6,7 +6,9 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Batch, Commit, Connector, Lane, Message, Metadata, Partition, Position, Reach, Reader, Reading, Source};
+use super::{
+    Batch, Commit, Connector, Lane, Message, Metadata, Partition, Position, Reach, Reader, Reading, Source, Status,
+};
 use crate::error::{Error, Result};
 use crate::format::{Format, MAX_MESSAGE_BYTES};
 use crate::telemetry::Metrics;
@@ -49,6 +51,10 @@ impl Connector for Files {
         };
         paths.retain(|path| self.pattern.as_ref().is_none_or(|pattern| matches(pattern, path)));
         Ok(Box::new(FileReader { paths, format: Arc::clone(&self.format), lane: 0, current: None }))
+    }
+
+    fn status(&self, metrics: &Metrics) -> Result<Vec<Status>> {
+        self.open(&Reading::default(), metrics).map(|_| Vec::new())
     }
 }
 

@@ -6,17 +6,20 @@
 mod batch;
 pub mod files;
 pub mod kafka;
+pub mod keys;
 mod position;
+pub mod sample;
+pub mod stream;
 
 use std::fmt;
 use std::sync::Arc;
 
-pub use batch::{Batch, Message, Reach, Run};
-use jiff::Timestamp;
+pub use batch::{Batch, Message, Reach};
 pub use position::{Commit, Position, WindowPosition};
 
 use crate::error::Result;
 use crate::expr::Type;
+use crate::redis::Endpoint;
 use crate::telemetry::Metrics;
 
 /// A source as a job describes it, with nothing connected yet.
@@ -30,7 +33,31 @@ pub trait Connector: fmt::Display + Send + Sync {
     /// Whether it keeps a position, and so can be given a time range.
     fn is_log(&self) -> bool;
 
+    fn redis(&self) -> Option<&Endpoint> {
+        None
+    }
+
+    fn kafka(&self) -> Option<&kafka::Properties> {
+        None
+    }
+
+    /// Whether a topic or stream of this name would be part of its input.
+    fn reads(&self, _name: &str) -> bool {
+        false
+    }
+
     fn open(&self, reading: &Reading, metrics: &Metrics) -> Result<Box<dyn Source>>;
+
+    /// Looks without changing anything, and fails if the source can't be read. Only a log has rows.
+    fn status(&self, metrics: &Metrics) -> Result<Vec<Status>>;
+}
+
+pub struct Status {
+    pub partition: Partition,
+    /// None where the group has no position yet.
+    pub position: Option<u128>,
+    pub end: u128,
+    pub lag: u64,
 }
 
 /// How a run uses its source.
@@ -42,7 +69,8 @@ pub struct Reading {
     /// One process reads all the input, in order, as windows need.
     pub exclusive: bool,
     pub reset: bool,
-    pub from: Option<Timestamp>,
+    /// Of a backfill, in place of the job's own.
+    pub start: Option<Bound>,
     /// Whether keys and headers are worth copying.
     pub keys: bool,
     pub headers: bool,
@@ -66,8 +94,8 @@ pub trait Source: Send {
         Ok(())
     }
 
-    /// The records after each lane's commit, where that is known. Fails if the source is out of reach.
-    fn lags(&mut self) -> Result<Vec<Option<u64>>> {
+    /// The records after each lane's commit. Fails if the source is out of reach.
+    fn lags(&mut self) -> Result<Vec<u64>> {
         Ok(Vec::new())
     }
 }
@@ -192,8 +220,8 @@ pub enum Bound {
 impl Reading {
     /// The start that applies to this run, given the job's own, if it names one.
     pub fn start(&self, configured: Option<&Bound>) -> Bound {
-        match (self.from, configured) {
-            (Some(from), _) => Bound::Timestamp(from.as_millisecond().max(0)),
+        match (&self.start, configured) {
+            (Some(start), _) => start.clone(),
             (None, Some(Bound::GroupOffsets) | None) if self.reset => Bound::Earliest,
             (None, Some(start)) => start.clone(),
             (None, None) if self.commits => Bound::GroupOffsets,

@@ -1,11 +1,15 @@
 //! A job's counters and gauges. Labels come from the job or its partitions, never from a record.
 
 use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use prometheus::core::Collector;
 use prometheus::{
     Gauge, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder,
 };
+
+use super::pulse::Pulses;
 
 /// Why something that was read led to no write.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -92,6 +96,8 @@ impl Drop for Waiting {
 #[derive(Clone)]
 pub struct Metrics {
     registry: Registry,
+    pub pulses: Pulses,
+    pub has_started: Arc<AtomicBool>,
     pub records_in: IntCounter,
     pub bytes_in: IntCounter,
     pub records_out: IntCounter,
@@ -150,6 +156,8 @@ impl Metrics {
             unseen_fields: gauges("unseen_field", "1 for a field that the job names and no record had.", &["field"]),
             state_bytes: gauge("state_bytes", "Memory held by operators with state."),
             records_to_read: gauge("bounded_input_records", "Records that a bounded run has to read, roughly."),
+            pulses: Pulses::default(),
+            has_started: Arc::default(),
             registry,
         };
         // A series that starts at zero shows its first increase.

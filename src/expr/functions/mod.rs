@@ -29,7 +29,11 @@ type Apply = for<'a> fn(&[Value<'a>], Context<'a>) -> Computed<'a>;
 /// A signature has the names, the parameters and, unless the body builds its own node, the result's type:
 /// `LEFT(s, n) STRING`. Optional parameters are in brackets, and `...` repeats the one before. A parameter's name
 /// says what it accepts: see [`accepts`]. What follows a `;` is the SQL syntax, where that is not a plain call.
-pub struct Function(&'static str, &'static str, Body);
+pub struct Function(
+    &'static str,
+    #[cfg_attr(not(test), expect(dead_code, reason = "a test writes the page"))] &'static str,
+    Body,
+);
 
 #[derive(Clone, Copy)]
 enum Body {

@@ -82,7 +82,7 @@ impl Spec<'_> {
         let mut digits = number.trim_start_matches('-').to_owned();
         let whole = digits.find('.').unwrap_or(digits.len());
         if self.flags.contains(',') {
-            (1..whole).rev().filter(|at| (whole - at) % 3 == 0).for_each(|at| digits.insert(at, ','));
+            (1..whole).rev().filter(|at| (whole - at).is_multiple_of(3)).for_each(|at| digits.insert(at, ','));
         }
         let (sign, close) = match number.starts_with('-') {
             true if self.flags.contains('(') => ("(", ")"),

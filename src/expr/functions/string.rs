@@ -178,7 +178,7 @@ fn repeat<'a>(values: &[Value<'a>], cx: Context<'a>) -> Computed<'a> {
 
 fn split<'a>(values: &[Value<'a>], cx: Context<'a>) -> Computed<'a> {
     let (text, separator) = (values[0].text(cx)?, values[1].text(cx)?);
-    let parts = text.split(separator).filter(|part| !text.is_empty() && !(separator.is_empty() && part.is_empty()));
+    let parts = text.split(separator).filter(|part| !(text.is_empty() || separator.is_empty() && part.is_empty()));
     Ok(Value::Array(bumpalo::collections::Vec::from_iter_in(parts.map(Value::Text), cx.arena).into_bump_slice()))
 }
 

@@ -11,7 +11,7 @@ use bumpalo::collections::Vec as ArenaVec;
 use cells::Broken;
 pub use cells::Dialect;
 
-use super::{Decoded, Each, Fields, Format, Misfit, utf8};
+use super::{Decoded, Each, Fields, Fitted, Format, Misfit, utf8};
 use crate::expr::{Context, Fault, Record, Type, Value};
 use crate::telemetry::Skip;
 
@@ -125,7 +125,7 @@ impl Format for Csv {
         header::SAMPLE_LINES
     }
 
-    fn fit_to_file(&self, sample: &[u8]) -> Result<Option<(Arc<dyn Format>, usize)>, String> {
+    fn fit_to_file(&self, sample: &[u8]) -> Result<Option<Fitted>, String> {
         let text = sample.utf8_chunks().next().map_or("", |chunk| chunk.valid());
         if text.len() < sample.len() && !text.contains(['\n', '\r']) {
             return Err("it is not UTF-8 text; save it as UTF-8".into());

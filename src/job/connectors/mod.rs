@@ -1,24 +1,29 @@
 //! Reads the options of sources and sinks, which carry Flink's names.
 
+mod dead_letters;
 mod formats;
 mod java_properties;
 mod kafka;
 mod key_format;
-mod redis;
+pub mod redis;
+mod redis_sources;
 mod sinks;
 
 use std::sync::Arc;
 
-pub use sinks::{SinkConfig, SinkKind, read_ttl, sink};
+pub use dead_letters::{dead_letters, default_redis};
+pub use sinks::{SINKS, SinkConfig, SinkKind, hyperloglog, read_ttl, sink, sink_options};
 
 use super::options::{Kind, Options, Spec};
 use crate::error::Result;
 use crate::expr::Type;
 use crate::format::Format;
+use crate::format::entry::Entry;
+use crate::format::json::Json;
 use crate::source::files::Files;
 use crate::source::{Bound, Connector};
 
-const SOURCES: &[&str] = &["kafka", "filesystem"];
+pub const SOURCES: &[&str] = &["kafka", "redis-stream", "redis-keys", "filesystem"];
 const CONNECTOR: &[Spec] = &[Spec("connector", Kind::Choice(SOURCES), "Where records come from.")];
 
 const FILESYSTEM: &[Spec] = &[
@@ -38,6 +43,7 @@ const SCAN: &[Spec] = &[
 pub struct SourceConfig {
     pub connector: Arc<dyn Connector>,
     pub format: Arc<dyn Format>,
+    pub sample_format: Arc<dyn Format>,
     pub key: Option<key_format::KeyFormat>,
     pub warnings: Vec<String>,
 }
@@ -45,6 +51,8 @@ pub struct SourceConfig {
 pub fn source_options(connector: &str) -> Vec<&'static [Spec]> {
     match connector {
         "kafka" => vec![CONNECTOR, kafka::OPTIONS, SCAN, formats::OPTIONS, key_format::OPTIONS],
+        "redis-stream" => vec![CONNECTOR, redis_sources::STREAM, redis::OPTIONS, SCAN, formats::OPTIONS],
+        "redis-keys" => vec![CONNECTOR, redis_sources::KEYS, redis::OPTIONS],
         _ => vec![CONNECTOR, FILESYSTEM, formats::OPTIONS],
     }
 }
@@ -56,17 +64,27 @@ pub fn source(mut options: Options, name: &str, schema: &[(String, Type)]) -> Re
     let key = key_format::read(&mut options, schema)?;
     let in_value: Vec<_> =
         schema.iter().filter(|(name, _)| key.as_ref().is_none_or(|key| key.is_in_value(name))).cloned().collect();
-    let format = formats::format(&mut options, &in_value, connector == "filesystem")?;
+    let payload_field = options.text("payload-field")?;
+    if connector == "redis-stream" && payload_field.is_none() && options.node("format").is_some() {
+        return Err(options.error("format", "name the entry's field that is in this format, with `payload-field`"));
+    }
+    let inner = formats::format(&mut options, &in_value, connector == "filesystem")?;
+    let is_binary = matches!(options.choice("format", formats::FORMATS)?, Some("avro-confluent" | "protobuf"));
+    let sample_format = if is_binary { Arc::new(Json::default()) } else { Arc::clone(&inner) };
+    let format =
+        if connector.starts_with("redis") { Arc::new(Entry(payload_field.map(|field| (field, inner)))) } else { inner };
     let mut warnings = Vec::new();
     let connector: Arc<dyn Connector> = match connector {
         "kafka" => Arc::new(kafka::kafka(&mut options, name, &mut warnings)?),
+        "redis-stream" => Arc::new(redis_sources::stream(&mut options, name)?),
+        "redis-keys" => Arc::new(redis_sources::keys(&mut options)?),
         _ => {
             let whole = |pattern: &str| regex::Regex::new(&format!("^(?:{pattern})$"));
             let pattern = options.parse("source.path.regex-pattern", whole)?;
             Arc::new(Files { path: options.required("path")?, pattern, format: Arc::clone(&format) })
         }
     };
-    Ok(SourceConfig { connector, format, key, warnings })
+    Ok(SourceConfig { connector, format, sample_format, key, warnings })
 }
 
 /// The connector, once its options are checked. A misspelt key is reported before the one that it leaves missing.

@@ -26,6 +26,12 @@ pub const OPTIONS: &[Spec] = &[
     Spec("sentinel.tls", Kind::Flag, "Whether the Sentinels use TLS. Default: as the primary does."),
 ];
 
+/// None where the options don't say where a Redis is.
+pub fn own_endpoint(options: &mut Options) -> Result<Option<Endpoint>> {
+    let has_any = options.keys().any(|key| Options::knows(&[OPTIONS], key));
+    has_any.then(|| endpoint(options)).transpose()
+}
+
 /// An option of its own wins over that part of the `url`.
 pub fn endpoint(options: &mut Options) -> Result<Endpoint> {
     options.displace("url", |key| matches!(key, "host" | "port" | "database"));

@@ -1,15 +1,17 @@
 //! The YAML front end.
 
-mod counters;
-mod pipeline;
+pub mod counters;
+pub mod examples;
+pub mod pipeline;
+mod reducers;
 mod tree;
 
-use super::Plan;
 use super::connectors;
 use super::options::{Kind, Options, Spec, parse_overrides};
 use super::planner::Planner;
 use super::settings::{self, Settings};
 use super::text::{Node, Text};
+use super::{Plan, Request};
 use crate::error::Result;
 use crate::expr::{Type, parse_type};
 
@@ -17,32 +19,38 @@ const TREES: &[&str] = &["schema", "pipeline", "tests", "sink.counters"];
 
 const LISTS: &[&str] = &[".topic", ".stream", ".nodes", ".columns", ".args", ".by", ".every"];
 
-const SECTIONS: &[Spec] = &[
+pub const SECTIONS: &[Spec] = &[
     Spec("source", Kind::Prefix, "Where records come from."),
     Spec("schema", Kind::Tree, "Flink types of the payload's fields."),
     Spec("pipeline", Kind::Tree, "Operators, in order."),
     Spec("sink", Kind::Prefix, "Where results go."),
+    Spec("tests", Kind::Tree, "Input records with what they should write, for pfpipe test."),
 ];
 
-pub fn plan(file_name: &str, text: &str, overrides: &[String]) -> Result<Plan> {
-    let root = tree::parse_file(file_name, text)?;
-    let options = Options::flatten(&root, "a job, with `name`, `source` and `sink`", &|key| TREES.contains(&key))?;
-    let mut options = apply(options, parse_overrides(overrides)?)?;
+pub fn plan(file_name: &str, text: &str, request: &Request) -> Result<Plan> {
+    plan_tree(&tree::parse_file(file_name, text)?, request)
+}
+
+/// The Rust API builds the same tree that YAML gives.
+pub fn plan_tree(root: &Node, request: &Request) -> Result<Plan> {
+    let options = Options::flatten(root, "a job, with `name`, `source` and `sink`", &|key| TREES.contains(&key))?;
+    let mut options = apply(options, parse_overrides(&request.overrides)?)?;
     options.check(&[settings::OPTIONS, SECTIONS])?;
     let (source, mut sink_options) = (options.take_section("source")?, options.take_section("sink")?);
-    let settings = Settings::read(&options)?;
+    let settings = Settings::read(&mut options)?;
     let schema = options.node("schema").map(schema).transpose()?.unwrap_or_default();
     let source = connectors::source(source, &settings.name, &schema)?;
     let sink = connectors::sink(&mut sink_options)?;
     let mut planner = Planner::new(settings, source, schema);
     let mut stream = planner.source();
-    for step in
-        options.node("pipeline").map_or(Ok(&[][..]), |steps| steps.list("a list of operators, each after a `-`"))?
-    {
-        pipeline::add(&mut planner, &mut stream, step)?;
+    let steps =
+        options.node("pipeline").map_or(Ok(&[][..]), |steps| steps.list("a list of operators, each after a `-`"))?;
+    for step in steps {
+        pipeline::Step { planner: &mut planner, stream: &mut stream, sink: &sink, request }.add(step)?;
     }
-    counters::add(&mut planner, &stream, &sink, &sink_options)?;
-    planner.finish()
+    counters::add(&mut planner, &stream, &sink, &sink_options, request)?;
+    let tests = options.node("tests").map(examples::read).transpose()?.unwrap_or_default();
+    Ok(Plan { tests, ..planner.finish(Some(&sink))? })
 }
 
 fn schema(fields: &Node) -> Result<Vec<(String, Type)>> {

@@ -77,10 +77,16 @@ pub fn bytes_of<'a>(expression: &'a Expression, record: &Record<'a>) -> Result<O
 }
 
 #[inline]
-pub fn check_key(key: &[u8]) -> Result<(), Fault> {
+pub fn check_reserved(key: &[u8]) -> Result<(), Fault> {
     if key.starts_with(RESERVED_PREFIX.as_bytes()) {
         return Err(Fault::new(format!("keys that start with `{RESERVED_PREFIX}` are pfpipe's own")));
     }
+    Ok(())
+}
+
+#[inline]
+pub fn check_key(key: &[u8]) -> Result<(), Fault> {
+    check_reserved(key)?;
     if key.len() > MAX_KEY_BYTES {
         return Err(Fault::new(format!("the key is longer than {} KiB", MAX_KEY_BYTES / 1024)));
     }

@@ -2,15 +2,17 @@
 
 mod counter;
 mod key_rate;
+mod named;
 mod writer;
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-pub use counter::{Count, Expiry};
+pub use counter::{Count, Expiry, bytes_of, check_key, check_reserved};
 use hashbrown::HashMap;
 use key_rate::KeyRate;
+pub use named::{Buckets, CountNamed};
 use writer::{Write, Writer};
 
 use super::{Connected, Flush, Limits, Role, Sink, Target};

@@ -271,11 +271,11 @@ impl Cluster {
         Ok(MarkerName { name: format!("{}:{cluster}:{topic}:{number}", self.config.group), temporary: false })
     }
 
-    pub fn lags(&self, places: &[Place], commits: &[Commit]) -> Result<Vec<Option<u64>>> {
+    pub fn lags(&self, places: &[Place], commits: &[Commit]) -> Result<Vec<u64>> {
         if places.is_empty() {
             self.partitions()?;
         }
-        let lag = |(end, commit): (u128, &Commit)| Some(end.saturating_sub(commit.position.fresh()) as u64);
+        let lag = |(end, commit): (u128, &Commit)| end.saturating_sub(commit.position.fresh()) as u64;
         Ok(self.edge(places, Offset::End)?.into_iter().zip(commits).map(lag).collect())
     }
 }

@@ -183,7 +183,7 @@ impl Source for Member {
         Ok(())
     }
 
-    fn lags(&mut self) -> Result<Vec<Option<u64>>> {
+    fn lags(&mut self) -> Result<Vec<u64>> {
         self.changed |= self.cluster.has_rotated();
         self.cluster.lags(&self.places, &self.commits)
     }

@@ -15,9 +15,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use client::{Listener, Properties};
+use rdkafka::Offset;
 
-use super::{Bound, Commit, Connector, Lane, MarkerName, Metadata, Partition, Reading, Source};
-use crate::error::Result;
+use super::{Bound, Commit, Connector, Lane, MarkerName, Metadata, Partition, Reading, Source, Status};
+use crate::error::{Error, Result};
 use crate::telemetry::Metrics;
 
 #[derive(Clone)]
@@ -91,6 +92,34 @@ impl Connector for Kafka {
         } else {
             Ok(Box::new(solo::Solo::new(cluster)))
         }
+    }
+
+    fn kafka(&self) -> Option<&Properties> {
+        Some(&self.properties)
+    }
+
+    fn reads(&self, name: &str) -> bool {
+        self.topics.include(name)
+    }
+
+    fn status(&self, metrics: &Metrics) -> Result<Vec<Status>> {
+        let cluster = cluster::Cluster::connect(self, &Reading::default(), metrics)?;
+        let (places, missing) = cluster.partitions()?;
+        if let Some(topic) = missing.first() {
+            return Err(Error::runtime(cluster.describe_missing(topic)));
+        }
+        let (firsts, ends) = (cluster.edge(&places, Offset::Beginning)?, cluster.edge(&places, Offset::End)?);
+        let status = |(index, commit): (usize, Option<Commit>)| {
+            let lag = ends[index]
+                .saturating_sub(commit.as_ref().map_or(0, |commit| commit.position.fresh()).max(firsts[index]));
+            Status {
+                partition: partition(&places[index]),
+                position: commit.map(|commit| commit.position.offset),
+                end: ends[index],
+                lag: lag as u64,
+            }
+        };
+        Ok(cluster.committed(&places)?.into_iter().enumerate().map(status).collect())
     }
 }
 

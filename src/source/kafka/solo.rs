@@ -163,7 +163,7 @@ impl Source for Solo {
         if accepted { Ok(()) } else { Err(self.has_members()) }
     }
 
-    fn lags(&mut self) -> Result<Vec<Option<u64>>> {
+    fn lags(&mut self) -> Result<Vec<u64>> {
         let claimed = self.claimed.get_or_insert_default();
         self.cluster.lags(&claimed.places, &claimed.commits)
     }

@@ -1,36 +1,49 @@
 //! Builds a plan, one operator at a time, for every front end.
 
+mod clock;
+mod stateful;
+mod writes;
+
 use std::fmt::Display;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, OnceLock};
+
+pub use stateful::{Aggregate, FoldKind, Reduction};
+pub use writes::{Counter, Named};
 
 use super::Plan;
-use super::connectors::{SinkConfig, SinkKind, SourceConfig};
+use super::connectors::{self, SinkConfig, SourceConfig};
 use super::expression::Term;
 use super::scope::{Resolver, Rest, Scope, Slots};
 use super::settings::Settings;
 use super::text::{Location, Text};
-use super::units::show_duration;
+use crate::counts::NamedCounter;
 use crate::error::Result;
-use crate::expr::{self, Expression, Fault, Node, Type, Typed, Value};
+use crate::expr::{self, Expression, Node, Type, Typed, Value};
+use crate::operator::stage::Stage;
 use crate::operator::stateless::{Assign, Filter, FlatMap};
-use crate::operator::{Chain, Operator, Program};
-use crate::redis::RESERVED_PREFIX;
+use crate::operator::{Chain, Operator, Program, Windowing};
 use crate::sink::Target;
-use crate::sink::hyperloglog::{Count, Expiry};
-use crate::sink::print::WriteLine;
 
 /// Each operator calls the next, so a chain's length is a depth of the stack.
 const MAX_OPERATORS: usize = 2000;
 
 pub struct Planner {
-    settings: Settings,
-    source: SourceConfig,
+    pub settings: Settings,
+    pub source: SourceConfig,
     pub slots: Slots,
-    chains: Vec<Chain>,
+    /// Each with its stage, where 0 is the source's.
+    chains: Vec<(usize, Chain)>,
+    /// Each with the list of slots that its exchange sends.
+    stages: Vec<(Stage, Arc<OnceLock<Vec<usize>>>)>,
+    windowing: Option<Windowing>,
+    ends_with_stage: Option<usize>,
+    first_state: Option<(String, Location)>,
     operators: usize,
     outlets: usize,
     sinks: Vec<(usize, Arc<dyn Target>)>,
+    counters: Vec<NamedCounter>,
+    key_patterns: Vec<String>,
+    has_ttl: bool,
     steps: Vec<String>,
 }
 
@@ -40,13 +53,10 @@ pub struct Stream {
     pub scope: Scope,
     /// The chains that end here: more than one after a union.
     tails: Vec<usize>,
-}
-
-pub struct Counter {
-    pub key: Term,
-    pub element: Term,
-    pub condition: Option<Term>,
-    pub ttl: Option<Duration>,
+    /// The points at which a window's time could be read.
+    history: Vec<clock::Point>,
+    /// For each tail, where it is read and how, once that is settled.
+    clocks: Vec<clock::Reading>,
 }
 
 impl Planner {
@@ -58,21 +68,60 @@ impl Planner {
             source,
             slots,
             chains: Vec::new(),
+            stages: Vec::new(),
+            windowing: None,
+            ends_with_stage: None,
+            first_state: None,
             operators: 0,
             outlets: 0,
             sinks: Vec::new(),
+            counters: Vec::new(),
+            key_patterns: Vec::new(),
+            has_ttl: false,
             steps: Vec::new(),
         }
     }
 
     /// A new branch from the source, which is still read once.
     pub fn source(&mut self) -> Stream {
-        self.chains.push(Chain::new());
-        let mut scope = Scope { named: Vec::new(), rest: Rest::Payload };
+        self.chains.push((0, Chain::new()));
+        let mut scope = Scope { named: Vec::new(), rest: Rest::Payload, has_message: true };
         if let Some(key) = &self.source.key {
             key.bind(&mut scope, &mut self.slots);
         }
-        Stream { scope, tails: vec![self.chains.len() - 1] }
+        let mut stream = Stream { scope, tails: vec![self.chains.len() - 1], history: Vec::new(), clocks: Vec::new() };
+        self.note_change(&mut stream);
+        stream
+    }
+
+    /// Each branch puts its columns in the same slots, and what follows is added to all of them.
+    pub fn union(&mut self, branches: Vec<(Stream, Vec<Term>)>, at: &Location) -> Result<(Stream, Vec<Typed>)> {
+        let mut joined = Stream { scope: Scope::default(), tails: Vec::new(), history: Vec::new(), clocks: Vec::new() };
+        for (branch, _) in &branches {
+            joined.tails.extend(&branch.tails);
+            joined.clocks.extend(branch.clocks.iter().cloned());
+        }
+        let mut columns = Vec::new();
+        for column in 0..branches[0].1.len() {
+            let alternatives = branches.iter().map(|(_, terms)| terms[column].typed.clone()).collect();
+            let (alternatives, ty) = Typed::unify(alternatives).map_err(|error| at.error(error))?;
+            let (slot, volatile) =
+                (self.fresh(&joined, &branches[0].1[column].text), alternatives.iter().find_map(|one| one.volatile));
+            for ((branch, terms), typed) in branches.iter().zip(alternatives) {
+                let value = self.expression(branch, &Term { typed, ..terms[column].clone() });
+                self.push(branch, Assign { slot, value }, at)?;
+            }
+            columns.push(Typed { volatile, ..Typed::new(Node::Slot(slot), ty) });
+        }
+        Ok((joined, columns))
+    }
+
+    fn stages_of<'s>(&'s self, stream: &'s Stream) -> impl Iterator<Item = usize> + 's {
+        stream.tails.iter().map(|tail| self.chains[*tail].0)
+    }
+
+    fn fresh(&mut self, stream: &Stream, name: &str) -> usize {
+        self.slots.fresh(name, self.stages_of(stream).min().unwrap_or(0))
     }
 
     pub fn compile(&mut self, scope: &Scope, text: &Text) -> Result<Term> {
@@ -110,7 +159,13 @@ impl Planner {
     }
 
     /// Readies a term for use on `stream`.
-    pub fn expression(&mut self, _stream: &Stream, term: &Term) -> Expression {
+    pub fn expression(&mut self, stream: &Stream, term: &Term) -> Expression {
+        let stage = self.stages_of(stream).max().unwrap_or(0);
+        term.typed.node.visit(&mut |node| {
+            if let Node::Slot(slot) = node {
+                self.slots.read(*slot, stage);
+            }
+        });
         Expression::new(term.typed.node.clone(), term.label())
     }
 
@@ -120,7 +175,7 @@ impl Planner {
             return Err(at.error(format_args!("the job has more than {MAX_OPERATORS} operators, fields and counters")));
         }
         let operator: Arc<dyn Operator> = Arc::new(operator);
-        stream.tails.iter().for_each(|tail| self.chains[*tail].push(Arc::clone(&operator)));
+        stream.tails.iter().for_each(|tail| self.chains[*tail].1.push(Arc::clone(&operator)));
         Ok(())
     }
 
@@ -129,7 +184,7 @@ impl Planner {
         if matches!(term.typed.node, Node::Slot(_) | Node::Constant(_) | Node::Text(_)) {
             return Ok(term.typed.clone());
         }
-        let (slot, value) = (self.slots.fresh(), self.expression(stream, term));
+        let (slot, value) = (self.fresh(stream, &term.text), self.expression(stream, term));
         self.push(stream, Assign { slot, value }, &term.at)?;
         Ok(Typed { node: Node::Slot(slot), ..term.typed.clone() })
     }
@@ -145,6 +200,7 @@ impl Planner {
         self.describe("set", format_args!("{name} = {}", value.text));
         let value = self.assign(stream, value)?;
         stream.scope.bind(name, value);
+        self.note_change(stream);
         Ok(())
     }
 
@@ -156,6 +212,7 @@ impl Planner {
             scope.bind(name, self.assign(stream, value)?);
         }
         stream.scope = scope;
+        self.note_change(stream);
         Ok(())
     }
 
@@ -185,13 +242,14 @@ impl Planner {
             _ => scope.bind("value", value),
         }
         stream.scope = scope;
+        self.note_change(stream);
         Ok(())
     }
 
     /// Goes on once for each element, and gives what reads it.
     pub fn each_element(&mut self, stream: &Stream, list: &Term) -> Result<Typed> {
         self.describe("flatmap", &list.text);
-        let slot = self.slots.fresh();
+        let slot = self.fresh(stream, &list.text);
         let flat_map = FlatMap { slot, list: self.expression(stream, list) };
         self.push(stream, flat_map, &list.at)?;
         let ty = if let Type::Array(element) = &list.typed.ty { element } else { &list.typed.ty };
@@ -202,114 +260,73 @@ impl Planner {
     pub fn flat_map(&mut self, stream: &mut Stream, name: Option<&str>, list: Term) -> Result<()> {
         let element = self.each_element(stream, &list)?;
         match name {
-            Some(name) => stream.scope.bind(name, element),
+            Some(name) => {
+                stream.scope.bind(name, element);
+                self.note_change(stream);
+            }
             None => self.become_record(stream, Term { typed: element, ..list })?,
         }
         Ok(())
     }
 
-    /// The outlet that feeds the target.
-    pub fn outlet(&mut self, target: &Arc<dyn Target>) -> usize {
-        if let Some((outlet, _)) = self.sinks.iter().find(|(_, known)| Arc::ptr_eq(known, target)) {
-            return *outlet;
-        }
-        self.sinks.push((self.outlets, Arc::clone(target)));
+    pub(super) fn new_outlet(&mut self) -> usize {
         self.outlets += 1;
         self.outlets - 1
     }
 
-    pub fn count(&mut self, stream: &Stream, counter: Counter, sink: &SinkConfig) -> Result<()> {
-        let (key, element) = (counter.key.checked(Typed::scalar)?, counter.element.checked(Typed::scalar)?);
-        let condition = counter.condition.map(|condition| condition.checked(Typed::boolean)).transpose()?;
-        if key.typed.node.prefix().starts_with(RESERVED_PREFIX) {
-            return Err(key.at.error(format_args!("keys that start with `{RESERVED_PREFIX}` are pfpipe's own")));
+    pub fn finish(mut self, first_sink: Option<&SinkConfig>) -> Result<Plan> {
+        if let Some(target) = connectors::dead_letters(&self.settings, &self.source, first_sink)? {
+            self.outlet(&target);
         }
-        [&key, &element].into_iter().for_each(|term| self.warn_if_volatile(term));
-        let when = condition.as_ref().map(|condition| format!(" where {}", condition.text)).unwrap_or_default();
-        let ttl = counter.ttl.map(|ttl| format!(", ttl {}", show_duration(ttl))).unwrap_or_default();
-        self.describe("pfadd", format_args!("{} to {}{when}{ttl}", element.text, key.text));
-        let count = Count {
-            condition: condition.map(|condition| self.expression(stream, &condition)),
-            key: self.expression(stream, &key),
-            element: self.expression(stream, &element),
-            expiry: Expiry::after(counter.ttl),
-            outlet: self.outlet(&sink.target),
+        let has_state = self.stages.iter().any(|(stage, _)| stage.state.is_some());
+        if let (Some(window), false) = (&self.settings.window, has_state) {
+            return Err(window.at.error("a `window` needs an operator with state, such as `countby`"));
+        }
+        let (mut chains, mut stages) = (Vec::new(), self.stages);
+        for (stage, chain) in self.chains {
+            match stage.checked_sub(1) {
+                Some(stage) => stages[stage].0.chain = chain,
+                None => chains.push(chain),
+            }
+        }
+        for (number, (stage, carried)) in (1..).zip(&mut stages) {
+            stage.carried.clone_from(carried.get_or_init(|| self.slots.carried_into(number)));
+        }
+        self.slots.drop_unread();
+        let Settings { name, zone, on_error, parallelism, shutdown_timeout, state_limit, listen, .. } = self.settings;
+        let Slots { all, fields, metadata, undeclared, .. } = self.slots;
+        let SourceConfig { connector, format, sample_format, warnings, .. } = self.source;
+        let program = Program {
+            ends_with_stage: self.ends_with_stage.filter(|_| chains.len() == 1 && self.windowing.is_none()),
+            stages: stages.into_iter().map(|(stage, _)| stage).collect(),
+            slots: all.into_iter().map(|slot| slot.name).collect(),
+            windowing: self.windowing,
+            outlets: self.outlets,
+            format,
+            fields,
+            metadata,
+            chains,
+            state_limit,
+            zone,
         };
-        self.push(stream, count, &key.at)
-    }
-
-    /// Sends the stream's records to a sink that has no counters of its own.
-    pub fn write(&mut self, stream: &Stream, sink: &SinkConfig) -> Result<()> {
-        match &sink.kind {
-            SinkKind::Blackhole => _ = self.outlet(&sink.target),
-            SinkKind::Print => {
-                let row = self.record(&stream.scope, &sink.at);
-                let line = WriteLine { row: self.expression(stream, &row), outlet: self.outlet(&sink.target) };
-                self.push(stream, line, &sink.at)?;
-            }
-            SinkKind::Counters { key_field, value_field, ttl } => {
-                let key_field = key_field
-                    .as_ref()
-                    .ok_or_else(|| sink.at.error("the sink needs `counters` or `redis-key-field`"))?;
-                let key = self.field(&stream.scope, key_field, &sink.at)?;
-                let element = match value_field {
-                    Some(name) => self.field(&stream.scope, name, &sink.at)?,
-                    None => self.only_other_field(&stream.scope, key_field, &sink.at)?,
-                };
-                self.count(stream, Counter { key, element, condition: None, ttl: *ttl }, sink)?;
-            }
-        }
-        Ok(())
-    }
-
-    fn field(&mut self, scope: &Scope, name: &str, at: &Location) -> Result<Term> {
-        let quoted = Text::exact(format!("`{}`", name.replace('`', "``")), at);
-        Ok(Term { text: name.into(), ..self.compile(scope, &quoted)? })
-    }
-
-    fn only_other_field(&mut self, scope: &Scope, key: &str, at: &Location) -> Result<Term> {
-        const AMBIGUOUS: &str =
-            "the record has several fields besides the key; name the element with `redis-value-field`";
-        let declared = self.slots.fields.declared.iter().filter(|_| matches!(scope.rest, Rest::Payload));
-        let mut others: Vec<_> =
-            scope.visible().map(|(name, _)| name.clone()).chain(declared.map(|(name, _)| name.clone())).collect();
-        others.retain(|name| name != key);
-        others.dedup();
-        let is_known = matches!(scope.rest, Rest::Nowhere)
-            || self.slots.fields.declared.iter().any(|(name, _)| others.contains(name));
-        match &others[..] {
-            [only] if is_known => return self.field(scope, only, at),
-            [] if is_known => return Err(at.error("the record has no field besides the key to count")),
-            [] | [_] => {}
-            _ => return Err(at.error(AMBIGUOUS)),
-        }
-        let key = key.to_owned();
-        let element = Typed::call([self.slots.record(scope)], Type::Any, move |values, _| {
-            let Value::Row(fields) = values[0] else { return Ok(Value::Null) };
-            let mut others = fields.iter().filter(|(name, _)| *name != key);
-            let first = others.next().map_or(Value::Null, |(_, value)| *value);
-            if others.next().is_some() { Err(Fault::new(AMBIGUOUS)) } else { Ok(first) }
-        });
-        Ok(Term::new(element, "the other field", at))
-    }
-
-    pub fn finish(self) -> Result<Plan> {
-        let Settings { name, zone, on_error, parallelism, shutdown_timeout } = self.settings;
-        let Slots { count, fields, metadata, undeclared, .. } = self.slots;
-        let SourceConfig { connector, format, warnings, .. } = self.source;
-        let program =
-            Program { format, fields, metadata, chains: self.chains, slots: count, outlets: self.outlets, zone };
-        let (program, sinks, steps) = (Arc::new(program), self.sinks, self.steps);
         Ok(Plan {
-            name,
             source: connector,
-            program,
-            sinks,
+            program: Arc::new(program),
+            sinks: self.sinks,
+            steps: self.steps,
+            counters: self.counters,
+            first_state: self.first_state,
+            key_patterns: self.key_patterns,
+            has_ttl: self.has_ttl,
+            has_group: true,
+            tests: Vec::new(),
+            name,
             on_error,
             parallelism,
             shutdown_timeout,
+            listen,
+            sample_format,
             undeclared,
-            steps,
             warnings,
         })
     }

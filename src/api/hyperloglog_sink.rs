@@ -1,0 +1,106 @@
+//! The sink without a pipeline.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use tokio::sync::{mpsc, oneshot};
+
+use super::parts::{Sink, entry, text};
+use crate::error::{Error, Result};
+use crate::job::connectors::{self, read_ttl};
+use crate::job::options::Options;
+use crate::job::text::Location;
+use crate::operator::{Item, Items};
+use crate::redis::Client;
+use crate::sink::hyperloglog::{Expiry, check_key};
+use crate::sink::{self, Connected, Target};
+use crate::telemetry::Metrics;
+
+const QUEUED_CALLS: usize = 1024;
+
+/// Batches and pipelines the `PFADD`s of any number of tokio tasks. Clones share the batches.
+///
+/// An outage is waited out. With no source to replay, it can't repair writes that Redis later loses.
+///
+/// ```no_run
+/// # async fn example() -> Result<(), pfpipe::Error> {
+/// use pfpipe::{HyperLogLogSink, Sink};
+///
+/// let sink = HyperLogLogSink::connect(Sink::hyperloglog("redis://localhost").option("ttl", "90d")).await?;
+/// sink.add("dau:2026-03-01", ["ana", "bo"]).await?;
+/// // Redis has acknowledged both, so the program may commit its own position.
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct HyperLogLogSink {
+    calls: mpsc::Sender<(Items, oneshot::Sender<()>)>,
+    expiry: Expiry,
+    failure: Arc<Mutex<Error>>,
+}
+
+impl HyperLogLogSink {
+    /// Takes the options of a [`Sink::hyperloglog`]. A call waits for no others unless `flush-buffer.timeout` is set.
+    pub async fn connect(sink: Sink) -> Result<Self> {
+        let options = Options::new(&Location::Code, vec![entry("flush-buffer.timeout", text(0))])?;
+        let mut options = options.overridden(&sink.options)?;
+        options.rename(|key| key.strip_prefix("sink.").map(Into::into));
+        options.check(&connectors::sink_options("redis-hyperloglog"))?;
+        let (target, metrics) = (connectors::hyperloglog(&mut options)?, Metrics::new("sink"));
+        let client = Client::new(&target.endpoint, &metrics);
+        client.link().await?;
+        let (calls, mut queue) = mpsc::channel(QUEUED_CALLS);
+        let failure = Arc::new(Mutex::new(Error::runtime("the sink's tokio runtime has stopped")));
+        let sink = Self { calls, expiry: Expiry::after(read_ttl(&options)?), failure: Arc::clone(&failure) };
+        let acknowledge = |callers: Vec<oneshot::Sender<()>>, _, _: Duration| {
+            callers.into_iter().for_each(|caller| _ = caller.send(()))
+        };
+        tokio::spawn(async move {
+            loop {
+                let buffer =
+                    target.open(Connected { metrics: metrics.clone(), client: Some(client.clone()), link: None })?;
+                let reporting = Box::new(Reporting { buffer, failure: Arc::clone(&failure) });
+                if sink::drive(reporting, target.limits, &mut queue, acknowledge).await.is_ok() {
+                    return Ok::<_, Error>(());
+                }
+            }
+        });
+        Ok(sink)
+    }
+
+    /// Resolves once Redis has acknowledged the elements.
+    ///
+    /// A key of another type fails the calls that are in flight with it. They may be made again: `PFADD` is idempotent.
+    pub async fn add(&self, key: impl AsRef<[u8]>, elements: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Result<()> {
+        let (key, mut items) = (key.as_ref(), Items::default());
+        check_key(key).map_err(|fault| Error::bad_record(fault.to_string()))?;
+        for element in elements {
+            let item = Item { mark: key.len() as u32, time: self.expiry.0, ..Item::default() };
+            items.push(item, |bytes| [key, element.as_ref()].iter().for_each(|part| bytes.extend_from_slice(part)));
+        }
+        let (caller, acknowledged) = oneshot::channel();
+        if items.index.is_empty() || self.calls.send((items, caller)).await.is_ok() && acknowledged.await.is_ok() {
+            return Ok(());
+        }
+        Err(self.failure.lock().unwrap_or_else(PoisonError::into_inner).clone())
+    }
+}
+
+/// Notes why a flush failed before its callers are let go.
+struct Reporting {
+    buffer: Box<dyn sink::Sink>,
+    failure: Arc<Mutex<Error>>,
+}
+
+impl sink::Sink for Reporting {
+    fn add(&mut self, item: &Item, bytes: &[u8]) {
+        self.buffer.add(item, bytes);
+    }
+
+    fn flush(&mut self) -> sink::Flush {
+        let (flush, failure) = (self.buffer.flush(), Arc::clone(&self.failure));
+        Box::pin(async move {
+            flush.await.inspect_err(|error| *failure.lock().unwrap_or_else(PoisonError::into_inner) = error.clone())
+        })
+    }
+}

@@ -1,0 +1,82 @@
+//! `pfpipe test`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde_json::Value as Json;
+
+use super::dry_run::{Write, dry_run};
+use super::{JobFile, output};
+use crate::error::{Error, Result};
+use crate::job::{Expectation, Request};
+use crate::source::sample::Sample;
+use crate::telemetry::Metrics;
+
+#[derive(clap::Args)]
+pub struct Test {
+    #[command(flatten)]
+    job: JobFile,
+}
+
+impl Test {
+    pub fn run(self) -> Result<()> {
+        let mut plan = self.job.plan_for(Request { without_ttl: true, ..Request::default() })?;
+        let tests = std::mem::take(&mut plan.tests);
+        if tests.is_empty() {
+            return Err(Error::job("the job has no `tests`; each has an `input` of records, and the keys to `expect`"));
+        }
+        // A test's few records need not have every field, and its expectation catches a misspelt one.
+        plan.undeclared.clear();
+        let mut failed = 0;
+        for test in &tests {
+            plan.source = Arc::new(Sample::Examples(test.input.clone(), Arc::clone(&plan.sample_format)));
+            let metrics = Metrics::new(&plan.name);
+            let (writes, outcome) = dry_run(&mut plan, None, &metrics);
+            let problems = compare(&test.expectation, writes, outcome);
+            failed += usize::from(!problems.is_empty());
+            let details: String = problems.iter().map(|problem| format!("       {problem}\n")).collect();
+            output(format_args!("{:<6} {}\n{details}", if problems.is_empty() { "ok" } else { "FAILED" }, test.name))?;
+        }
+        if failed == 0 { Ok(()) } else { Err(Error::runtime(format!("{failed} of {} tests failed", tests.len()))) }
+    }
+}
+
+fn compare(expectation: &Expectation, writes: Vec<Write>, outcome: Result<()>) -> Vec<String> {
+    let (mut elements, mut rows) = (BTreeMap::<_, BTreeSet<_>>::new(), Vec::new());
+    for write in writes {
+        match write {
+            Write::Element { key, element } => _ = elements.entry(key).or_default().insert(element),
+            Write::Row(row) => rows.push(serde_json::from_str::<Json>(&row).unwrap_or_default()),
+        }
+    }
+    match (expectation, outcome) {
+        (Expectation::Error(text), Err(error)) if error.to_string().contains(text) => Vec::new(),
+        (_, Err(error)) => vec![error.to_string()],
+        (Expectation::Error(text), Ok(())) => vec![format!("expected an error with {text:?}, and there was none")],
+        (Expectation::Rows(expected), Ok(())) => {
+            let pairs = elements.iter().flat_map(|(key, all)| {
+                all.iter().map(move |element| serde_json::json!({"key": key, "element": element}))
+            });
+            rows.extend(pairs);
+            let mut missing = expected.clone();
+            rows.retain(|row| {
+                missing.iter().position(|wanted| wanted == row).map(|place| missing.remove(place)).is_none()
+            });
+            missing
+                .iter()
+                .map(|row| format!("missing {row}"))
+                .chain(rows.iter().map(|row| format!("unexpected {row}")))
+                .collect()
+        }
+        (Expectation::Elements(expected), Ok(())) => {
+            let keys: BTreeSet<_> =
+                expected.keys().chain(elements.keys()).filter(|key| expected.get(*key) != elements.get(*key)).collect();
+            let listed =
+                |all: Option<&BTreeSet<String>>| format!("{:?}", all.into_iter().flatten().collect::<Vec<_>>());
+            let differences = keys.into_iter().map(|key| {
+                format!("{key}: expected {}, found {}", listed(expected.get(key)), listed(elements.get(key)))
+            });
+            differences.chain(rows.iter().map(|row| format!("unexpected {row}"))).collect()
+        }
+    }
+}

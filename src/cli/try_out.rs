@@ -1,0 +1,52 @@
+//! `pfpipe try`.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::dry_run::{Write, dry_run};
+use super::progress::Summary;
+use super::{JobFile, output, printable, say};
+use crate::error::Result;
+use crate::source::files::Files;
+use crate::source::sample::Sample;
+use crate::telemetry::Metrics;
+
+const DEFAULT_RECORDS: usize = 10;
+
+#[derive(clap::Args)]
+pub struct Try {
+    #[command(flatten)]
+    job: JobFile,
+    /// Read this file, or - for standard input, in place of the job's source
+    #[arg(long, value_name = "FILE")]
+    input: Option<String>,
+    /// How many records to read. Default: all of --input, or the source's first 10
+    #[arg(short, value_name = "N")]
+    n: Option<usize>,
+    /// Print {"key", "element"} lines
+    #[arg(long)]
+    json: bool,
+}
+
+impl Try {
+    pub fn run(self) -> Result<()> {
+        let mut plan = self.job.plan()?;
+        let limit = self.n.or(self.input.is_none().then_some(DEFAULT_RECORDS));
+        if let Some(path) = self.input {
+            plan.source =
+                Arc::new(Sample::File(Files { path, pattern: None, format: Arc::clone(&plan.sample_format) }));
+        }
+        let (metrics, began) = (Metrics::new(&plan.name), Instant::now());
+        let (writes, outcome) = dry_run(&mut plan, limit, &metrics);
+        let line = |write: Write| match write {
+            Write::Element { key, element } if self.json => {
+                format!("{}\n", serde_json::json!({"key": key, "element": element}))
+            }
+            Write::Element { key, element } => format!("PFADD {} {}\n", printable(&key), printable(&element)),
+            Write::Row(row) => row + "\n",
+        };
+        output(writes.into_iter().map(line).collect::<String>()).and(outcome)?;
+        say(Summary { plan: &plan, metrics: &metrics, took: began.elapsed(), verb: "would write" });
+        Ok(())
+    }
+}

@@ -1,0 +1,141 @@
+//! The buckets of time that a named counter keeps, on the local calendar.
+
+use std::io::Write;
+use std::ops::Range;
+use std::str::FromStr;
+
+use jiff::Span;
+use jiff::civil::{Date, DateTime, ISOWeekDate, Weekday};
+
+use crate::suggest::did_you_mean;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Period {
+    Hour,
+    Day,
+    /// An ISO week, from Monday.
+    Week,
+    Month,
+    Year,
+}
+
+const ALL: [Period; 5] = [Period::Hour, Period::Day, Period::Week, Period::Month, Period::Year];
+
+/// Such as `2026-03-01T14`, `2026-03-01`, `2026-W09`, `2026-03` or `2026`.
+#[derive(Clone, Copy)]
+pub struct Label([u8; 15], u8);
+
+impl Label {
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0[..self.1.into()]
+    }
+}
+
+impl FromStr for Period {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let found = ALL.into_iter().find(|period| period.name().eq_ignore_ascii_case(name));
+        found.ok_or_else(|| format!("unknown period `{name}`{}", did_you_mean(name, ALL.map(Period::name))))
+    }
+}
+
+impl Period {
+    pub fn name(self) -> &'static str {
+        ["hour", "day", "week", "month", "year"][self as usize]
+    }
+
+    /// Of the bucket that holds `time`.
+    pub fn start(self, time: DateTime) -> DateTime {
+        let date = time.date();
+        match self {
+            Self::Hour => date.at(time.hour(), 0, 0, 0),
+            Self::Day => date.into(),
+            Self::Week => date.saturating_sub(Span::new().days(date.weekday().to_monday_zero_offset())).into(),
+            Self::Month => date.first_of_month().into(),
+            Self::Year => date.first_of_year().into(),
+        }
+    }
+
+    /// The start of the bucket after the one that starts at `start`.
+    pub fn next(self, start: DateTime) -> DateTime {
+        let one = Span::new();
+        start.saturating_add([one.hours(1), one.days(1), one.weeks(1), one.months(1), one.years(1)][self as usize])
+    }
+
+    pub fn label(self, time: DateTime) -> Label {
+        let mut text = std::io::Cursor::new([0; 15]);
+        let (year, month, day) = (time.year(), time.month(), time.day());
+        // The longest fits.
+        let _ = match self {
+            Self::Hour => write!(text, "{year:04}-{month:02}-{day:02}T{:02}", time.hour()),
+            Self::Day => write!(text, "{year:04}-{month:02}-{day:02}"),
+            Self::Week => {
+                write!(text, "{:04}-W{:02}", time.date().iso_week_date().year(), time.date().iso_week_date().week())
+            }
+            Self::Month => write!(text, "{year:04}-{month:02}"),
+            Self::Year => write!(text, "{year:04}"),
+        };
+        Label(*text.get_ref(), text.position() as u8)
+    }
+
+    /// The bucket that has this label, and its start.
+    pub fn parse_label(label: &[u8]) -> Option<(Self, DateTime)> {
+        let text = str::from_utf8(label).ok()?;
+        let number = |place: Range<usize>| text.get(place)?.parse::<i8>().ok();
+        let year = text.get(..4)?.parse().ok()?;
+        let date = match text.contains('W') {
+            true => ISOWeekDate::new(year, number(6..8)?, Weekday::Monday).ok()?.date(),
+            false => Date::new(year, number(5..7).unwrap_or(1), number(8..10).unwrap_or(1)).ok()?,
+        };
+        let start = date.at(number(11..13).filter(|hour| (0..24).contains(hour)).unwrap_or(0), 0, 0, 0);
+        ALL.into_iter().find(|period| period.label(start).as_bytes() == label).map(|period| (period, start))
+    }
+}
+
+/// The fewest buckets that lie inside the range and cover it. They may overlap, which does a union no harm.
+/// The error is the first time that none covers.
+pub fn cover(range: &Range<DateTime>, periods: &[Period], most: usize) -> Result<Vec<(Period, DateTime)>, DateTime> {
+    let (mut buckets, mut covered) = (Vec::new(), range.start);
+    while covered < range.end && buckets.len() <= most {
+        let holding = periods.iter().map(|period| (*period, period.start(covered)));
+        let inside = holding.filter(|(period, start)| *start >= range.start && period.next(*start) <= range.end);
+        let (period, start) = inside.max_by_key(|(period, start)| period.next(*start)).ok_or(covered)?;
+        buckets.push((period, start));
+        covered = period.next(start);
+    }
+    Ok(buckets)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn labels(from: &str, to: &str, periods: &[Period]) -> String {
+        let buckets = cover(&(from.parse().unwrap()..to.parse().unwrap()), periods, 100).unwrap();
+        buckets
+            .iter()
+            .map(|(period, start)| String::from_utf8_lossy(period.label(*start).as_bytes()).into_owned())
+            .collect::<Vec<_>>()
+            .join(" ")
+    }
+
+    #[test]
+    fn a_range_is_covered_by_the_fewest_buckets() {
+        assert_eq!(labels("2026-02-23", "2026-04-07", &ALL), "2026-W09 2026-03 2026-W14 2026-04-06");
+        assert_eq!(labels("2020-12-27T23:00", "2021-01-04", &ALL), "2020-12-27T23 2020-W53");
+        assert_eq!(labels("2025-01-01", "2026-02-01", &ALL), "2025 2026-01");
+        assert!(cover(&("2026-03-02".parse().unwrap().."2026-03-09".parse().unwrap()), &[Period::Month], 9).is_err());
+    }
+
+    #[test]
+    fn a_label_is_read_back_and_nothing_else_is() {
+        let time = "2024-12-30T14:30".parse().unwrap();
+        ALL.iter().for_each(|period| {
+            assert_eq!(Period::parse_label(period.label(time).as_bytes()), Some((*period, period.start(time))))
+        });
+        ["", "2026-13", "2026-W60", "2026-03-01T", "2026x", "é2026"]
+            .iter()
+            .for_each(|text| assert_eq!(Period::parse_label(text.as_bytes()), None));
+    }
+}

@@ -1,0 +1,95 @@
+//! A small read-only HTTP server.
+
+use std::convert::Infallible;
+use std::net::{IpAddr, TcpListener};
+use std::sync::Arc;
+use std::time::Duration;
+
+use http_body_util::Full;
+use hyper::body::Bytes;
+use hyper::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderValue, X_CONTENT_TYPE_OPTIONS};
+use hyper::http::request::Parts;
+use hyper::{Method, StatusCode};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::sync::Semaphore;
+
+use crate::error::{Error, Result};
+
+const MAX_CONNECTIONS: usize = 512;
+const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub type Response = hyper::Response<Full<Bytes>>;
+
+/// `host:port`. A bare port is on loopback, and `:port` on every address.
+pub fn parse_address(text: &str) -> Result<String, &'static str> {
+    let (host, port) = text.trim().rsplit_once(':').unwrap_or(("127.0.0.1", text.trim()));
+    let port: u16 = port.parse().map_err(|_| "expected host:port, such as 127.0.0.1:9464")?;
+    Ok(format!("{}:{port}", if host.is_empty() { "0.0.0.0" } else { host }))
+}
+
+pub fn is_loopback(host: &str) -> bool {
+    host.eq_ignore_ascii_case("localhost")
+        || host.trim_matches(['[', ']']).parse().is_ok_and(|address: IpAddr| address.is_loopback())
+}
+
+pub fn respond(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
+    let mut response = Response::new(Full::new(body.into()));
+    *response.status_mut() = status;
+    let headers = [(CONTENT_TYPE, content_type), (CACHE_CONTROL, "no-store"), (X_CONTENT_TYPE_OPTIONS, "nosniff")];
+    response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
+}
+
+pub fn text(status: StatusCode, line: impl std::fmt::Display) -> Response {
+    respond(status, "text/plain; charset=utf-8", format!("{line}\n"))
+}
+
+/// Answers `GET`s on a thread of its own, until the process ends.
+pub fn start<Answer>(address: &str, answer: impl Fn(Parts) -> Answer + Send + Sync + 'static) -> Result<()>
+where
+    Answer: Future<Output = Response> + Send + 'static,
+{
+    let unable = |error| Error::runtime(format!("can't listen on {address}: {error}"));
+    let listener = TcpListener::bind(address)
+        .and_then(|listener| listener.set_nonblocking(true).map(|()| listener))
+        .map_err(unable)?;
+    tracing::info!("listening on http://{}", listener.local_addr().map_err(unable)?);
+    let runtime = crate::runtime::tokio_runtime()?;
+    let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) }).map_err(unable)?;
+    crate::runtime::spawn("http", move || runtime.block_on(accept(listener, Arc::new(answer))))
+}
+
+async fn accept<Answer>(
+    listener: tokio::net::TcpListener,
+    answer: Arc<impl Fn(Parts) -> Answer + Send + Sync + 'static>,
+) where
+    Answer: Future<Output = Response> + Send + 'static,
+{
+    let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    while let Ok(permit) = Arc::clone(&room).acquire_owned().await {
+        let Ok((socket, _)) = listener.accept().await else {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        let answer = Arc::clone(&answer);
+        let service = hyper::service::service_fn(move |request: hyper::Request<_>| {
+            let answer =
+                matches!(*request.method(), Method::GET | Method::HEAD).then(|| answer(request.into_parts().0));
+            async move {
+                Ok::<_, Infallible>(match answer {
+                    Some(answer) => answer.await,
+                    None => text(StatusCode::METHOD_NOT_ALLOWED, "this server only reads"),
+                })
+            }
+        });
+        tokio::spawn(async move {
+            let mut server = hyper::server::conn::http1::Builder::new();
+            let _ = server
+                .timer(TokioTimer::new())
+                .header_read_timeout(HEADER_TIMEOUT)
+                .serve_connection(TokioIo::new(socket), service)
+                .await;
+            drop(permit);
+        });
+    }
+}

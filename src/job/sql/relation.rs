@@ -1,0 +1,110 @@
+//! The columns of a table or query, and how a name finds one.
+
+use sqlparser::ast::Expr;
+
+use crate::error::Result;
+use crate::expr::{CompileError, FieldPath, Names, Typed};
+use crate::job::expression::Term;
+use crate::job::planner::{Planner, Stream};
+use crate::job::scope::Scope;
+use crate::job::text::Text;
+use crate::suggest::did_you_mean;
+
+/// A column of more nodes than this is computed once, rather than wherever it is used.
+const MAX_INLINED_NODES: usize = 48;
+
+#[derive(Clone)]
+pub struct Column {
+    pub table: Option<String>,
+    pub name: String,
+    /// As in Flink it is computed where it is used, so a record that a `WHERE` drops can't fail it.
+    pub term: Term,
+    pub is_window_bound: bool,
+}
+
+pub struct Relation {
+    pub stream: Stream,
+    pub columns: Vec<Column>,
+}
+
+pub struct Columns<'c> {
+    pub columns: &'c [Column],
+    pub warnings: &'c mut Vec<String>,
+}
+
+pub fn find<'c>(columns: &'c [Column], table: Option<&str>, name: &str) -> Result<&'c Column, CompileError> {
+    let visible = || columns.iter().filter(|column| table.is_none() || column.table.as_deref() == table);
+    let mut found = visible().filter(|column| column.name == name);
+    match (found.next(), found.next()) {
+        (Some(first), Some(second)) if first.table.is_some() && first.table != second.table => {
+            Err(format!("`{name}` is ambiguous; put its table's name before it").into())
+        }
+        (Some(column), _) => Ok(column),
+        _ => {
+            Err(format!("unknown column `{name}`{}", did_you_mean(name, visible().map(|column| column.name.as_str())))
+                .into())
+        }
+    }
+}
+
+/// The column that an expression merely names.
+pub fn named<'c>(columns: &'c [Column], expr: &Expr) -> Option<&'c Column> {
+    match expr {
+        Expr::Identifier(name) => find(columns, None, &name.value).ok(),
+        Expr::CompoundIdentifier(path) if path.len() == 2 => find(columns, Some(&path[0].value), &path[1].value).ok(),
+        _ => None,
+    }
+}
+
+impl Names for Columns<'_> {
+    fn resolve(&mut self, name: &str) -> Result<Typed, CompileError> {
+        find(self.columns, None, name).map(|column| column.term.typed.clone())
+    }
+
+    fn reached(&mut self, _: &FieldPath) {}
+
+    fn warn(&mut self, warning: String) {
+        self.warnings.push(warning);
+    }
+
+    fn qualified(&mut self, table: &str, name: &str) -> Option<Result<Typed, CompileError>> {
+        let is_table = self.columns.iter().any(|column| column.table.as_deref() == Some(table));
+        is_table.then(|| find(self.columns, Some(table), name).map(|column| column.term.typed.clone()))
+    }
+}
+
+impl Relation {
+    pub fn compile(&self, planner: &mut Planner, text: &Text) -> Result<Term> {
+        let term = Term::compile(text, &mut Columns { columns: &self.columns, warnings: &mut planner.slots.warnings })?;
+        planner.note_warnings(&text.at);
+        Ok(term)
+    }
+
+    /// Views of views would otherwise multiply an expression without end.
+    pub fn settle(&self, planner: &mut Planner, term: Term) -> Result<Term> {
+        let mut nodes = 0;
+        term.typed.node.visit(&mut |_| nodes += 1);
+        let is_inlined = nodes <= MAX_INLINED_NODES && term.typed.volatile.is_none();
+        Ok(if is_inlined { term } else { Term { typed: planner.assign(&self.stream, &term)?, ..term } })
+    }
+
+    pub fn add(&mut self, table: Option<&str>, name: &str, term: Term) {
+        self.columns.push(Column { table: table.map(Into::into), name: name.into(), term, is_window_bound: false });
+    }
+
+    pub fn rename(&mut self, table: Option<&str>, names: &[Text]) -> Result<()> {
+        if let Some(first) = names.first().filter(|_| names.len() != self.columns.len()) {
+            return Err(first.at.error(format_args!("{} names for {} columns", names.len(), self.columns.len())));
+        }
+        self.columns.iter_mut().zip(names).for_each(|(column, name)| column.name.clone_from(&name.raw));
+        self.columns.iter_mut().filter(|_| table.is_some()).for_each(|column| column.table = table.map(Into::into));
+        Ok(())
+    }
+
+    pub fn scope(&self) -> Scope {
+        Scope {
+            named: self.columns.iter().map(|column| (column.name.clone(), column.term.typed.clone())).collect(),
+            ..Scope::default()
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! Reading from a script's source table, and inserting into its sinks.
+
+use super::relation::Relation;
+use super::tree::{Column, Table};
+use crate::error::Result;
+use crate::expr::{Type, cast};
+use crate::job::connectors::{SinkConfig, SinkKind};
+use crate::job::expression::Term;
+use crate::job::planner::{Counter, Planner};
+use crate::job::text::{Location, Text, unknown};
+
+/// Flink's metadata keys, as expressions.
+const METADATA: &[(&str, &str)] = &[
+    ("topic", "$topic"),
+    ("partition", "$partition"),
+    ("offset", "$offset"),
+    ("timestamp", "$timestamp"),
+    ("headers", "$headers"),
+    ("stream", "$stream"),
+    ("id", "$id"),
+    ("file.path", "$file"),
+    ("file.name", "REGEXP_EXTRACT($file, '[^/]*$')"),
+    ("op", "$op"),
+    ("ingestion-timestamp", "TO_TIMESTAMP_LTZ($ts_ms, 3)"),
+    ("source.timestamp", "TO_TIMESTAMP_LTZ($source.ts_ms, 3)"),
+    ("source.database", "$source.db"),
+    ("source.schema", "$source.schema"),
+    ("source.table", "$source.table"),
+    ("source.properties", "$source"),
+];
+
+pub fn physical(table: &Table) -> Vec<(String, Type)> {
+    let typed = |(name, column): &(Text, Column)| {
+        if let Column::Physical(ty) = column { Some((name.raw.clone(), ty.clone())) } else { None }
+    };
+    table.columns.iter().filter_map(typed).collect()
+}
+
+pub fn scan(planner: &mut Planner, table: &Table) -> Result<Relation> {
+    let mut relation = Relation { stream: planner.source(), columns: Vec::new() };
+    let scope = relation.stream.scope.clone();
+    for (name, column) in &table.columns {
+        let term = match column {
+            Column::Physical(_) => Term::new(
+                scope.get(&name.raw).cloned().unwrap_or_else(|| planner.slots.payload(&name.raw)),
+                &name.raw,
+                &name.at,
+            ),
+            Column::Metadata(ty, key) => {
+                let Some((_, sql)) = METADATA.iter().find(|(known, _)| *known == key.trim_start_matches("value."))
+                else {
+                    return Err(unknown(
+                        "metadata",
+                        &Text::exact(key, &name.at),
+                        METADATA.iter().map(|(known, _)| *known),
+                    ));
+                };
+                planner.compile(&scope, &Text::exact(*sql, &name.at)).and_then(|term| assigned(term, ty))?
+            }
+            Column::Computed(_) => continue,
+        };
+        relation.add(None, &name.raw, term);
+    }
+    // A computed column may use one that is declared after it.
+    for (place, (name, column)) in table.columns.iter().enumerate() {
+        if let Column::Computed(text) = column {
+            let term = relation.compile(planner, text)?;
+            relation.add(
+                None,
+                &name.raw,
+                if term.typed.volatile.is_some() { term } else { relation.settle(planner, term)? },
+            );
+            relation.columns[place..].rotate_right(1);
+        }
+    }
+    if let Some((column, _)) =
+        table.watermark.as_ref().filter(|(name, _)| relation.columns.iter().all(|column| column.name != name.raw))
+    {
+        return Err(unknown("column", column, relation.columns.iter().map(|column| column.name.as_str())));
+    }
+    Ok(relation)
+}
+
+/// As a column of that type would hold it. Any scalar will do for text, and any integer for another.
+fn assigned(term: Term, ty: &Type) -> Result<Term> {
+    term.checked(|value| match &value.ty {
+        own if own == ty
+            || own.is_integer() && ty.is_integer()
+            || ty.is_text() && !own.is_composite() && !own.is_open() =>
+        {
+            Ok(value)
+        }
+        own if cast::is_possible(own, ty) && !ty.is_text() || own.is_open() => Ok(value.cast_to(ty.clone())),
+        own => Err(format!("found {own}, expected {ty}").into()),
+    })
+}
+
+/// Columns go by position, whatever they are called, unless the `INSERT` lists them.
+pub fn insert(
+    planner: &mut Planner,
+    mut rows: Relation,
+    table: &Table,
+    listed: &[Text],
+    sink: &SinkConfig,
+    at: &Location,
+) -> Result<()> {
+    let mut columns = physical(table);
+    // FLIP-404 leaves the key out of the table, and names it in the SELECT.
+    let mut named = Vec::new();
+    if let SinkKind::Counters { key_field: Some(key), .. } = &sink.kind
+        && columns.iter().all(|(name, _)| name != key)
+    {
+        let place = listed
+            .iter()
+            .position(|name| name.raw == *key)
+            .or(rows.columns.iter().position(|column| column.name == *key));
+        let place = place.filter(|place| *place < rows.columns.len());
+        let place = place
+            .ok_or_else(|| at.error(format_args!("neither the table nor the SELECT has the key's column, `{key}`")))?;
+        named.push((key.clone(), rows.columns.remove(place).term));
+    }
+    if !listed.is_empty() {
+        let declared = |name: &Text| {
+            let found = columns.iter().find(|(known, _)| *known == name.raw).cloned();
+            found.ok_or_else(|| unknown("column", name, columns.iter().map(|(known, _)| known.as_str())))
+        };
+        columns = listed
+            .iter()
+            .filter(|name| named.iter().all(|(key, _)| *key != name.raw))
+            .map(declared)
+            .collect::<Result<_>>()?;
+    } else if columns.is_empty() {
+        columns = rows.columns.iter().map(|column| (column.name.clone(), column.term.typed.ty.clone())).collect();
+    }
+    if columns.len() != rows.columns.len() {
+        return Err(at.error(format_args!(
+            "the query has {} columns, and `{}` takes {}",
+            rows.columns.len(),
+            table.name.raw,
+            columns.len()
+        )));
+    }
+    for ((name, ty), column) in columns.into_iter().zip(std::mem::take(&mut rows.columns)) {
+        named.push((name, assigned(column.term, &ty)?));
+    }
+    named.into_iter().for_each(|(name, term)| rows.add(None, &name, term));
+    write(planner, rows, sink, at)
+}
+
+pub fn write(planner: &mut Planner, mut rows: Relation, sink: &SinkConfig, at: &Location) -> Result<()> {
+    let SinkKind::Counters { key_field, value_field, ttl } = &sink.kind else {
+        rows.stream.scope = rows.scope();
+        return planner.write(&rows.stream, sink);
+    };
+    let key_field = key_field.as_ref().ok_or_else(|| sink.at.error("the table needs 'redis-key-field'"))?;
+    let (keys, mut others): (Vec<_>, Vec<_>) = rows.columns.into_iter().partition(|column| column.name == *key_field);
+    others.retain(|column| value_field.as_ref().is_none_or(|name| column.name == *name));
+    let ([key], [element]) = (&keys[..], &others[..]) else {
+        return Err(at.error("it needs the key's column and one other, or 'redis-value-field' to name the element's"));
+    };
+    planner.count(
+        &rows.stream,
+        Counter { key: key.term.clone(), element: element.term.clone(), condition: None, ttl: *ttl },
+        sink,
+    )
+}

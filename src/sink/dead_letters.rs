@@ -1,0 +1,240 @@
+//! Writes bad records, with their place and cause, to a Kafka topic or a Redis stream.
+
+use std::fmt;
+use std::sync::Arc;
+
+use bumpalo::Bump;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
+use tokio::sync::oneshot;
+
+use super::commands::send_in_order;
+use super::{Connected, Flush, Role, Sink, Target};
+use crate::error::{Error, Result};
+use crate::expr::Value;
+use crate::expr::pack::{self, Unpacker};
+use crate::operator::Item;
+use crate::redis::{Client, Endpoint, Request};
+use crate::source::kafka::{Listener, Properties};
+use crate::source::{Message, Partition};
+use crate::telemetry::{Backoff, Metrics, Service};
+
+const FORMAT_VERSION: &str = "1";
+
+pub struct Letter<'l> {
+    pub job: &'l str,
+    /// None for a result of the pipeline.
+    pub place: Option<(&'l Partition, &'l Message)>,
+    pub cause: &'l str,
+    pub payload: &'l [u8],
+    pub key: Option<&'l [u8]>,
+    /// A packed row.
+    pub headers: Option<&'l [u8]>,
+}
+
+impl Letter<'_> {
+    pub fn pack(&self, out: &mut Vec<u8>) {
+        let mut facts = vec![("format", FORMAT_VERSION.into()), ("job", self.job.into()), ("cause", self.cause.into())];
+        if let Some((partition, message)) = self.place {
+            facts.push(("source", partition.name().into()));
+            facts.extend(
+                matches!(partition, Partition::Kafka { .. }).then(|| ("partition", partition.number().to_string())),
+            );
+            facts.push(("offset", partition.show(message.offset)));
+            facts.extend(message.timestamp.map(|millis| ("timestamp", millis.to_string())));
+        }
+        [Some(self.payload), self.key]
+            .into_iter()
+            .for_each(|part| pack::pack(part.map_or(Value::Null, Value::Bytes), out));
+        pack::begin_row(facts.len(), out);
+        facts.iter().for_each(|(name, fact): &(_, String)| pack::field(name, Value::Text(fact), out));
+        out.extend_from_slice(self.headers.unwrap_or(&pack::packed(Value::Row(&[]))));
+    }
+}
+
+type Fields<'a> = Vec<(&'a str, Option<&'a [u8]>)>;
+
+/// The payload, the key, the facts and the headers.
+fn unpack<'a>(packed: &'a [u8], arena: &'a Bump) -> (Option<&'a [u8]>, Option<&'a [u8]>, Fields<'a>, Fields<'a>) {
+    let mut parts = Unpacker(packed);
+    let [payload, key, facts, headers] = std::array::from_fn(|_| parts.value(arena));
+    let fields = |row| {
+        if let Value::Row(fields) = row {
+            fields.iter().map(|(name, value)| (*name, value.as_bytes())).collect()
+        } else {
+            Vec::new()
+        }
+    };
+    (payload.as_bytes(), key.as_bytes(), fields(facts), fields(headers))
+}
+
+pub enum DeadLetters {
+    Topic(String, Properties),
+    Stream(String, Box<Endpoint>),
+}
+
+impl fmt::Display for DeadLetters {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Topic(topic, _) => write!(f, "dead letters to the topic {topic}"),
+            Self::Stream(stream, endpoint) => write!(f, "dead letters to the stream {stream} at {endpoint}"),
+        }
+    }
+}
+
+impl Target for DeadLetters {
+    fn role(&self) -> Role {
+        Role::DeadLetters
+    }
+
+    fn redis(&self) -> Option<&Endpoint> {
+        if let Self::Stream(_, endpoint) = self { Some(endpoint) } else { None }
+    }
+
+    fn check(&self) -> Result<Option<String>> {
+        let Self::Topic(topic, properties) = self else { return Ok(None) };
+        let producer: ThreadedProducer<_> =
+            properties.create(&[], &[("allow.auto.create.topics", "false")], Listener::default())?;
+        let trouble = match producer.client().fetch_metadata(Some(topic), std::time::Duration::from_secs(5)) {
+            Ok(metadata) => {
+                metadata.topics().iter().find_map(|topic| topic.error()).map(|error| Code::from(error).to_string())
+            }
+            Err(error) => Some(error.to_string()),
+        };
+        trouble
+            .map_or(Ok(Some(format!("{self}: it exists"))), |trouble| Err(Error::runtime(format!("{self}: {trouble}"))))
+    }
+
+    fn open(&self, connected: Connected) -> Result<Box<dyn Sink>> {
+        Ok(match self {
+            Self::Stream(stream, endpoint) => {
+                Box::new(ToStream { stream: stream.clone(), client: connected.client(endpoint), requests: Vec::new() })
+            }
+            Self::Topic(topic, properties) => {
+                let topic = Topic {
+                    name: topic.clone(),
+                    properties: properties.clone(),
+                    producer: Default::default(),
+                    metrics: connected.metrics,
+                };
+                Box::new(ToTopic { topic: Arc::new(topic), letters: Vec::new() })
+            }
+        })
+    }
+}
+
+struct ToStream {
+    stream: String,
+    client: Client,
+    requests: Vec<Request>,
+}
+
+impl Sink for ToStream {
+    fn add(&mut self, _: &Item, packed: &[u8]) {
+        let arena = Bump::new();
+        let (payload, key, facts, headers) = unpack(packed, &arena);
+        let mut command = redis::cmd("XADD");
+        command.arg(&self.stream).arg("*");
+        let own =
+            [("payload", payload), ("key", key)].into_iter().chain(facts).map(|(name, value)| (name.to_owned(), value));
+        let fields = own.chain(headers.into_iter().map(|(name, value)| (format!("header.{name}"), value)));
+        fields.filter_map(|(name, value)| Some((name, value?))).for_each(|field| _ = command.arg(field));
+        self.requests.push(Request::for_key(&self.stream).with(&command));
+    }
+
+    fn flush(&mut self) -> Flush {
+        let (client, requests, stream) = (self.client.clone(), std::mem::take(&mut self.requests), self.stream.clone());
+        Box::pin(
+            async move { send_in_order(&client, &requests, &|_| format!("the dead letters' stream `{stream}`")).await },
+        )
+    }
+}
+
+struct ToTopic {
+    topic: Arc<Topic>,
+    letters: Vec<Vec<u8>>,
+}
+
+struct Topic {
+    name: String,
+    properties: Properties,
+    /// Made for the first letter, and again after a failure, with any rotated credentials.
+    producer: std::sync::Mutex<Option<ThreadedProducer<Listener>>>,
+    metrics: Metrics,
+}
+
+type Receipt = oneshot::Receiver<Result<(), KafkaError>>;
+
+impl ProducerContext for Listener {
+    type DeliveryOpaque = Box<oneshot::Sender<Result<(), KafkaError>>>;
+
+    fn delivery(&self, result: &DeliveryResult<'_>, caller: Self::DeliveryOpaque) {
+        let _ = caller.send(result.as_ref().map(drop).map_err(|(error, _)| error.clone()));
+    }
+}
+
+impl Sink for ToTopic {
+    fn add(&mut self, _: &Item, packed: &[u8]) {
+        self.letters.push(packed.into());
+    }
+
+    fn flush(&mut self) -> Flush {
+        let (topic, letters) = (Arc::clone(&self.topic), std::mem::take(&mut self.letters));
+        Box::pin(async move { topic.deliver(letters).await })
+    }
+}
+
+impl Topic {
+    async fn deliver(&self, mut letters: Vec<Vec<u8>>) -> Result<()> {
+        let mut backoff = Backoff::new(&self.metrics, Service::DeadLetters);
+        loop {
+            let (mut failed, mut cause) = (Vec::new(), None);
+            for (receipt, letter) in self.send(&letters)?.into_iter().zip(letters) {
+                if let Err(error) = receipt.await.unwrap_or(Err(KafkaError::Canceled)) {
+                    failed.push(letter);
+                    cause = Some(error.rdkafka_error_code().unwrap_or(Code::Fail));
+                }
+            }
+            let Some(code) = cause else { return Ok(()) };
+            let message = format!("can't write a dead letter to the topic {}: {code}", self.name);
+            let is_final = matches!(code, Code::MessageSizeTooLarge | Code::InvalidRecord | Code::InvalidTopic);
+            drop(self.producer.lock().map(|mut producer| producer.take()));
+            backoff.wait(if is_final { Error::runtime(message) } else { Error::outage(message) }).await?;
+            letters = failed;
+        }
+    }
+
+    fn send(&self, letters: &[Vec<u8>]) -> Result<Vec<Receipt>> {
+        let mut kept = self.producer.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        let defaults = [
+            ("compression.type", "lz4"),
+            ("message.max.bytes", "100000000"),
+            ("message.timeout.ms", "15000"),
+            ("topic.metadata.propagation.max.ms", "3000"),
+        ];
+        let producer = kept
+            .take()
+            .map_or_else(|| self.properties.create(&defaults, &[("acks", "all")], Listener::default()), Ok)?;
+        let producer: &ThreadedProducer<_> = kept.insert(producer);
+        let send = |packed: &Vec<u8>| {
+            let arena = Bump::new();
+            let (payload, key, facts, original) = unpack(packed, &arena);
+            let named = original.into_iter().map(|(name, value)| (name.to_owned(), value));
+            let named = named.chain(facts.into_iter().map(|(name, value)| (format!("pfpipe.{name}"), value)));
+            let headers =
+                named.fold(OwnedHeaders::new(), |headers, (key, value)| headers.insert(Header { key: &key, value }));
+            let (caller, receipt) = oneshot::channel();
+            let record = BaseRecord {
+                key,
+                payload,
+                ..BaseRecord::with_opaque_to(&self.name, Box::new(caller)).headers(headers)
+            };
+            if let Err((error, record)) = producer.send(record) {
+                let _ = record.delivery_opaque.send(Err(error));
+            }
+            receipt
+        };
+        Ok(letters.iter().map(send).collect())
+    }
+}

@@ -1,0 +1,178 @@
+//! The `redis-keys` source: each key that matches a pattern, once, with its type and value.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::sync::Arc;
+
+use redis::Value as Reply;
+
+use super::{Batch, Commit, Connector, Lane, Metadata, Partition, Position, Reach, Reader, Reading, Source, Status};
+use crate::error::Result;
+use crate::expr::{Value, pack};
+use crate::redis::reply::{self, Refusal};
+use crate::redis::{Blocking, Endpoint, Request, Scan};
+use crate::telemetry::{Backoff, Metrics, Service};
+
+const KEYS_AT_ONCE: usize = 512;
+
+#[derive(Clone)]
+pub struct Keys {
+    pub endpoint: Endpoint,
+    pub pattern: String,
+    pub keys_only: bool,
+}
+
+impl fmt::Display for Keys {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "redis-keys matching {} at {}", self.pattern, self.endpoint)
+    }
+}
+
+impl Connector for Keys {
+    fn metadata(&self) -> &'static [(&'static str, Metadata)] {
+        &[]
+    }
+
+    fn is_bounded(&self) -> bool {
+        true
+    }
+
+    fn is_log(&self) -> bool {
+        false
+    }
+
+    fn redis(&self) -> Option<&Endpoint> {
+        Some(&self.endpoint)
+    }
+
+    fn open(&self, _: &Reading, metrics: &Metrics) -> Result<Box<dyn Source>> {
+        Ok(Box::new(Scanner::new(self, Blocking::new(&self.endpoint, metrics)?, metrics)))
+    }
+
+    fn status(&self, metrics: &Metrics) -> Result<Vec<Status>> {
+        let redis = Blocking::new(&self.endpoint, metrics)?;
+        redis.wait(Scan::new(redis.link()?, self.pattern.as_bytes(), None).next()).map(|_| Vec::new())
+    }
+}
+
+struct Scanner {
+    config: Keys,
+    scan: Option<Scan>,
+    redis: Blocking,
+    /// `SCAN` may repeat a key, and it starts over on a new connection.
+    seen: foldhash::HashSet<Box<[u8]>>,
+    unread: VecDeque<Vec<u8>>,
+    read: u128,
+    backoff: Backoff,
+    metrics: Metrics,
+}
+
+impl Source for Scanner {
+    fn claim(&mut self) -> Result<Option<Vec<Lane>>> {
+        self.redis.link()?;
+        Ok(Some(vec![Lane {
+            partition: Arc::new(Partition::Keys),
+            commit: Commit::default(),
+            marker: None,
+            size: None,
+        }]))
+    }
+
+    fn reader(&mut self, _: &[Position]) -> Result<Box<dyn Reader>> {
+        Ok(Box::new(Self::new(&self.config, self.redis.another()?, &self.metrics)))
+    }
+}
+
+impl Reader for Scanner {
+    fn read(&mut self, batch: &mut Batch) -> Result<bool> {
+        match self.read_page(batch) {
+            Err(error) if error.is_outage() => {
+                self.scan = None;
+                std::thread::sleep(self.backoff.failed(&error));
+                Ok(true)
+            }
+            outcome => outcome.inspect(|_| self.backoff.reset()),
+        }
+    }
+}
+
+impl Scanner {
+    fn new(config: &Keys, redis: Blocking, metrics: &Metrics) -> Self {
+        let (config, backoff, metrics) = (config.clone(), Backoff::new(metrics, Service::Source), metrics.clone());
+        Self { config, scan: None, redis, seen: Default::default(), unread: VecDeque::new(), read: 0, backoff, metrics }
+    }
+
+    fn read_page(&mut self, batch: &mut Batch) -> Result<bool> {
+        if self.unread.is_empty() {
+            let scan = match &mut self.scan {
+                Some(scan) => scan,
+                none => none.insert(Scan::new(self.redis.link()?, self.config.pattern.as_bytes(), None)),
+            };
+            let Some(keys) = self.redis.wait(scan.next())? else { return Ok(false) };
+            self.unread.extend(keys.into_iter().filter(|key| self.seen.insert(key[..].into())));
+        }
+        let keys: Vec<_> = self.unread.iter().take(KEYS_AT_ONCE).cloned().collect();
+        let values = if self.config.keys_only {
+            vec![None; keys.len()]
+        } else {
+            self.fetch(&keys)?.into_iter().map(Some).collect()
+        };
+        self.unread.drain(..keys.len());
+        // A key may have gone since the scan saw it.
+        for (key, value) in
+            keys.iter().zip(values).filter(|(_, value)| value.as_ref().is_none_or(|(kind, _)| kind != "none"))
+        {
+            self.read += 1;
+            batch.add_packed(self.read, None, |out| {
+                pack::begin_row(if value.is_some() { 3 } else { 1 }, out);
+                pack::field("key", Value::text_or_bytes(key), out);
+                value.inspect(|(kind, value)| pack_value(kind, value, out));
+            });
+        }
+        batch.end_run(0, Position::at(self.read + 1), Reach::Behind);
+        Ok(true)
+    }
+
+    /// Each key's type and value.
+    fn fetch(&self, keys: &[Vec<u8>]) -> Result<Vec<(String, Reply)>> {
+        let types: Vec<_> = keys.iter().map(|key| Request::for_key(key).with(redis::cmd("TYPE").arg(key))).collect();
+        let kinds: Vec<String> = self.redis.send(&types)?.into_iter().map(reply::parse_last).collect::<Result<_>>()?;
+        let read = |(key, kind): (&Vec<u8>, &String)| {
+            let (command, rest): (_, &[&str]) = match kind.as_str() {
+                "string" => ("GET", &[]),
+                "hash" => ("HGETALL", &[]),
+                "list" => ("LRANGE", &["0", "-1"]),
+                "set" => ("SMEMBERS", &[]),
+                "zset" => ("ZRANGE", &["0", "-1", "WITHSCORES"]),
+                _ => ("TYPE", &[]),
+            };
+            Request::for_key(key).with(redis::cmd(command).arg(key).arg(rest))
+        };
+        let replies = self.redis.send(&keys.iter().zip(&kinds).map(read).collect::<Vec<_>>())?;
+        let checked = |(kind, replies): (String, Vec<Reply>)| match reply::first_error(&replies).map(reply::classify) {
+            Some(Refusal::WrongKey) => Ok((kind, Reply::Nil)),
+            _ => reply::parse_last(replies).map(|value| (kind, value)),
+        };
+        kinds.into_iter().zip(replies).map(checked).collect()
+    }
+}
+
+fn pack_value(kind: &str, value: &Reply, out: &mut Vec<u8>) {
+    pack::field("type", Value::Text(kind), out);
+    pack::pack(Value::Text("value"), out);
+    match (kind, value) {
+        ("hash", Reply::Array(parts)) => reply::pack_fields(parts, out),
+        ("zset", Reply::Array(parts)) => {
+            pack::begin_array(parts.len() / 2, out);
+            for [member, score] in parts.as_chunks().0 {
+                let score = reply::parse(score.clone()).map_or(Value::Null, Value::Double);
+                pack::pack(Value::Row(&[("member", reply::scalar(member)), ("score", score)]), out);
+            }
+        }
+        (_, Reply::Array(items)) => {
+            pack::begin_array(items.len(), out);
+            items.iter().for_each(|item| pack::pack(reply::scalar(item), out));
+        }
+        _ => pack::pack(reply::scalar(value), out),
+    }
+}
