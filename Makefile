@@ -1,6 +1,10 @@
-SCRIPTS := .ci/run scripts/* testcontainers/with-docker testcontainers/images
+SCRIPTS := .ci/run scripts/* examples/page-views testcontainers/with-docker testcontainers/*image*
+TOOLS := target/tools
+FAULTS ?= 200
+SEED ?= 1
+RECOVERY ?= on
 
-.PHONY: demo test check lint bench
+.PHONY: demo test check lint lint-others chaos bench
 
 ## Counts page views from an in-process broker into a throwaway Redis. Needs neither Docker nor Java.
 demo:
@@ -9,7 +13,7 @@ demo:
 	@cargo run --locked --quiet --example demo
 
 ## Everything: lint, unit tests, and tests on real servers in containers.
-test: check
+test: check lint-others demo
 	cargo test --locked --test servers --no-run
 	testcontainers/with-docker cargo test --locked --test servers -- --test-threads 4
 
@@ -23,6 +27,19 @@ lint:
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	shellcheck --external-sources $(SCRIPTS)
+
+## Java is linted as it is compiled.
+lint-others:
+	@scripts/setup tools flink
+	$(TOOLS)/linters/bin/ruff check --line-length 120 tests/clients
+	$(TOOLS)/linters/bin/biome lint --error-on-warnings src/cli/serve/page.js
+	$(TOOLS)/kubernetes/bin/helm lint --strict helm/pfpipe
+
+## Seeded faults under load. With RECOVERY=off it should fail.
+chaos:
+	@scripts/setup build
+	FAULTS=$(FAULTS) SEED=$(SEED) RECOVERY=$(RECOVERY) \
+	  testcontainers/with-docker cargo test --locked --test servers chaos:: -- --test-threads 4 --nocapture
 
 ## pfpipe beside its peers. BENCH passes arguments, as in: make bench BENCH="--records 1000000 rust"
 bench:

@@ -1,4 +1,5 @@
 //! `make demo`: sends page views through `conf/visitors.yaml`, and prints its counts beside the exact ones.
+//! It ends on the named counter of `conf/site.yaml`.
 
 use std::collections::{BTreeMap, HashSet};
 use std::error::Error;
@@ -55,7 +56,10 @@ fn main() -> Outcome<()> {
         if status.success() { Ok(()) } else { Err(format!("pfpipe ended with {status}").into()) }
     };
     pfpipe(&["run", "conf/visitors.yaml", "--bounded"])?;
-    compare(&exact, redis.port)
+    compare(&exact, redis.port)?;
+    pfpipe(&["run", "conf/site.yaml", "--bounded"])?;
+    pfpipe(&["count", "conf/site.yaml", "visitors", "--last", "7d", "--every", "day"])?;
+    pfpipe(&["count", "conf/site.yaml", "visitors", "--last", "7d", "--by", "country"])
 }
 
 fn produce(brokers: &str) -> Outcome<Exact> {

@@ -44,6 +44,7 @@ pub fn cast<'a>(value: Value<'a>, from: &Type, to: &Type, cx: Context<'a>) -> Re
             Value::Bytes(_) => value,
             _ => Value::Bytes(value.text(cx)?.as_bytes()),
         },
+        Type::Date if let Some(first_day) = time::start_of_period(value).filter(|_| from.is_text()) => first_day,
         Type::Date => Value::Date(value.local(cx.zone)?.date()),
         Type::Time(precision) => Value::Time(time::truncate(to_time_of_day(value, cx)?, precision), precision),
         Type::Timestamp(precision) => {

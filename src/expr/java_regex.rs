@@ -34,8 +34,9 @@ impl JavaRegex {
         self.plain.captures_len()
     }
 
+    /// In Flink an empty pattern matches nothing.
     pub fn is_match(&self, text: &str) -> Result<bool, Fault> {
-        self.suited_to(text).is_match(text).map_err(gave_up)
+        Ok(!self.plain.as_str().is_empty() && self.suited_to(text).is_match(text).map_err(gave_up)?)
     }
 
     /// Unlike Rust's, Java's search also finds an empty match right after another match.

@@ -1,5 +1,7 @@
 //! JSON paths, such as `lax $.items[*].sku`.
 
+use std::cmp::Ordering::{self, Equal, Greater, Less};
+
 use super::Value;
 
 #[derive(Debug, Clone)]
@@ -11,6 +13,47 @@ enum Step {
     All,
     /// `..`: this value and all inside it.
     Descend,
+    /// `[?(...)]`: the items for which all the tests of any one alternative hold.
+    Filter(Vec<Vec<Test>>),
+    Length,
+}
+
+/// A path from `@`, and the orders against a literal that pass. With none, the path need only lead somewhere.
+#[derive(Debug, Clone)]
+struct Test(JsonPath, Option<(&'static [Option<Ordering>], serde_json::Value)>);
+
+const COMPARISONS: [(&str, &[Option<Ordering>]); 6] = [
+    ("==", &[Some(Equal)]),
+    ("!=", &[Some(Less), Some(Greater), None]),
+    ("<=", &[Some(Less), Some(Equal)]),
+    (">=", &[Some(Greater), Some(Equal)]),
+    ("<", &[Some(Less)]),
+    (">", &[Some(Greater)]),
+];
+
+impl Test {
+    fn compile(text: &str) -> Option<Self> {
+        let text = text.trim().strip_prefix('@').filter(|text| !text.contains("[?"))?;
+        let (path, rest) = text.split_at(text.find(['=', '!', '<', '>']).unwrap_or(text.len()));
+        let path = JsonPath { steps: steps(path.trim())?, lax: true };
+        if rest.is_empty() {
+            return Some(Self(path, None));
+        }
+        let (literal, passing) = COMPARISONS.iter().find_map(|(sign, passing)| Some((rest.strip_prefix(sign)?.trim(), *passing)))?;
+        let quoted = literal.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\''));
+        Some(Self(path, Some((passing, quoted.map(Into::into).or_else(|| literal.parse().ok())?))))
+    }
+
+    fn holds(&self, item: Value<'_>) -> bool {
+        let found = self.0.find(item).and_then(|all| all.first().copied());
+        let Some((passing, literal)) = &self.1 else { return found.is_some() };
+        passing.contains(&found.and_then(|found| match (found, literal) {
+            (Value::Text(text), serde_json::Value::String(other)) => Some(text.cmp(other)),
+            (Value::Bool(truth), serde_json::Value::Bool(other)) => Some(truth.cmp(other)),
+            (Value::Null, serde_json::Value::Null) => Some(Equal),
+            _ => found.as_number()?.to_f64().partial_cmp(&literal.as_f64()?),
+        }))
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -30,7 +73,7 @@ impl JsonPath {
         let path = path.trim_start();
         let path = path.strip_prefix('$').map_or_else(|| format!(".{path}"), Into::into);
         let steps = steps(&path)
-            .ok_or("not a supported JSON path; expected names, indexes, slices, `*` and `..`, as in $.items[0].sku")?;
+            .ok_or("not a supported JSON path; expected names, indexes, slices, filters, `*` and `..`, as in $.items[0].sku")?;
         Ok(Self { steps, lax: mode.eq_ignore_ascii_case("lax") })
     }
 
@@ -60,7 +103,7 @@ impl JsonPath {
 
 impl Step {
     fn is_definite(&self) -> bool {
-        matches!(self, Self::Names(one) if one.len() == 1) || matches!(self, Self::Indexes(one) if one.len() == 1)
+        matches!(self, Self::Length) || matches!(self, Self::Names(one) if one.len() == 1) || matches!(self, Self::Indexes(one) if one.len() == 1)
     }
 
     fn apply<'a>(&self, value: Value<'a>, found: &mut Vec<Value<'a>>) {
@@ -85,6 +128,12 @@ impl Step {
                 let place = |bound: i64| from_start(bound, items.len()).clamp(0, items.len() as i64) as usize;
                 found.extend(items.get(start.map_or(0, place)..end.map_or(items.len(), place)).unwrap_or_default());
             }
+            (Self::Filter(alternatives), _) => {
+                let passes = |item: &&Value<'_>| alternatives.iter().any(|tests| tests.iter().all(|test| test.holds(**item)));
+                found.extend(value.items().unwrap_or(std::slice::from_ref(&value)).iter().filter(passes));
+            }
+            (Self::Length, Value::Array(items)) => found.push(Value::Int(items.len() as i64)),
+            (Self::Length, Value::Row(fields)) => found.push(Value::Int(fields.len() as i64)),
             (Self::All, Value::Array(items)) => found.extend(items),
             (Self::All, Value::Row(fields)) => found.extend(fields.iter().map(|(_, value)| *value)),
             (Self::Descend, _) if value.is_composite() && found.len() < 1 << 20 => {
@@ -105,7 +154,14 @@ fn steps(mut path: &str) -> Option<Vec<Step>> {
             steps.push(Step::Descend);
             path = &path[1..];
         }
-        if let Some(rest) = path.strip_prefix(".[").or(path.strip_prefix('[')) {
+        if let Some(rest) = path.strip_prefix(".length()").or(path.strip_prefix(".size()")) {
+            steps.push(Step::Length);
+            path = rest;
+        } else if let Some((filter, rest)) = path.strip_prefix("[?(").and_then(|rest| rest.split_once(")]")) {
+            let tests = |alternative: &str| alternative.split("&&").map(Test::compile).collect();
+            steps.push(Step::Filter(filter.split("||").map(tests).collect::<Option<_>>()?));
+            path = rest;
+        } else if let Some(rest) = path.strip_prefix(".[").or(path.strip_prefix('[')) {
             let quote = rest.trim_start().chars().next().filter(|char| matches!(char, '\'' | '"'));
             let end =
                 quote.map_or_else(|| rest.find(']'), |quote| rest.find(&format!("{quote}]")).map(|end| end + 1))?;

@@ -22,7 +22,7 @@ impl Matching {
                 }
                 '%' if open_classes == 0 => regex += ".*",
                 '_' if open_classes == 0 => regex += ".",
-                _ if self == Self::SimilarTo && "|*+?{}()[]^-,:".contains(char) => {
+                _ if self == Self::SimilarTo && "|*+?{}()[]^-,:.".contains(char) => {
                     open_classes = (open_classes + usize::from(char == '[')).saturating_sub(usize::from(char == ']'));
                     regex.push(char);
                 }

@@ -28,6 +28,12 @@ pub fn parse(text: &str) -> Option<Value<'static>> {
     Some(Value::Instant(cursor.offset()?.to_timestamp(local).ok()?, precision))
 }
 
+/// Flink reads a `STRING` with only a year, or a year and a month, as a date.
+pub fn start_of_period(value: Value<'_>) -> Option<Value<'static>> {
+    let Value::Text(text) = value else { return None };
+    ["-01", "-01-01"].iter().filter(|_| text.len() <= "2026-03".len()).find_map(|rest| parse(&format!("{text}{rest}")))
+}
+
 /// Where Flink answers NULL for other spellings, pfpipe must too.
 pub fn is_sql_spelling(text: &str) -> bool {
     text.bytes().all(|byte| byte.is_ascii_digit() || b"-:. ".contains(&byte)) && text.matches('-').count() <= 2

@@ -53,7 +53,7 @@ fn change<'a>(value: Value<'a>, to: &Type, misfit: Misfit, cx: Context<'a>) -> R
         _ if to.is_composite() => each_part(value, to, cx, |part, to| convert(part, to, misfit, cx)),
         // A declared length is not enforced on input.
         _ if to.is_text() && value.is_composite() => {
-            Ok(Value::Text(json::to_text(value, json::Style::FLINK_FIELD, cx)))
+            Ok(Value::Text(json::to_text(value, json::Style::FlinkField, cx)))
         }
         _ if to.is_text() => value.text(cx).map(Value::Text),
         (Value::Bool(_), _) if to.is_number() => Err(value.is_not("a number")),

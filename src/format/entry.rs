@@ -53,7 +53,7 @@ impl Format for Entry {
             match self.0.as_ref().and_then(|(name, _)| row.field(name).as_bytes()) {
                 Some(bytes) => original.extend_from_slice(bytes),
                 None => {
-                    json::write(row, json::Style::PLAIN, Context { arena: &arena, zone: &TimeZone::UTC }, &mut original)
+                    json::write(row, json::Style::Plain, Context { arena: &arena, zone: &TimeZone::UTC }, &mut original)
                 }
             }
         }

@@ -22,7 +22,7 @@ impl fmt::Debug for Closure {
 }
 
 pub fn to_json<'a>(value: Value<'a>, cx: Context<'a>) -> Result<Json, Fault> {
-    serde_json::from_str(json::to_text(value, json::Style::PLAIN, cx)).map_err(|error| Fault::new(error.to_string()))
+    serde_json::from_str(json::to_text(value, json::Style::Plain, cx)).map_err(|error| Fault::new(error.to_string()))
 }
 
 impl Closure {

@@ -127,6 +127,6 @@ fn show<'a>(program: &'a Program, slots: &[usize], record: &Record<'a>) -> Vec<u
         .arena
         .alloc_slice_fill_iter(slots.iter().map(|slot| (program.slots[*slot].as_str(), record.slots[*slot])));
     let mut text = Vec::new();
-    json::write(Value::Row(fields), json::Style::PLAIN, record.cx, &mut text);
+    json::write(Value::Row(fields), json::Style::Plain, record.cx, &mut text);
     text
 }

@@ -18,7 +18,7 @@ pub struct WriteLine {
 impl Operator for WriteLine {
     fn apply<'a>(&'a self, record: &mut Record<'a>, out: &mut Output, rest: Rest<'a>) -> Result<(), Fault> {
         let row = self.row.eval(record)?;
-        out.emit(self.outlet, 0, 0, |line| json::write(row, json::Style::PLAIN, record.cx, line))?;
+        out.emit(self.outlet, 0, 0, |line| json::write(row, json::Style::Plain, record.cx, line))?;
         rest.run(record, out)
     }
 }

@@ -20,6 +20,11 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
+/// `PFPIPE_BINARY` puts a release build under test.
+pub fn binary() -> PathBuf {
+    std::env::var_os("PFPIPE_BINARY").map_or(env!("CARGO_BIN_EXE_pfpipe").into(), Into::into)
+}
+
 /// A job file in a folder of its own, which is also where the command runs.
 pub struct Job {
     folder: Arc<TempDir>,
@@ -52,7 +57,7 @@ impl Job {
     }
 
     pub fn spawn(&self, subcommand: &str, arguments: &[&str]) -> Process {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_pfpipe"));
+        let mut command = Command::new(binary());
         command.current_dir(self.folder.path()).args([subcommand, self.name]).args(arguments);
         command.env_remove("RUST_LOG").envs(self.variables.iter().cloned());
         let mut process = Process::spawn(&mut command);

@@ -145,10 +145,8 @@ pub fn round(mut arguments: Vec<Typed>, up: bool) -> Built {
         let time = if let Value::Time(..) = values[0] { values[0] } else { values[0].point_in_time()? };
         let at = local(time, cx)?;
         let rounded = floor(at, size).and_then(|low| match size {
-            _ if !up => Ok(low),
-            // Flink takes the start of a month on to the next.
+            _ if !up || low == at => Ok(low),
             Size::Months(months) => low.checked_add(Span::new().months(months)),
-            Size::Nanos(_) if low == at => Ok(low),
             Size::Nanos(nanos) => low.checked_add(SignedDuration::from_nanos(nanos)),
         });
         in_kind_of(time, rounded.map_err(time::out_of_range)?, cx.zone)

@@ -26,8 +26,8 @@ pub const FUNCTIONS: &[Function] = &[
     Function("ARRAY_CONCAT(array, ...)", "All their elements.", Build(concat)),
     Function("ARRAY_DISTINCT(array)", "The first of each value.", Build(|all| of_arrays(all, distinct))),
     Function("ARRAY_UNION(array, values)", "The first of each value in either.", Build(|all| of_arrays(vec![concat(all)?], distinct))),
-    Function("ARRAY_EXCEPT(array, values)", "Without one element for each of `values`.", Build(|all| of_arrays(all, |v, cx| matched(v, cx, false)))),
-    Function("ARRAY_INTERSECT(array, values)", "One element for each that `values` has too.", Build(|all| of_arrays(all, |v, cx| matched(v, cx, true)))),
+    Function("ARRAY_EXCEPT(array, values)", "The first of each value that `values` lacks.", Build(|all| of_arrays(all, |v, cx| matched(v, cx, false)))),
+    Function("ARRAY_INTERSECT(array, values)", "The first of each value that `values` has too.", Build(|all| of_arrays(all, |v, cx| matched(v, cx, true)))),
     Function("ARRAY_REVERSE(array)", "Backwards.", Build(|all| of_arrays(all, |v, cx| Ok(Value::Array(cx.arena.alloc_slice_fill_iter(v[0].items()?.iter().rev().copied())))))),
     Function("ARRAY_SLICE(array, start[, end])", "From `start` through `end`; negative places count from the end.", Build(|all| Ok(like_first(all, slice)))),
     Function("ARRAY_SORT(array[, ascending[, nulls_first]])", "In order, by default ascending with NULL first.", Build(|all| Ok(like_first(all, sort)))),
@@ -108,12 +108,8 @@ fn distinct<'a>(values: &[Value<'a>], cx: Context<'a>) -> Computed<'a> {
 }
 
 fn matched<'a>(values: &[Value<'a>], cx: Context<'a>, wanted: bool) -> Computed<'a> {
-    let mut unused = HashMap::<_, usize>::default();
-    values[1].items()?.iter().for_each(|item| *unused.entry(identity(*item, cx)).or_default() += 1);
-    kept(values[0].items()?, cx, |item| {
-        let partner = unused.get_mut(&identity(*item, cx)).filter(|left| **left > 0);
-        partner.map(|left| *left -= 1).is_some() == wanted
-    })
+    let others: HashSet<_> = values[1].items()?.iter().map(|item| identity(*item, cx)).collect();
+    distinct(&[kept(values[0].items()?, cx, |item| others.contains(&identity(*item, cx)) == wanted)?], cx)
 }
 
 fn slice<'a>(values: &[Value<'a>], _: Context<'a>) -> Computed<'a> {

@@ -92,6 +92,10 @@ fn hash_code(arguments: Vec<Typed>) -> Built {
                     1237
                 }
             }
+            Value::Decimal(decimal) if let Ok(size) = u64::try_from(decimal.unscaled().unsigned_abs()) => {
+                let digits = ((size >> 32) as i32).wrapping_mul(31).wrapping_add(size as i32);
+                digits.wrapping_mul(31 * decimal.unscaled().signum() as i32).wrapping_add(decimal.scale().into())
+            }
             Value::Float(float) => float.to_bits() as i32,
             Value::Double(double) => folded(double.to_bits()),
             other => other

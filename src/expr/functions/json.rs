@@ -3,7 +3,7 @@
 use super::Body::{Build, Plain, WithNulls};
 use super::{Built, Computed, Function, Prepared};
 use crate::expr::json_path::JsonPath;
-use crate::expr::{Context, Decimal, Fault, Type, Typed, Value, cast, parse_type};
+use crate::expr::{Context, Fault, Type, Typed, Value, cast, parse_type};
 use crate::format::json::{self, Style};
 
 #[rustfmt::skip]
@@ -14,7 +14,7 @@ pub const FUNCTIONS: &[Function] = &[
     Function("JSON_OBJECT(value, ...) STRING; JSON_OBJECT([KEY] key VALUE value, ... [NULL|ABSENT ON NULL])", "An object, with its keys sorted.", WithNulls(object)),
     Function("JSON_ARRAY(value, ...) STRING; JSON_ARRAY(value, ... [NULL|ABSENT ON NULL])", "An array.", WithNulls(array)),
     Function("JSON(s)", "JSON text, to be nested in one of those two rather than quoted.", Build(|all| Ok(Typed::call(all, Type::Any, nested)))),
-    Function("JSON_STRING(value) STRING", "The value as JSON.", Plain(|v, cx| Ok(Value::Text(json::to_text(v[0], Style::SORTED, cx))))),
+    Function("JSON_STRING(value) STRING", "The value as JSON.", Plain(|v, cx| Ok(Value::Text(json::to_text(v[0], Style::FlinkFunction, cx))))),
     Function("JSON_QUOTE(s) STRING", "Text as a JSON string.", Plain(quote)),
     Function("JSON_UNQUOTE(s) STRING", "The text of a JSON string; anything else as it is.", Plain(unquote)),
 ];
@@ -96,21 +96,8 @@ fn value<'a>(lookup: Lookup<'_, 'a>) -> Computed<'a> {
     }
 }
 
-/// A number with an exponent is shown as Java's `BigDecimal` shows it.
 fn scalar_text<'a>(scalar: Value<'a>, cx: Context<'a>) -> Result<&'a str, Fault> {
-    let text = scalar.text(cx)?;
-    let (Value::Number(_), Some((mantissa, exponent))) = (scalar, text.split_once(['e', 'E'])) else { return Ok(text) };
-    let (Some(mantissa), Ok(exponent)) = (Decimal::parse(mantissa, None), exponent.parse::<i32>()) else {
-        return Ok(text);
-    };
-    let digits = mantissa.unscaled().unsigned_abs().to_string();
-    let scale = i64::from(mantissa.scale()) - i64::from(exponent);
-    let magnitude = digits.len() as i64 - 1 - scale;
-    if let (0.., -6.., Some(plain)) = (scale, magnitude, Decimal::parse(text, None)) {
-        return Ok(cx.format(plain));
-    }
-    let (sign, point) = (if mantissa.unscaled() < 0 { "-" } else { "" }, if digits.len() > 1 { "." } else { "" });
-    Ok(cx.format(format_args!("{sign}{}{point}{}E{magnitude:+}", &digits[..1], &digits[1..])))
+    if let Value::Number(_) = scalar { Ok(json::to_text(scalar, Style::FlinkFunction, cx)) } else { scalar.text(cx) }
 }
 
 fn query<'a>(lookup: Lookup<'_, 'a>) -> Computed<'a> {
@@ -122,7 +109,7 @@ fn query<'a>(lookup: Lookup<'_, 'a>) -> Computed<'a> {
     };
     let as_text = |item: &Value<'a>| match item {
         Value::Null => Ok(Value::Null),
-        _ if item.is_composite() => Ok(Value::Text(json::to_text(*item, Style::SORTED, cx))),
+        _ if item.is_composite() => Ok(Value::Text(json::to_text(*item, Style::FlinkFunction, cx))),
         _ => scalar_text(*item, cx).map(Value::Text),
     };
     match found {
@@ -147,13 +134,13 @@ fn object<'a>(values: &[Value<'a>], cx: Context<'a>) -> Computed<'a> {
     for pair in values[1..].chunks_exact(2).filter(|pair| values[0] == Value::Bool(true) || !pair[1].is_null()) {
         fields.insert(pair[0].text(cx)?, pair[1]);
     }
-    Ok(Value::Text(json::to_text(Value::Row(cx.arena.alloc_slice_fill_iter(fields)), Style::SORTED, cx)))
+    Ok(Value::Text(json::to_text(Value::Row(cx.arena.alloc_slice_fill_iter(fields)), Style::FlinkFunction, cx)))
 }
 
 fn array<'a>(values: &[Value<'a>], cx: Context<'a>) -> Computed<'a> {
     let items: Vec<_> =
         values[1..].iter().copied().filter(|item| values[0] == Value::Bool(true) || !item.is_null()).collect();
-    Ok(Value::Text(json::to_text(super::array(&items, cx)?, Style::SORTED, cx)))
+    Ok(Value::Text(json::to_text(super::array(&items, cx)?, Style::FlinkFunction, cx)))
 }
 
 fn nested<'a>(values: &[Value<'a>], cx: Context<'a>) -> Computed<'a> {
@@ -171,7 +158,7 @@ fn quote<'a>(values: &[Value<'a>], cx: Context<'a>) -> Computed<'a> {
         _ => format!(r"\u{unit:04x}"),
     };
     super::owned(
-        &json::to_text(Value::Text(values[0].text(cx)?), Style::PLAIN, cx)
+        &json::to_text(Value::Text(values[0].text(cx)?), Style::Plain, cx)
             .encode_utf16()
             .map(escape)
             .collect::<String>(),

@@ -57,6 +57,8 @@ fn date_format(arguments: Vec<Typed>) -> Built {
             time @ Value::Time(..) => cast::cast(time, &Type::Any, &Type::Timestamp(9), cx)?,
             time => time,
         };
+        static UTC: TimeZone = TimeZone::UTC;
+        let cx = if strict { Context { zone: &UTC, ..cx } } else { cx };
         pattern.with(&values[1], cx, |pattern| pattern.format(time, cx).map(Value::Text))
     });
     Ok(Typed { warning, ..call })
@@ -65,7 +67,7 @@ fn date_format(arguments: Vec<Typed>) -> Built {
 /// A date or time in whichever spelling the argument allows: SQL's alone if it is a declared `STRING`.
 fn spelt(value: Value<'_>, strict: bool) -> Result<Option<Value<'static>>, Fault> {
     match value {
-        Value::Text(text) if strict && !time::is_sql_spelling(text) => Ok(None),
+        Value::Text(text) if strict && (!time::is_sql_spelling(text) || text.matches(':').count() == 1) => Ok(None),
         Value::Text(text) if strict || value.as_number().is_none() => Ok(time::parse(text)),
         _ => value.point_in_time().map(Some),
     }
@@ -94,6 +96,12 @@ fn parsed(arguments: Vec<Typed>) -> Built {
 }
 
 fn from_text(arguments: Vec<Typed>, ty: Type) -> Built {
+    if arguments.len() == 1 && arguments[0].is_strict_text() && ty == Type::Date {
+        let date = Typed::call(arguments, Type::Any, |values, _| {
+            Ok(time::start_of_period(values[0]).or(spelt(values[0], true)?).unwrap_or(Value::Null))
+        });
+        return Ok(date.cast_to(ty));
+    }
     Ok(parsed(arguments)?.cast_to(ty))
 }
 
@@ -103,7 +111,7 @@ fn to_instant(mut arguments: Vec<Typed>) -> Built {
         let zone = arguments.split_off(arguments.len().min(2));
         return Ok(Typed::call([vec![parsed(arguments)?], zone].concat(), Type::TimestampLtz(3), |values, cx| {
             let zone = values.get(1).map(|name| zone_named(*name, cx)).transpose()?;
-            Ok(Value::Instant(time::truncate_instant(values[0].instant(zone.as_ref().unwrap_or(cx.zone))?, 3)?, 3))
+            Ok(Value::Instant(time::truncate_instant(values[0].instant(&zone.unwrap_or(TimeZone::UTC))?, 3)?, 3))
         }));
     }
     let shown = arguments.get(1).and_then(Typed::literal_integer).map_or(3, |precision| precision.clamp(3, 9) as u8);

@@ -4,21 +4,15 @@ use std::io::Write;
 
 use base64::Engine;
 
-use crate::expr::{Context, Value};
+use crate::expr::{Context, Decimal, Value};
 
-#[derive(Debug, Clone, Copy)]
-pub struct Style {
-    /// A payload's `1.50` becomes `1.5`, as it does when Java reads it as a double.
-    respell_numbers: bool,
-    sort_names: bool,
-}
-
-impl Style {
-    pub const PLAIN: Self = Self { respell_numbers: false, sort_names: false };
-    /// An object or array that is read into a `STRING`.
-    pub const FLINK_FIELD: Self = Self { respell_numbers: true, sort_names: false };
-    /// What Flink's JSON functions give.
-    pub const SORTED: Self = Self { respell_numbers: false, sort_names: true };
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Style {
+    Plain,
+    /// An object or array that is read into a `STRING`. Java reads its `1.50` as a double, and so writes `1.5`.
+    FlinkField,
+    /// What Flink's JSON functions give: sorted names, ISO timestamps, and exponents as `BigDecimal` shows them.
+    FlinkFunction,
 }
 
 pub fn to_text<'a>(value: Value<'a>, style: Style, cx: Context<'a>) -> &'a str {
@@ -32,7 +26,10 @@ pub fn write<'a>(value: Value<'a>, style: Style, cx: Context<'a>, out: &mut Vec<
         Value::Null => out.extend_from_slice(b"null"),
         Value::Text(text) => quote(text, out),
         Value::Bytes(bytes) => quote(&base64::engine::general_purpose::STANDARD.encode(bytes), out),
-        Value::Number(text) if style.respell_numbers => write(as_double(text), Style::PLAIN, cx, out),
+        Value::Number(text) if style == Style::FlinkField => write(as_double(text), Style::Plain, cx, out),
+Value::Number(text) if let (Style::FlinkFunction, Some(shown)) = (style, with_exponent(text)) => out.extend(shown.bytes()),
+Value::Timestamp(local, _) if style == Style::FlinkFunction => quote(cx.format(local), out),
+Value::Instant(instant, _) if style == Style::FlinkFunction => quote(cx.format(instant), out),
         Value::Double(double) if !double.is_finite() => quote(cx.format(value.shown_in(cx.zone)), out),
         Value::Float(float) if !float.is_finite() => quote(cx.format(value.shown_in(cx.zone)), out),
         Value::Bool(truth) => _ = write!(out, "{truth}"),
@@ -52,8 +49,21 @@ pub fn as_double(number: &str) -> Value<'_> {
     number.parse().ok().filter(|_| number.contains(['.', 'e', 'E'])).map_or(Value::Number(number), Value::Double)
 }
 
+fn with_exponent(number: &str) -> Option<String> {
+    let (mantissa, exponent) = number.split_once(['e', 'E'])?;
+    let (mantissa, exponent) = (Decimal::parse(mantissa, None)?, exponent.parse::<i32>().ok()?);
+    let digits = mantissa.unscaled().unsigned_abs().to_string();
+    let scale = i64::from(mantissa.scale()) - i64::from(exponent);
+    let magnitude = digits.len() as i64 - 1 - scale;
+    if let (0.., -6.., Some(plain)) = (scale, magnitude, Decimal::parse(number, None)) {
+        return Some(plain.to_string());
+    }
+    let (sign, point) = (if mantissa.unscaled() < 0 { "-" } else { "" }, if digits.len() > 1 { "." } else { "" });
+    Some(format!("{sign}{}{point}{}E{magnitude:+}", &digits[..1], &digits[1..]))
+}
+
 fn object<'a>(mut fields: Vec<(&str, Value<'a>)>, style: Style, cx: Context<'a>, out: &mut Vec<u8>) {
-    if style.sort_names {
+    if style == Style::FlinkFunction {
         fields.sort_by_key(|(name, _)| *name);
     }
     list(b"{}", &fields, out, |(name, value), out| {

@@ -1,19 +1,54 @@
 //! What the tests share.
 
+mod cluster;
+pub mod http;
+mod kubernetes;
+mod pki;
 #[path = "../../common/process.rs"]
 mod process;
 mod proxy;
 mod registers;
+mod sentinel;
+mod stream;
+pub mod tools;
 mod topic;
 mod world;
 
-pub use pfpipe_testcontainers::{Flavor, Kafka, Redis};
-pub use process::{Job, eventually};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+pub use cluster::Cluster;
+pub use kubernetes::Kubernetes;
+pub use pfpipe_testcontainers::{Flavor, Kafka, Redis, free_port};
+pub use pki::Pki;
+pub use process::{Finished, Job, Process, binary, eventually};
 pub use proxy::Proxy;
 pub use registers::{Commands, Expected};
+pub use sentinel::Monitored;
+pub use stream::Stream;
 pub use topic::Topic;
 pub use world::World;
 
 pub fn sleep_ms(millis: u64) {
     std::thread::sleep(std::time::Duration::from_millis(millis));
+}
+
+/// Runs `faults` while `produce` is called again and again.
+pub fn under_load<T>(produce: impl Fn() + Sync, faults: impl FnOnce() -> T) -> T {
+    struct Finish<'f>(&'f AtomicBool);
+    impl Drop for Finish<'_> {
+        fn drop(&mut self) {
+            self.0.store(true, Ordering::Relaxed);
+        }
+    }
+    let done = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            while !done.load(Ordering::Relaxed) {
+                produce();
+                sleep_ms(30);
+            }
+        });
+        let _finish = Finish(&done);
+        faults()
+    })
 }

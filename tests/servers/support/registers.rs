@@ -1,6 +1,7 @@
 //! The oracle: the registers that plain `PFADD` of the expected elements gives.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
@@ -29,6 +30,19 @@ pub trait Commands {
         self.ask::<redis::Value>(line);
     }
 
+    /// A line of `INFO`.
+    fn info(&self, name: &str) -> Option<String> {
+        self.try_words::<redis::InfoDict>(&["INFO", "everything"]).ok()?.get(name)
+    }
+
+    fn is_primary(&self) -> bool {
+        self.info("role").as_deref() == Some("master")
+    }
+
+    fn is_in_sync(&self) -> bool {
+        self.info("master_link_status").as_deref() == Some("up")
+    }
+
     /// All but pfpipe's own.
     fn keys(&self) -> BTreeSet<String> {
         self.ask::<Vec<String>>("KEYS *").into_iter().filter(|key| !key.starts_with("pfpipe:")).collect()
@@ -44,7 +58,11 @@ impl Commands for Redis {
     }
 }
 
+/// One lost element seldom changes a large sketch, so each key stays small.
+const ELEMENTS_PER_KEY: usize = 40;
+
 pub struct Expected {
+    events: AtomicUsize,
     elements: Mutex<BTreeMap<String, BTreeSet<String>>>,
     reference: Arc<Redis>,
 }
@@ -55,11 +73,31 @@ impl Default for Expected {
         let mut shared = SHARED.lock().unwrap();
         let reference = shared.upgrade().unwrap_or_else(|| Arc::new(Redis::start()));
         *shared = Arc::downgrade(&reference);
-        Self { elements: Mutex::default(), reference }
+        Self { events: AtomicUsize::new(0), elements: Mutex::default(), reference }
     }
 }
 
 impl Expected {
+    /// A new key and element, which are now expected to be counted.
+    pub fn next(&self) -> (String, String) {
+        let number = self.events.fetch_add(1, Ordering::Relaxed);
+        let (key, element) =
+            (format!("k{}", number / (10 * ELEMENTS_PER_KEY) * 10 + number % 10), format!("u{number}"));
+        self.add(&key, &element);
+        (key, element)
+    }
+
+    pub fn next_event(&self) -> String {
+        let (key, element) = self.next();
+        format!(r#"{{"k":"{key}","e":"{element}"}}"#)
+    }
+
+    #[track_caller]
+    pub fn wait_until_matches(&self, servers: &[&Redis]) {
+        super::eventually("the registers match", || self.differences(servers).is_empty());
+        self.assert_matches(servers);
+    }
+
     pub fn add(&self, key: impl Into<String>, element: impl Into<String>) {
         self.elements.lock().unwrap().entry(key.into()).or_default().insert(element.into());
     }

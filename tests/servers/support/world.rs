@@ -1,18 +1,13 @@
 //! A topic, a Redis, a job between them, and what the job should have counted.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use super::{Expected, Job, Kafka, Redis, Topic, sleep_ms};
-
-/// One lost element seldom changes a large sketch, so each key stays small.
-const ELEMENTS_PER_KEY: usize = 40;
+use super::{Expected, Job, Kafka, Redis, Topic, under_load};
 
 pub struct World {
     pub topic: Topic,
     pub redis: Redis,
     pub expected: Expected,
-    events: AtomicUsize,
 }
 
 impl World {
@@ -21,16 +16,12 @@ impl World {
     }
 
     pub fn of(kafka: &Arc<Kafka>, partitions: i32, redis: Redis) -> Self {
-        Self { topic: Topic::new(kafka, partitions), redis, expected: Expected::default(), events: AtomicUsize::new(0) }
+        Self { topic: Topic::new(kafka, partitions), redis, expected: Expected::default() }
     }
 
     /// The next event, which is now expected to be counted.
     pub fn event(&self) -> String {
-        let number = self.events.fetch_add(1, Ordering::Relaxed);
-        let (key, element) =
-            (format!("k{}", number / (10 * ELEMENTS_PER_KEY) * 10 + number % 10), format!("u{number}"));
-        self.expected.add(&key, &element);
-        format!(r#"{{"k":"{key}","e":"{element}"}}"#)
+        self.expected.next_event()
     }
 
     pub fn produce(&self, count: usize) {
@@ -42,23 +33,7 @@ impl World {
 
     /// Runs `faults` while events keep coming.
     pub fn under_load<T>(&self, faults: impl FnOnce() -> T) -> T {
-        struct Finish<'f>(&'f AtomicBool);
-        impl Drop for Finish<'_> {
-            fn drop(&mut self) {
-                self.0.store(true, Ordering::Relaxed);
-            }
-        }
-        let done = AtomicBool::new(false);
-        std::thread::scope(|scope| {
-            scope.spawn(|| {
-                while !done.load(Ordering::Relaxed) {
-                    self.produce(24);
-                    sleep_ms(30);
-                }
-            });
-            let _finish = Finish(&done);
-            faults()
-        })
+        under_load(|| self.produce(24), faults)
     }
 
     /// `more` has further top-level lines, such as `sink.recovery: off`.

@@ -1,0 +1,51 @@
+{{- if .Values.alerts.enabled }}
+{{- $series := printf "{%s}" (include "pfpipe.series" .) }}
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  {{- include "pfpipe.metadata" . | nindent 2 }}
+    {{- with .Values.alerts.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+spec:
+  groups:
+    - name: {{ include "pfpipe.fullname" . }}
+      rules:
+        {{- if has .Values.mode (list "deployment" "sidecar") }}
+        - alert: PfpipeDown
+          expr: absent(pfpipe_partitions{{ $series }})
+          for: 5m
+          labels: {severity: critical}
+          annotations: {summary: No replica is running.}
+        {{- end }}
+        - alert: PfpipeWaiting
+          expr: max by (namespace, pipeline, service) (pfpipe_waiting{{ $series }}) > 0
+          for: 5m
+          labels: {severity: critical}
+          annotations: {summary: A service is away and nothing is counted meanwhile.}
+        - alert: PfpipeLagging
+          expr: sum by (namespace, pipeline) (max by (namespace, pipeline, source, partition) (pfpipe_lag_records{{ $series }})) > {{ int64 .Values.alerts.maxLagRecords }}
+          for: 15m
+          labels: {severity: warning}
+          annotations: {summary: The counts are behind the source.}
+        - alert: PfpipeRecordsLost
+          expr: increase(pfpipe_records_lost_total{{ $series }}[1h]) > 0 or (pfpipe_records_lost_total{{ $series }} > 0 unless pfpipe_records_lost_total{{ $series }} offset 1h)
+          labels: {severity: critical}
+          annotations: {summary: The source deleted records before they were counted.}
+        - alert: PfpipeBadRecords
+          expr: sum by (namespace, pipeline) (rate(pfpipe_bad_records_total{{ $series }}[15m])) > 0
+          for: 30m
+          labels: {severity: warning}
+          annotations: {summary: Records are being skipped or made dead letters.}
+        - alert: PfpipeReplayed
+          expr: sum by (namespace, pipeline) (increase(pfpipe_replays_total{{ $series }}[1h])) > 0
+          labels: {severity: info}
+          annotations: {summary: Redis lost acknowledged writes and they were replayed.}
+        - alert: PfpipeRecoveryOff
+          expr: pfpipe_recovery_enabled{{ $series }} == 0 and pfpipe_partitions{{ $series }} > 0
+          for: 15m
+          labels: {severity: warning}
+          annotations: {summary: Writes that Redis loses would stay lost.}
+        - alert: PfpipeFieldNeverSeen
+          expr: pfpipe_unseen_field{{ $series }} == 1
+          labels: {severity: info}
+          annotations: {summary: The job names a field that its first records lacked.}
+{{- end }}

@@ -1,0 +1,37 @@
+{{- define "pfpipe.jobSpec" -}}
+backoffLimit: {{ int .Values.backoffLimit }}
+podFailurePolicy:
+  rules:
+    - action: FailJob
+      onExitCodes: {operator: In, values: [2, 3]}
+    - action: Ignore
+      onPodConditions: [{type: DisruptionTarget, status: "True"}]
+template:
+  {{- include "pfpipe.pod" (list . "run") | nindent 2 }}
+    restartPolicy: Never
+    containers:
+      {{- include "pfpipe.runner" . | nindent 6 }}
+{{- end -}}
+
+{{- if eq .Values.mode "job" }}
+apiVersion: batch/v1
+kind: Job
+metadata:
+  # A Job can't be changed, so a change makes a new one.
+  name: {{ include "pfpipe.fullname" . }}-{{ include "pfpipe.jobSpec" . | sha256sum | trunc 8 }}
+  labels:
+    {{- include "pfpipe.labels" . | nindent 4 }}
+spec:
+  {{- include "pfpipe.jobSpec" . | nindent 2 }}
+{{- else if eq .Values.mode "cronjob" }}
+apiVersion: batch/v1
+kind: CronJob
+metadata:
+  {{- include "pfpipe.metadata" . | nindent 2 }}
+spec:
+  schedule: {{ quote .Values.schedule }}
+  concurrencyPolicy: Forbid
+  jobTemplate:
+    spec:
+      {{- include "pfpipe.jobSpec" . | nindent 6 }}
+{{- end }}

@@ -1,0 +1,160 @@
+//! TLS, logins, rights and secrets.
+
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
+
+use crate::support::*;
+
+const MARKER: &str = "m4rker-s3cret";
+
+/// The rule for `user` on the docs' page.
+fn documented_acl(user: &str) -> String {
+    let page = include_str!("../../docs/security.md").replace("\\\n  ", "");
+    page.lines().find(|line| line.starts_with(&format!("ACL SETUSER {user} "))).unwrap().into()
+}
+
+#[test]
+fn redis_tls_verifies_the_server_and_can_show_a_certificate() {
+    let (pki, port) = (Pki::default(), free_port());
+    let settings = format!("tls-port {port}\ntls-cert-file /tmp/server.pem\ntls-key-file /tmp/server.pem\ntls-ca-cert-file /tmp/ca.pem");
+    let world = World::of(&Kafka::shared(), 1, Redis::with(Flavor::Redis7, &settings, &pki.files()));
+    world.produce(3000);
+    let job = world.job_for(&format!("sink.port: {port}\nsink.tls.cert-file: client.pem"));
+    let job = job.with_file("ca.pem", &pki.ca).with_file("client.pem", &pki.client).with_file("other.pem", Pki::default().ca);
+    let run = |sets: &[&str]| job.run(&[&["--bounded"], sets].concat());
+    run(&[]).exits(1).says("not trusted");
+    run(&["--set=sink.tls.ca-file=other.pem"]).exits(1).says("not trusted");
+    run(&["--set=sink.tls.ca-file=ca.pem", "--set=sink.tls.server-name=elsewhere"]).exits(1).says("not trusted");
+    job.command("validate", &["--connect", "--set=sink.tls.ca-file=ca.pem", "--set=sink.tls.cert-file="]).exits(1);
+    run(&["--set=sink.tls.ca-file=ca.pem"]).exits(0);
+    world.assert_matches();
+}
+
+#[test]
+fn the_documented_rights_are_enough_with_recovery_on() {
+    for flavor in Flavor::ALL {
+        let stream = Stream::new(flavor);
+        ["counter", "reader", "viewer"].iter().for_each(|user| stream.redis.tell(&documented_acl(user)));
+        let job = stream.job("");
+        let sets = ["sink.username=counter", "sink.password=secret", "sink.ttl=1d", "source.username=reader", "source.password=secret", "sink.counters[0].key=CONCAT('visitors:', k)"];
+        let sets = sets.map(|set| format!("--set={set}"));
+        let sets = sets.each_ref().map(String::as_str);
+        stream.redis.tell("XADD events * k a e 1");
+        stream.redis.tell("XGROUP CREATE events job 0");
+        stream.redis.tell("XREADGROUP GROUP job gone STREAMS events >");
+        job.command("validate", &[&sets[..], &["--connect"]].concat()).exits(0).prints("recovery is available").hides("warning");
+        for more in [&["--bounded"][..], &["--bounded", "--reset"], &["--bounded", "--set=pipeline=[distinct]"]] {
+            stream.redis.tell("XADD events * k a e 2");
+            job.run(&[&sets[..], more].concat()).exits(0).hides("WARN");
+        }
+        job.command("count", &[&sets[..], &["--set=sink.username=viewer"]].concat()).exits(0).prints("2 unique");
+        assert_eq!(stream.redis.ask::<Vec<redis::Value>>("ACL LOG"), []);
+    }
+}
+
+#[test]
+fn validate_connect_names_a_missing_right_a_missing_topic_and_an_evicting_policy() {
+    let world = World::new(1);
+    world.redis.tell("ACL SETUSER counter on >secret ~other:* ~pfpipe:* +@all");
+    world.redis.tell("CONFIG SET maxmemory-policy allkeys-lru");
+    let job = world.job("sink.username: counter\nsink.password: secret");
+    let key = "--set=sink.counters[0].key=CONCAT('dau:', k)";
+    job.command("validate", &["--connect", key]).exits(1).prints("refuse PFADD").prints("allkeys-lru");
+    job.command("validate", &["--connect", "--set=source.topic=absent"]).exits(1).prints("does not exist");
+    assert!(world.redis.keys().is_empty());
+}
+
+#[test]
+fn a_password_with_punctuation_works_in_its_field_or_encoded_and_raw_in_a_url_gives_a_hint() {
+    let world = World::new(1);
+    world.redis.tell("ACL SETUSER me on >p#/@%+,w ~* +@all");
+    world.produce(5);
+    world.job("sink.username: me\nsink.password: 'p#/@%+,w'").run(&["--bounded"]).exits(0);
+    let url = |password| world.job_for(&format!("sink.url: 'redis://me:{password}@{}'", world.redis.address()));
+    world.produce(5);
+    url("p%23%2F%40%25%2B%2Cw").run(&["--bounded"]).exits(0);
+    url("p#/@%+,w").run(&["--bounded"]).exits(2).says("percent-encode").hides("+,w");
+    world.assert_matches();
+}
+
+#[test]
+fn no_output_holds_a_secret_at_the_most_verbose_level() {
+    let world = World::new(1);
+    let (open, closed) = (world.redis.port, free_port());
+    let sasl = format!("sink.port: {open}\nsource.properties.security.protocol: SASL_PLAINTEXT\nsource.properties.debug: all\nsource.properties.sasl");
+    for lines in [
+        format!("sink.port: {closed}\nsink.password: {MARKER}"),
+        format!("sink.url: redis://me:{MARKER}@127.0.0.1:{open}"),
+        format!("sink.url: redis://me:{MARKER}@[127.0.0.1"),
+        format!("sink.password: [{MARKER}"),
+        format!("sink.password:{MARKER}: x"),
+        format!("sink.port: ${{SECRET}}\nsink.pasword: {MARKER}"),
+        format!("{sasl}: {{mechanism: PLAIN, username: me, password: {MARKER}}}"),
+        format!("{sasl}: {{mechanism: PLAIN, jaas.config: 'Module required password=\"{MARKER}\";'}}"),
+    ] {
+        let job = world.job_for(&lines).with_variable("RUST_LOG", "trace").with_variable("SECRET", MARKER);
+        let running = job.start(&[]);
+        assert_ne!(job.command("validate", &["--connect"]).hides(MARKER).code, Some(0), "{lines}");
+        assert!(!running.log().contains(MARKER));
+    }
+}
+
+#[test]
+fn a_secret_in_a_file_is_read_again_on_reconnecting() {
+    let world = World::new(1);
+    world.redis.tell("ACL SETUSER me on >first ~* +@all");
+    let job = world.job("sink.username: me\nsink.password: ${file:password}").with_file("password", "first\n");
+    let process = job.start(&[]);
+    world.produce(5);
+    world.topic.wait_until_committed();
+    world.redis.tell("ACL SETUSER me resetpass >second");
+    world.redis.tell("CLIENT KILL USER me");
+    world.produce(5);
+    process.wait_for_log("retrying");
+    std::fs::write(job.path("password"), "second\n").unwrap();
+    world.assert_matches_once_committed();
+}
+
+#[test]
+fn kafka_takes_mutual_tls_and_each_sasl_mechanism() {
+    let (pki, [mutual, sasl]) = (Pki::default(), [free_port(), free_port()]);
+    let module = |mechanism: &str, rest: &str| format!("listener.name.sasl_ssl.{mechanism}.sasl.jaas.config=org.apache.kafka.common.security.{rest};\n");
+    let settings = [
+        "ssl.keystore.type=PEM\nssl.keystore.location=/tmp/server.pem\nssl.truststore.type=PEM\nssl.truststore.location=/tmp/ca.pem\n",
+        "ssl.client.auth=required\nsasl.enabled.mechanisms=PLAIN,SCRAM-SHA-512,OAUTHBEARER\n",
+        &module("plain", &format!("plain.PlainLoginModule required user_me=\"{MARKER}\"")),
+        &module("scram-sha-512", "scram.ScramLoginModule required"),
+        &module("oauthbearer", "oauthbearer.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub=\"broker\""),
+    ];
+    let scram = format!("--add-scram 'SCRAM-SHA-512=[name=me,password={MARKER}]'");
+    let kafka = Kafka::with(&[("SSL", mutual), ("SASL_SSL", sasl)], &settings.concat(), &scram, &pki.files());
+    let world = World::of(&Arc::new(kafka), 1, Redis::start());
+    let tokens = http::serve(None, |head| {
+        let now = jiff::Timestamp::now().as_second();
+        let parts = [r#"{"alg":"none"}"#.into(), format!(r#"{{"sub":"me","iat":{},"exp":{}}}"#, now - 9, now + 600)];
+        let token = parts.map(|part| URL_SAFE_NO_PAD.encode(part)).join(".");
+        let is_known = head.contains(&STANDARD.encode(format!("me:{MARKER}")));
+        if is_known { (200, format!(r#"{{"access_token":"{token}."}}"#)) } else { (401, "{}".into()) }
+    });
+    let run = |port: u16, properties: &str| {
+        let lines: String = properties.split(", ").map(|line| format!("source.properties.{line}\n")).collect();
+        let job = world.job(&lines).with_file("ca.pem", &pki.ca).with_file("client.pem", &pki.client);
+        let brokers = format!("--set=source.properties.bootstrap.servers=127.0.0.1:{port}");
+        job.with_variable("RUST_LOG", "trace").run(&["--bounded", &brokers]).hides(MARKER)
+    };
+    let sasl_ssl = "security.protocol: SASL_SSL, ssl.ca.location: ca.pem, sasl.mechanism";
+    for (port, properties) in [
+        (mutual, "security.protocol: SSL, ssl.truststore.location: ca.pem, ssl.keystore.location: client.pem".into()),
+        (sasl, format!("{sasl_ssl}: PLAIN, sasl.username: me, sasl.password: {MARKER}")),
+        (sasl, format!("{sasl_ssl}: SCRAM-SHA-512, sasl.jaas.config: ScramLoginModule required username=\"me\" password=\"{MARKER}\";")),
+        (sasl, format!("{sasl_ssl}: OAUTHBEARER, sasl.oauthbearer: {{client.id: me,client.secret: {MARKER},token.endpoint.url: 'http://127.0.0.1:{tokens}/'}}")),
+    ] {
+        world.produce(20);
+        run(port, &properties).exits(0).says("read 20 records");
+    }
+    world.assert_matches_once_committed();
+    run(sasl, &format!("{sasl_ssl}: SCRAM-SHA-512, sasl.username: me, sasl.password: not-{MARKER}")).exits(1).says("uthentication");
+    run(mutual, "security.protocol: SSL").exits(1).says("certificate verify failed");
+}

@@ -1,0 +1,193 @@
+//! The `redis-stream` source.
+
+use crate::support::*;
+
+#[test]
+fn entries_are_acknowledged_only_once_they_are_counted() {
+    for flavor in Flavor::ALL {
+        let (stream, sink) = (Stream::new(flavor), Redis::start());
+        let process = stream.job_into(sink.port, "sink.recovery: off").start(&[]);
+        stream.add(10);
+        stream.wait_until_acknowledged();
+        sink.pause();
+        stream.add(500);
+        eventually("they are read", || stream.group("pending") == Some(500));
+        sleep_ms(2500);
+        assert_eq!(stream.group("pending"), Some(500));
+        sink.unpause();
+        stream.wait_until_acknowledged();
+        stream.expected.assert_matches(&[&sink]);
+        process.terminate().exits(0);
+    }
+}
+
+#[test]
+fn a_stream_that_is_deleted_gets_its_group_again() {
+    for flavor in Flavor::ALL {
+        let stream = Stream::new(flavor);
+        let process = stream.job("").start(&[]);
+        stream.add(3);
+        stream.wait_until_acknowledged();
+        stream.redis.tell("DEL events");
+        stream.add(5);
+        stream.assert_matches_once_acknowledged();
+        assert!(process.log().lines().count() < 6, "{}", process.log());
+    }
+}
+
+#[test]
+fn pending_entries_that_were_trimmed_are_reported_lost() {
+    for (flavor, owner) in Flavor::ALL.into_iter().flat_map(|flavor| [(flavor, "me"), (flavor, "gone")]) {
+        let stream = Stream::new(flavor);
+        (0..2).for_each(|_| stream.redis.tell("XADD events * k lost e lost"));
+        stream.add(1);
+        stream.redis.tell("XGROUP CREATE events job 0");
+        stream.redis.tell(&format!("XREADGROUP GROUP job {owner} STREAMS events >"));
+        stream.redis.tell("XTRIM events MAXLEN 1");
+        stream.job("source.consumer: me").run(&["--bounded"]).exits(0).says("  2 lost at the source");
+        stream.assert_matches_once_acknowledged();
+    }
+}
+
+#[test]
+fn entries_trimmed_before_they_were_read_are_reported_and_the_job_goes_on() {
+    for flavor in Flavor::ALL {
+        let stream = Stream::new(flavor);
+        let job = stream.job("");
+        stream.add(2);
+        job.run(&["--bounded"]).exits(0);
+        (0..7).for_each(|_| stream.redis.tell("XADD events * k lost e lost"));
+        stream.add(3);
+        stream.redis.tell("XTRIM events MAXLEN 3");
+        job.run(&["--bounded"]).exits(0).says("  7 lost at the source");
+        stream.assert_matches_once_acknowledged();
+    }
+}
+
+#[test]
+fn a_dead_consumers_entries_are_all_counted_though_they_fall_due_one_at_a_time() {
+    let stream = Stream::new(Flavor::Redis7);
+    stream.add(10);
+    stream.redis.tell("XGROUP CREATE events job 0");
+    for _ in 0..10 {
+        stream.redis.tell("XREADGROUP GROUP job gone COUNT 1 STREAMS events >");
+        sleep_ms(180);
+    }
+    stream.job("sink.batch.max-size: 1").run(&["--bounded"]).exits(0).says("read 10 records");
+    stream.assert_matches_once_acknowledged();
+}
+
+#[test]
+fn an_entry_without_the_payload_field_meets_the_error_policy() {
+    let payload = "source.payload-field: data\nsource.format: json";
+    for (policy, code, said) in [("fail", 3, "data"), ("skip", 0, "1 skipped (bad_record)"), ("{dead-letter: {stream: dead}}", 0, "1 dead letters")] {
+        let stream = Stream::new(Flavor::Redis7);
+        stream.redis.tell(&format!("XADD events 1-1 data {}", stream.expected.next_event()));
+        stream.redis.tell("XADD events 1-2 other x");
+        stream.job(&format!("{payload}\non-error: {policy}")).run(&["--bounded"]).exits(code).says(said);
+        stream.expected.add("k0", "u0");
+        assert_eq!(stream.group("pending"), Some(u8::from(code == 3)));
+        assert_eq!(stream.redis.ask::<usize>("XLEN dead"), usize::from(policy.contains("dead")));
+        stream.redis.tell("DEL dead");
+        stream.expected.assert_matches(&[&stream.redis]);
+    }
+}
+
+#[test]
+fn after_a_restart_the_stream_is_whole_and_the_process_is_quiet() {
+    let stream = Stream::new(Flavor::Redis7);
+    let job = stream.job("");
+    stream.add(10);
+    let process = job.start(&[]);
+    stream.assert_matches_once_acknowledged();
+    process.terminate().exits(0);
+    let process = job.start(&[]);
+    process.wait_for_log("reading");
+    sleep_ms(2000);
+    let commands = || stream.redis.info("total_commands_processed").unwrap().parse::<u64>().unwrap();
+    let before = commands();
+    sleep_ms(3000);
+    assert!(commands() - before < 300);
+    assert_eq!(stream.redis.ask::<u8>("XLEN events"), 10);
+    process.terminate().exits(0).says("read 0 records").hides("WARN");
+}
+
+#[test]
+fn kill_9_of_one_of_two_consumers_again_and_again_loses_nothing() {
+    for recovery in ["sink.recovery: off", ""] {
+        let (stream, mut random) = (Stream::new(Flavor::Redis7), fastrand::Rng::with_seed(5));
+        let job = stream.job(&format!("sink.flush-buffer.timeout: 1000\n{recovery}"));
+        let _steady = job.start(&[]);
+        under_load(
+            || stream.add(20),
+            || {
+                for _ in 0..6 {
+                    let doomed = job.start(&[]);
+                    doomed.wait_for_log("reading");
+                    sleep_ms(random.u64(200..2000));
+                }
+            },
+        );
+        stream.assert_matches_once_acknowledged();
+        let consumers = || stream.redis.ask::<Vec<redis::Value>>("XINFO CONSUMERS events job").len();
+        eventually("the dead consumers are removed", || consumers() == 1);
+    }
+}
+
+#[test]
+fn a_pattern_finds_new_streams_and_reads_them_from_their_beginning() {
+    let stream = Stream::new(Flavor::Valkey);
+    stream.redis.tell("XADD ev:old * k before e start");
+    stream.redis.tell("XADD other * k not e matched");
+    let process = stream.job("source.scan.startup.mode: latest-offset").start(&["--set=source.stream-pattern=ev:*"]);
+    process.wait_for_log("reading");
+    ["ev:old", "ev:new"].iter().for_each(|name| stream.add_to(name, 30));
+    stream.expected.wait_until_matches(&[&stream.redis]);
+}
+
+#[test]
+fn a_query_a_backfill_and_status_leave_the_group_alone() {
+    let stream = Stream::new(Flavor::Redis8);
+    for (id, element) in [("1000-0", "a"), ("2000-0", "b"), ("3000-0", "c")] {
+        stream.redis.tell(&format!("XADD events {id} k key e {element}"));
+    }
+    let job = stream.job("");
+    job.command("try", &["-n2"]).exits(0).prints("PFADD key a\nPFADD key b\n").hides("key c");
+    job.run(&["--from=1970-01-01T00:00:02Z", "--to=1970-01-01T00:00:03Z"]).exits(0);
+    job.command("status", &[]).exits(0).prints("total lag: 3");
+    assert_eq!(stream.group::<String>("name"), None);
+    stream.expected.add("key", "b");
+    stream.expected.assert_matches(&[&stream.redis]);
+}
+
+#[test]
+fn writes_that_the_sink_loses_are_replayed_even_a_dead_consumers() {
+    let (stream, sink) = (Stream::new(Flavor::Redis7), Redis::start());
+    let job = stream.job_into(sink.port, "");
+    let first = job.start(&[]);
+    stream.add(200);
+    stream.wait_until_acknowledged();
+    sink.tell("SAVE");
+    stream.add(200);
+    stream.wait_until_acknowledged();
+    drop(first);
+    sink.kill();
+    sink.restart();
+    let second = job.start(&[]);
+    stream.expected.wait_until_matches(&[&sink]);
+    sink.tell("FLUSHALL");
+    stream.expected.wait_until_matches(&[&sink]);
+    second.terminate().exits(0).says("replaying");
+}
+
+#[test]
+fn a_stream_that_is_rolled_back_with_its_counts_is_counted_again() {
+    let stream = Stream::new(Flavor::Redis7);
+    stream.add(300);
+    stream.redis.tell("SAVE");
+    let _process = stream.job("").start(&[]);
+    stream.wait_until_acknowledged();
+    stream.redis.kill();
+    stream.redis.restart();
+    stream.assert_matches_once_acknowledged();
+}
