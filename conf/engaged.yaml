@@ -4,7 +4,7 @@ source:
   connector: kafka
   topic: page-views
   properties.bootstrap.servers: ${KAFKA_BROKERS:-localhost:9092}
-window: {size: 1h, time: ts, lateness: 30s, late: drop, idle-timeout: 5m}
+window: {size: 1h, time: ts, lateness: 30s, late: drop, idle-timeout: 1h}
 pipeline:
   - countby: user_id
   - filter: value >= 3

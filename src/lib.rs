@@ -11,11 +11,15 @@ mod counts;
 mod error;
 mod expr;
 mod format;
+#[cfg(test)]
+mod fuzz;
 mod http;
 mod hyperloglog;
 mod job;
 mod operator;
 mod redis;
+#[cfg(test)]
+mod reference;
 mod runtime;
 mod secret;
 mod sink;

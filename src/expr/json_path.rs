@@ -39,7 +39,8 @@ impl Test {
         if rest.is_empty() {
             return Some(Self(path, None));
         }
-        let (literal, passing) = COMPARISONS.iter().find_map(|(sign, passing)| Some((rest.strip_prefix(sign)?.trim(), *passing)))?;
+        let (literal, passing) =
+            COMPARISONS.iter().find_map(|(sign, passing)| Some((rest.strip_prefix(sign)?.trim(), *passing)))?;
         let quoted = literal.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\''));
         Some(Self(path, Some((passing, quoted.map(Into::into).or_else(|| literal.parse().ok())?))))
     }
@@ -72,8 +73,9 @@ impl JsonPath {
             .unwrap_or(("", text));
         let path = path.trim_start();
         let path = path.strip_prefix('$').map_or_else(|| format!(".{path}"), Into::into);
-        let steps = steps(&path)
-            .ok_or("not a supported JSON path; expected names, indexes, slices, filters, `*` and `..`, as in $.items[0].sku")?;
+        let steps = steps(&path).ok_or(
+            "not a supported JSON path; expected names, indexes, slices, filters, `*` and `..`, as in $.items[0].sku",
+        )?;
         Ok(Self { steps, lax: mode.eq_ignore_ascii_case("lax") })
     }
 
@@ -103,7 +105,9 @@ impl JsonPath {
 
 impl Step {
     fn is_definite(&self) -> bool {
-        matches!(self, Self::Length) || matches!(self, Self::Names(one) if one.len() == 1) || matches!(self, Self::Indexes(one) if one.len() == 1)
+        matches!(self, Self::Length)
+            || matches!(self, Self::Names(one) if one.len() == 1)
+            || matches!(self, Self::Indexes(one) if one.len() == 1)
     }
 
     fn apply<'a>(&self, value: Value<'a>, found: &mut Vec<Value<'a>>) {
@@ -129,7 +133,8 @@ impl Step {
                 found.extend(items.get(start.map_or(0, place)..end.map_or(items.len(), place)).unwrap_or_default());
             }
             (Self::Filter(alternatives), _) => {
-                let passes = |item: &&Value<'_>| alternatives.iter().any(|tests| tests.iter().all(|test| test.holds(**item)));
+                let passes =
+                    |item: &&Value<'_>| alternatives.iter().any(|tests| tests.iter().all(|test| test.holds(**item)));
                 found.extend(value.items().unwrap_or(std::slice::from_ref(&value)).iter().filter(passes));
             }
             (Self::Length, Value::Array(items)) => found.push(Value::Int(items.len() as i64)),

@@ -31,9 +31,6 @@ mod typed;
 mod types;
 mod value;
 
-#[cfg(test)]
-mod tests;
-
 pub use compile::{Names, compile};
 pub use decimal::Decimal;
 pub use fault::{Blame, Fault};

@@ -52,9 +52,7 @@ fn change<'a>(value: Value<'a>, to: &Type, misfit: Misfit, cx: Context<'a>) -> R
         }
         _ if to.is_composite() => each_part(value, to, cx, |part, to| convert(part, to, misfit, cx)),
         // A declared length is not enforced on input.
-        _ if to.is_text() && value.is_composite() => {
-            Ok(Value::Text(json::to_text(value, json::Style::FlinkField, cx)))
-        }
+        _ if to.is_text() && value.is_composite() => Ok(Value::Text(json::to_text(value, json::Style::FlinkField, cx))),
         _ if to.is_text() => value.text(cx).map(Value::Text),
         (Value::Bool(_), _) if to.is_number() => Err(value.is_not("a number")),
         (Value::Text(text), _) if to.is_integer() => {

@@ -65,3 +65,35 @@ fn object(specs: &[Spec]) -> Json {
     }
     json!({"type": "object", "properties": properties, "patternProperties": patterns, "additionalProperties": false})
 }
+
+/// The tables of `docs/options.md`.
+#[cfg(test)]
+pub fn reference() -> String {
+    let sources = SOURCES.iter().map(|name| (format!("`source`: {name}"), source_options(name)));
+    let sinks = SINKS.iter().map(|name| (format!("`sink`: {name}"), sink_options(name)));
+    let mut sections = vec![("The job".into(), vec![settings::OPTIONS, yaml::SECTIONS])];
+    sections.extend(sources.chain(sinks));
+    let (redis, formats) = (super::connectors::redis::OPTIONS, super::connectors::formats::OPTIONS);
+    let shared = [
+        ("Each of `sink.counters`", yaml::counters::OPTIONS),
+        ("Each of `tests`", yaml::examples::OPTIONS),
+        ("Redis", redis),
+        ("Formats", formats),
+    ];
+    sections.extend(shared.map(|(title, specs)| (title.into(), vec![specs])));
+    let row = |Spec(name, kind, about): &Spec| match kind {
+        Kind::Choice(choices) => format!("| `{name}` | {about} One of `{}`. |\n", choices.join("`, `")),
+        Kind::Prefix => format!("| `{name}.*` | {about} |\n"),
+        _ => format!("| `{name}` | {about} |\n"),
+    };
+    let section = |(title, tables): &(String, Vec<&[Spec]>)| {
+        let rows = tables.iter().map(|table| {
+            match shared.iter().find(|(_, specs)| specs[0].2 == table[0].2 && tables.len() > 1) {
+                Some((shared, _)) => format!("| | And those under [{shared}](#{}). |\n", shared.to_lowercase()),
+                None => table.iter().filter(|spec| spec.0 != "connector").map(row).collect(),
+            }
+        });
+        format!("\n## {title}\n\n| option | meaning |\n|---|---|\n{}", rows.collect::<String>())
+    };
+    sections.iter().map(section).collect()
+}

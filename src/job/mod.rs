@@ -16,6 +16,8 @@ mod units;
 mod yaml;
 
 pub use editor_schema::editor_schema;
+#[cfg(test)]
+pub use editor_schema::reference;
 pub use plan::{OnError, Plan};
 pub use units::parse_duration;
 pub use yaml::examples::{Expectation, Test};

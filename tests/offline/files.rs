@@ -1,1 +1,51 @@
+//! Files as people save them.
 
+use std::io::Write;
+
+use serde_json::json;
+
+use crate::{assert_rows, job_on, on};
+
+const LINES: &str = "{\"a\":1}\n{\"a\":\"é\"}\n";
+
+#[test]
+fn compression_marks_line_endings_and_blank_lines_change_nothing() {
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    gzip.write_all(LINES.as_bytes()).unwrap();
+    let gzip = gzip.finish().unwrap();
+    let utf16 = format!("\u{feff}{LINES}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let windows = format!("\u{feff}\r\n{}", LINES.trim_end().replace('\n', "\r\n \r\n")).into_bytes();
+    for contents in [gzip.clone(), zstd::encode_all(LINES.as_bytes(), 1).unwrap(), utf16, windows] {
+        assert_rows(job_on("", "").with_file("input", contents).run(&[]), json!([{"a": 1}, {"a": "é"}]));
+    }
+    job_on("", "").with_file("input", &gzip[..gzip.len() - 9]).run(&[]).exits(1).says("can't read");
+}
+
+#[test]
+fn a_folder_is_read_in_order_without_hidden_files() {
+    let job = job_on("", "pipeline: [map: $file]")
+        .with_file("in/b", "{}")
+        .with_file("in/a/x", "{}")
+        .with_file("in/_SUCCESS", "no");
+    assert_rows(job.run(&["--set=source.path=in"]), json!([{"value": "in/a/x"}, {"value": "in/b"}]));
+    job.run(&["--set=source.path=absent"]).exits(1).says("absent");
+}
+
+#[test]
+fn a_csv_file_may_have_a_title_another_separator_and_line_breaks_in_cells() {
+    for input in [
+        "id,note\n007,\"a\nb\"\n8,\n",
+        "\u{feff}Export of today\r\n\r\nid;note\r\n007;\"a\nb\"\r\n;\r\n8;\r\n",
+        "id\tnote\n007\t\"a\nb\"\n8\t",
+    ] {
+        assert_rows(on(input, "source.format: csv"), json!([{"id": "007", "note": "a\nb"}, {"id": "8", "note": null}]));
+    }
+    on("id,note\n1,2\n1,2,3\n", "source.format: csv").exits(3).says("line 3");
+}
+
+#[test]
+fn a_bad_line_is_named_by_its_number_across_batches() {
+    let input = format!("{}\n{{\"a\":\n", LINES.repeat(50_000));
+    on(&input, "sink.connector: blackhole").exits(3).says("line 100002");
+    on("{\n  \"a\": 1\n}\n", "").exits(3).says("jq -c");
+}

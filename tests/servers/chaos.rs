@@ -53,7 +53,11 @@ impl Storm<'_> {
         (self.produce)();
         self.calm(&replicas.borrow()[..]).map_err(|differences| format!("before any fault, {differences}"))?;
         for round in 0..faults.div_ceil(FAULTS_A_ROUND) {
-            let special = if round % 3 == 2 && !self.apart.is_empty() { self.apart.to_vec() } else { [&common[3..], self.losses].concat() };
+            let special = if round % 3 == 2 && !self.apart.is_empty() {
+                self.apart.to_vec()
+            } else {
+                [&common[3..], self.losses].concat()
+            };
             let usual = [&common[..3], self.outages].concat();
             let draw = |place| random.choice(if place % 2 == 0 { &special } else { &usual }).copied().unwrap();
             let drawn: Vec<_> = (0..FAULTS_A_ROUND).map(draw).collect();
@@ -65,7 +69,8 @@ impl Storm<'_> {
             });
             let names: Vec<_> = drawn.iter().map(|(name, _)| name).collect();
             println!("seed {seed}, round {round}: {names:?}");
-            self.calm(&replicas.borrow()[..]).map_err(|differences| format!("SEED={seed}: after {names:?}, {differences}"))?;
+            self.calm(&replicas.borrow()[..])
+                .map_err(|differences| format!("SEED={seed}: after {names:?}, {differences}"))?;
             assert!(replicas.borrow_mut().iter_mut().all(Process::is_running), "SEED={seed}: a replica has exited");
         }
         Ok(())
@@ -77,7 +82,10 @@ impl Storm<'_> {
             match self.expected.differences(&(self.primaries)()).len() {
                 0 => return Ok(()),
                 keys if began.elapsed() > Duration::from_secs(75) => {
-                    return Err(format!("{keys} keys differ\n{}", replicas.iter().map(Process::log).collect::<Vec<_>>().join("\n")));
+                    return Err(format!(
+                        "{keys} keys differ\n{}",
+                        replicas.iter().map(Process::log).collect::<Vec<_>>().join("\n")
+                    ));
                 }
                 _ => sleep_ms(1000),
             }
@@ -85,7 +93,8 @@ impl Storm<'_> {
     }
 
     fn must_match(&self) {
-        let faults = setting("FAULTS").map_or(FAULTS_A_ROUND, |all| all.parse::<usize>().unwrap().div_ceil(KINDS_OF_REDIS));
+        let faults =
+            setting("FAULTS").map_or(FAULTS_A_ROUND, |all| all.parse::<usize>().unwrap().div_ceil(KINDS_OF_REDIS));
         let recovery = format!("--set=sink.recovery={}", setting("RECOVERY").unwrap_or("on".into()));
         self.run(faults, &[&recovery]).unwrap_or_else(|failure| panic!("{failure}"));
     }
@@ -124,7 +133,10 @@ fn kafka_to_one_redis() {
                 world.topic.kafka.restart();
             }),
         ],
-        losses: &[("empty restart", &|random| restart(&world.redis, random, true)), ("old snapshot", &|random| restart(&world.redis, random, false))],
+        losses: &[
+            ("empty restart", &|random| restart(&world.redis, random, true)),
+            ("old snapshot", &|random| restart(&world.redis, random, false)),
+        ],
         apart: &[],
     }
     .must_match();
@@ -139,7 +151,10 @@ fn kafka_to_sentinel() {
         produce: &|| world.produce(12),
         primaries: &|| vec![monitored.pair().0],
         outages: &[],
-        losses: &[("failover to a lagging replica", &|_| monitored.lose_primary()), ("manual failover", &|_| monitored.fail_over_by_hand())],
+        losses: &[
+            ("failover to a lagging replica", &|_| monitored.lose_primary()),
+            ("manual failover", &|_| monitored.fail_over_by_hand()),
+        ],
         apart: &[],
     }
     .must_match();
@@ -174,7 +189,10 @@ fn a_stream_to_another_redis() {
         produce: &|| stream.add(12),
         primaries: &|| vec![&sink],
         outages: &[("source paused", &|random| stream.redis.tell(&format!("CLIENT PAUSE {}", random.u32(500..8000))))],
-        losses: &[("empty restart", &|random| restart(&sink, random, true)), ("old snapshot", &|random| restart(&sink, random, false))],
+        losses: &[
+            ("empty restart", &|random| restart(&sink, random, true)),
+            ("old snapshot", &|random| restart(&sink, random, false)),
+        ],
         apart: &[],
     }
     .must_match();

@@ -16,7 +16,9 @@ fn batches_of_a_hundred_keys_match_while_slots_move() {
             let element = round.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
             for key in (0..100).map(|number| format!("{{tag{}}}:{number}", number % 20)) {
                 world.expected.add(&key, element.to_string());
-                world.topic.queue(world.topic.record(0).payload(format!(r#"{{"k":"{key}","e":{element}}}"#).as_bytes()));
+                world
+                    .topic
+                    .queue(world.topic.record(0).payload(format!(r#"{{"k":"{key}","e":{element}}}"#).as_bytes()));
             }
         };
         under_load(produce, || {

@@ -26,7 +26,11 @@ fn fifty_days(port: u16) -> Job {
         let (day, country) = (FIRST + (number % 50).days(), COUNTRIES[random.usize(..40).saturating_sub(37)]);
         json!({"ts": format!("{day}T12:00:00Z"), "user": random.u32(..90_000), "country": country})
     };
-    job(port, "{name: visitors, element: user, by: [country], time: ts, every: [day, week, month]}", (0..150_000).map(view))
+    job(
+        port,
+        "{name: visitors, element: user, by: [country], time: ts, every: [day, week, month]}",
+        (0..150_000).map(view),
+    )
 }
 
 fn ask(job: &Job, arguments: &str) -> Value {
@@ -36,7 +40,8 @@ fn ask(job: &Job, arguments: &str) -> Value {
 /// `oracle` has the same keys on one server.
 fn unions_equal_pfcount(job: &Job, oracle: &Redis) {
     let pfcount = |countries: &[&str], days: std::ops::Range<i64>| {
-        let keys = days.flat_map(|day| countries.iter().map(move |country| format!(" visitors:{country}:{}", FIRST + day.days())));
+        let keys = days
+            .flat_map(|day| countries.iter().map(move |country| format!(" visitors:{country}:{}", FIRST + day.days())));
         oracle.ask::<u64>(&format!("PFCOUNT{}", keys.collect::<String>()))
     };
     let mut random = fastrand::Rng::with_seed(2);
@@ -51,7 +56,12 @@ fn unions_equal_pfcount(job: &Job, oracle: &Redis) {
             assert!(by_country["rows"].as_array().unwrap().contains(&json!({"country": country, "count": count})));
             assert_eq!(ask(job, &format!("{range} --where country={country}"))["total"], count);
         }
-        let daily: Vec<_> = ask(job, &format!("{range} --every day"))["rows"].as_array().unwrap().iter().map(|row| row["count"].clone()).collect();
+        let daily: Vec<_> = ask(job, &format!("{range} --every day"))["rows"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|row| row["count"].clone())
+            .collect();
         assert_eq!(daily, days.map(|day| pfcount(&ENCODED, day..day + 1)).collect::<Vec<_>>());
     }
     assert_eq!(ask(job, "visitors")["total"], pfcount(&ENCODED, 0..50));

@@ -207,3 +207,17 @@ fn every_compression_codec_is_read() {
     world.job("").run(&["--bounded"]).exits(0);
     world.assert_matches();
 }
+
+#[test]
+fn a_backlog_that_compresses_a_thousandfold_is_read_in_flat_memory() {
+    let mut world = World::new(8);
+    world.topic.compress_with("zstd");
+    let padding = format!(r#","padding":"{}"}}"#, "x".repeat(100_000));
+    (0..8000).for_each(|index| {
+        world.topic.queue(world.topic.record(index % 8).payload(world.event().replace('}', &padding).as_bytes()))
+    });
+    world.topic.flush();
+    let process = world.job("").start(&[]);
+    world.assert_matches_once_committed();
+    assert!(process.peak_memory_mib() < 256, "{} MiB", process.peak_memory_mib());
+}

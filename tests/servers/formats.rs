@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-static WRITTEN: LazyLock<Value> = LazyLock::new(|| tools::run("python/bin/python", &["-B", "tests/clients/serialize.py"]).rows().remove(0));
+static WRITTEN: LazyLock<Value> =
+    LazyLock::new(|| tools::run("python/bin/python", &["-B", "tests/clients/serialize.py"]).rows().remove(0));
 
 fn bytes(list: &Value) -> Vec<u8> {
     serde_json::from_value(list.clone()).unwrap()
@@ -21,7 +22,8 @@ fn topic_with(payloads: &[Vec<u8>]) -> Topic {
 }
 
 fn query(topic: &Topic, lines: &str) -> Job {
-    let source = format!("connector: kafka, topic: {}, properties.bootstrap.servers: '{}'", topic.name, topic.kafka.address());
+    let source =
+        format!("connector: kafka, topic: {}, properties.bootstrap.servers: '{}'", topic.name, topic.kafka.address());
     Job::yaml(format!("name: query\nsource: {{{source}, scan.bounded.mode: latest-offset}}\n{lines}"))
 }
 
@@ -43,7 +45,12 @@ fn avro_evolves_through_a_registry_with_tls_a_login_and_an_outage() {
     let [first, second] = [0, 1].map(|place| bytes(&all[place]["bytes"]));
     let topic = topic_with(&[first.clone(), second, first.clone()]);
     let options = "basic-auth.user-info: 'me:secret', ssl.truststore.location: ca.pem";
-    let job = query(&topic, &format!("source.format: avro-confluent\nsource.avro-confluent: {{url: 'https://127.0.0.1:{port}', {options}}}"));
+    let job = query(
+        &topic,
+        &format!(
+            "source.format: avro-confluent\nsource.avro-confluent: {{url: 'https://127.0.0.1:{port}', {options}}}"
+        ),
+    );
     let job = job.with_file("ca.pem", &pki.ca);
 
     let older = json!({"user": "zoë", "number": -7});
@@ -51,11 +58,16 @@ fn avro_evolves_through_a_registry_with_tls_a_login_and_an_outage() {
         "kind": "PURCHASE", "items": [{"sku": "a"}, {"sku": "b"}], "scores": {"x": 1.5}, "at": "2026-03-01 14:30:00.120",
         "day": "2026-03-01", "price": -12.5, "referrer": null, "number": 9_007_199_254_740_993_u64, "user": "bo",
     });
-    assert_eq!(job.run(&["--set=on-error=skip", "--set=parallelism=1"]).says("retrying").rows(), [older.clone(), newer, older]);
+    assert_eq!(
+        job.run(&["--set=on-error=skip", "--set=parallelism=1"]).says("retrying").rows(),
+        [older.clone(), newer, older]
+    );
     assert_eq!(asked.load(Ordering::Relaxed), 5, "each schema is fetched once");
     let named = job.run(&["--set=pipeline=[map: {n: number, sku: 'items[2].sku'}, limit: 2]"]).rows();
     assert_eq!(named, [json!({"n": -7, "sku": null}), json!({"n": 9_007_199_254_740_993_u64, "sku": "b"})]);
-    job.run(&["--set=source.avro-confluent.basic-auth.user-info=me:wrong", "--set=on-error=skip"]).exits(1).hides("wrong");
+    job.run(&["--set=source.avro-confluent.basic-auth.user-info=me:wrong", "--set=on-error=skip"])
+        .exits(1)
+        .hides("wrong");
     job.run(&["--set=source.avro-confluent.ssl.truststore.location=", "--set=on-error=skip"]).exits(1);
 
     for payload in [&[0, 0, 0, 9, 9, 0][..], &first[..first.len() - 1], b"{}"] {
@@ -73,8 +85,13 @@ fn protobuf_is_read_plain_or_framed_by_a_proto_or_a_descriptor_set() {
         "at": "2026-03-01 14:30:00.120000000", "referrer": null,
     });
     for file in ["view.proto", "view.desc"] {
-        let job = query(&topic, &format!("source.format: protobuf\nsource.protobuf: {{file: {file}, message-class-name: shop.View}}"));
-        let job = job.with_file("view.proto", include_str!("../clients/view.proto")).with_file("view.desc", bytes(&WRITTEN["descriptors"]));
+        let job = query(
+            &topic,
+            &format!("source.format: protobuf\nsource.protobuf: {{file: {file}, message-class-name: shop.View}}"),
+        );
+        let job = job
+            .with_file("view.proto", include_str!("../clients/view.proto"))
+            .with_file("view.desc", bytes(&WRITTEN["descriptors"]));
         assert_eq!(job.run(&[]).rows(), [view.clone(), view.clone()]);
         let by_frame = ["--set=source.protobuf.message-class-name=", "--set=pipeline=[filter: $offset = 1]"];
         assert_eq!(job.run(&by_frame).rows(), std::slice::from_ref(&view));

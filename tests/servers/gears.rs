@@ -14,7 +14,11 @@ fn send(redis: &Redis, command: &Value) -> Value {
             _ => Value::Null,
         }
     }
-    shown(redis.try_words(&command.as_array().unwrap().iter().map(|word| word.as_str().unwrap()).collect::<Vec<_>>()).unwrap())
+    shown(
+        redis
+            .try_words(&command.as_array().unwrap().iter().map(|word| word.as_str().unwrap()).collect::<Vec<_>>())
+            .unwrap(),
+    )
 }
 
 /// The same text for values that differ only in the order of their fields or the spelling of their numbers.
@@ -23,7 +27,13 @@ fn canonical(value: &Value) -> String {
         Value::Number(number) => number.as_f64().unwrap().to_string(),
         Value::Array(items) => format!("{:?}", items.iter().map(canonical).collect::<Vec<_>>()),
         Value::Object(fields) => {
-            format!("{:?}", fields.iter().map(|(name, value)| (name, canonical(value))).collect::<std::collections::BTreeMap<_, _>>())
+            format!(
+                "{:?}",
+                fields
+                    .iter()
+                    .map(|(name, value)| (name, canonical(value)))
+                    .collect::<std::collections::BTreeMap<_, _>>()
+            )
         }
         _ => value.to_string(),
     }
@@ -32,7 +42,9 @@ fn canonical(value: &Value) -> String {
 #[test]
 fn the_corpus_passes_at_parallelism_1_and_4() {
     let (redis, mut wrong) = (Redis::start(), Vec::new());
-    for (line, parallelism) in include_str!("../gears-corpus/cases.jsonl").lines().flat_map(|line| [(line, 1), (line, 4)]) {
+    for (line, parallelism) in
+        include_str!("../gears-corpus/cases.jsonl").lines().flat_map(|line| [(line, 1), (line, 4)])
+    {
         let mut case: Value = serde_json::from_str(line).unwrap();
         redis.tell("FLUSHALL");
         case["setup"].as_array().unwrap().iter().for_each(|command| _ = send(&redis, command));
@@ -60,8 +72,13 @@ fn the_corpus_passes_at_parallelism_1_and_4() {
 fn every_type_of_key_has_its_shape() {
     for flavor in Flavor::ALL {
         let redis = Redis::with(flavor, "", &[]);
-        ["SET a x", "HSET b f 1", "RPUSH c 2 1", "SADD d m", "ZADD e 1.5 m", "XADD f * n v"].iter().for_each(|line| redis.tell(line));
-        let job = format!("name: keys\nsource: {{connector: redis-keys, port: {}}}\npipeline: [sort: key, map: {{v: value}}]", redis.port);
+        ["SET a x", "HSET b f 1", "RPUSH c 2 1", "SADD d m", "ZADD e 1.5 m", "XADD f * n v"]
+            .iter()
+            .for_each(|line| redis.tell(line));
+        let job = format!(
+            "name: keys\nsource: {{connector: redis-keys, port: {}}}\npipeline: [sort: key, map: {{v: value}}]",
+            redis.port
+        );
         let values: Value = Job::yaml(job).run(&[]).rows().iter().map(|row| row["v"].clone()).collect();
         assert_eq!(values, json!(["x", {"f": "1"}, ["2", "1"], ["m"], [{"member": "m", "score": 1.5}], null]));
     }
@@ -70,7 +87,8 @@ fn every_type_of_key_has_its_shape() {
 #[test]
 fn foreach_keeps_order_holds_the_commit_and_does_not_run_under_try() {
     let (world, other) = (World::new(1), Redis::start());
-    let step = format!("pipeline: [foreach: {{command: RPUSH, args: [\"'seen'\", e], url: 'redis://{}'}}]", other.address());
+    let step =
+        format!("pipeline: [foreach: {{command: RPUSH, args: [\"'seen'\", e], url: 'redis://{}'}}]", other.address());
     let job = world.job(&step);
     world.produce(5000);
     job.command("try", &[]).exits(0);
@@ -116,17 +134,19 @@ fn the_rust_api_counts_from_kafka_with_closures_and_its_sink_works_alone() {
     assert_eq!(summary.unwrap().written, 500);
     world.assert_matches_once_committed();
 
-    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
-        let alone = HyperLogLogSink::connect(sink()).await.unwrap();
-        let (key, element) = world.expected.next();
-        world.redis.pause();
-        let mut added = std::pin::pin!(alone.add(&key, [&element]));
-        assert!(tokio::time::timeout(std::time::Duration::from_millis(500), &mut added).await.is_err());
-        world.redis.unpause();
-        added.await.unwrap();
-        world.assert_matches();
-        world.redis.tell("RPUSH list x");
-        assert!(alone.add("list", ["x"]).await.unwrap_err().to_string().contains("WRONGTYPE"));
-        alone.add(&key, [&element]).await.unwrap();
-    });
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let (alone, (key, element)) = (runtime.block_on(HyperLogLogSink::connect(sink())).unwrap(), world.expected.next());
+    world.redis.pause();
+    let mut added = std::pin::pin!(alone.add(&key, [&element]));
+    assert!(
+        runtime
+            .block_on(async { tokio::time::timeout(std::time::Duration::from_millis(500), &mut added).await })
+            .is_err()
+    );
+    world.redis.unpause();
+    runtime.block_on(added).unwrap();
+    world.assert_matches();
+    world.redis.tell("RPUSH list x");
+    assert!(runtime.block_on(alone.add("list", ["x"])).unwrap_err().to_string().contains("WRONGTYPE"));
+    runtime.block_on(alone.add(&key, [&element])).unwrap();
 }

@@ -39,7 +39,13 @@ fn each_form_installs_and_upgrades_under_restricted_and_a_new_job_changes_the_po
         ("plain", CHART, "deployment", "job: JOB".into(), "/spec/template"),
         ("full", CHART, "deployment", format!("job: JOB{EVERYTHING}"), "/spec/template"),
         ("once", CHART, "job", format!("mode: job\njob: JOB{EVERYTHING}"), "/spec/template"),
-        ("hourly", CHART, "cronjob", "mode: cronjob\njobFormat: sql\njob: JOB".into(), "/spec/jobTemplate/spec/template"),
+        (
+            "hourly",
+            CHART,
+            "cronjob",
+            "mode: cronjob\njobFormat: sql\njob: JOB".into(),
+            "/spec/jobTemplate/spec/template",
+        ),
         ("shop", &shop, "deployment", "pfpipe: {job: JOB}".into(), "/spec/template"),
     ] {
         let [first, second] = ["one", "two"].map(|job| {
@@ -49,20 +55,32 @@ fn each_form_installs_and_upgrades_under_restricted_and_a_new_job_changes_the_po
         assert_ne!(first["metadata"]["annotations"], second["metadata"]["annotations"], "{release}");
         assert_eq!(second["spec"]["automountServiceAccountToken"], false);
         // The level is enforced on pods alone.
-        kubernetes.apply(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": release}, "spec": second["spec"]}));
+        kubernetes
+            .apply(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": release}, "spec": second["spec"]}));
     }
-    assert_eq!(kubernetes.get("once", "job")["spec"]["podFailurePolicy"]["rules"][0]["onExitCodes"]["values"], json!([2, 3]));
-    assert_eq!(kubernetes.get("shop", "deployment")["spec"]["template"]["spec"]["initContainers"][0]["restartPolicy"], "Always");
+    assert_eq!(
+        kubernetes.get("once", "job")["spec"]["podFailurePolicy"]["rules"][0]["onExitCodes"]["values"],
+        json!([2, 3])
+    );
+    assert_eq!(
+        kubernetes.get("shop", "deployment")["spec"]["template"]["spec"]["initContainers"][0]["restartPolicy"],
+        "Always"
+    );
 
     let [first, second] = ["one", "two"].map(|job| {
-        kubernetes.apply(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "mine"}, "data": {"job.yaml": job}}));
+        kubernetes.apply(
+            &json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "mine"}, "data": {"job.yaml": job}}),
+        );
         kubernetes.install("own", CHART, "existingConfigMap: {name: mine}");
         kubernetes.get("own", "deployment")["spec"]["template"].clone()
     });
     assert_ne!(first, second);
 
     kubernetes.install("example", CHART, "").prints("example job");
-    Job::yaml(text(&kubernetes.get("example", "configmap")["data"]["job.yaml"])).command("validate", &[]).exits(0).prints("unbounded");
+    Job::yaml(text(&kubernetes.get("example", "configmap")["data"]["job.yaml"]))
+        .command("validate", &[])
+        .exits(0)
+        .prints("unbounded");
     let readme = include_str!("../../helm/pfpipe/README.md");
     kubernetes.install("readme", CHART, readme.split("```yaml").nth(1).unwrap().split("```").next().unwrap());
     kubernetes.run("helm", &["template", CHART, "--set=replica=2"]).exits(1).says("replica");
@@ -89,11 +107,16 @@ fn promtool_accepts_the_metrics_and_the_rules_and_every_metric_that_they_name_ex
 
     let job = job.with_file("metrics", &metrics).with_file("rules", rules.to_string());
     let mut promtool = tools::command("prometheus/bin/promtool");
-    Process::spawn(promtool.args(["check", "metrics"]).stdin(std::fs::File::open(job.path("metrics")).unwrap())).wait().exits(0);
+    Process::spawn(promtool.args(["check", "metrics"]).stdin(std::fs::File::open(job.path("metrics")).unwrap()))
+        .wait()
+        .exits(0);
     tools::run("prometheus/bin/promtool", &["check", "rules", job.path("rules").to_str().unwrap()]).exits(0);
     let names = regex::Regex::new(r"pfpipe_\w+").unwrap();
     for name in names.find_iter(&format!("{rules}{operations}")) {
-        assert!(metrics.contains(&format!("{}{{", name.as_str())) || metrics.contains(&format!("TYPE {} ", name.as_str())), "{name:?}");
+        assert!(
+            metrics.contains(&format!("{}{{", name.as_str())) || metrics.contains(&format!("TYPE {} ", name.as_str())),
+            "{name:?}"
+        );
     }
     for name in metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
         assert!(operations.contains(name), "{name} is not in the docs");
@@ -104,9 +127,14 @@ fn build_image(context: &Path) -> String {
     let (binary, name) = (binary(), format!("pfpipe-test:{}", std::process::id()));
     std::fs::copy(&binary, context.join("pfpipe")).unwrap();
     Process::spawn(std::process::Command::new("testcontainers/base-image").arg(binary)).wait().exits(0);
-    let arguments = ["BUILD_IMAGE=pfpipe-stand-in/base", "BASE_IMAGE=pfpipe-stand-in/base", "PREBUILT=pfpipe"].map(|pair| format!("--build-arg={pair}"));
+    let arguments = ["BUILD_IMAGE=pfpipe-stand-in/base", "BASE_IMAGE=pfpipe-stand-in/base", "PREBUILT=pfpipe"]
+        .map(|pair| format!("--build-arg={pair}"));
     let mut docker = tools::command("docker");
-    Process::spawn(docker.args(["build", "--network=none", "--file=Dockerfile", "--tag", &name]).args(arguments).arg(context)).wait().exits(0);
+    Process::spawn(
+        docker.args(["build", "--network=none", "--file=Dockerfile", "--tag", &name]).args(arguments).arg(context),
+    )
+    .wait()
+    .exits(0);
     name
 }
 
@@ -123,7 +151,11 @@ fn docker_arguments(pod: &Value, volume: impl Fn(&Value) -> String, secret: &str
         format!("--stop-timeout={}", pod["terminationGracePeriodSeconds"]),
     ];
     for variable in items(&container["env"]) {
-        arguments.push(format!("--env={}={}", text(&variable["name"]), variable.get("value").map_or(secret.into(), literal)));
+        arguments.push(format!(
+            "--env={}={}",
+            text(&variable["name"]),
+            variable.get("value").map_or(secret.into(), literal)
+        ));
     }
     for mount in items(&container["volumeMounts"]) {
         let named = items(&pod["volumes"]).find(|volume| volume["name"] == mount["name"]).unwrap();
@@ -172,14 +204,22 @@ secretFiles: [redis]",
     assert_eq!(kubernetes.get("counts", "configmap")["data"], json!({"job.yaml": job}));
     let mounts = Job::named("job/job.yaml", job).with_file("secret/password", "counter");
     let pod = &kubernetes.get("counts", "deployment")["spec"]["template"]["spec"];
-    let folder = |volume: &Value| mounts.path(if volume["secret"].is_null() { "job" } else { "secret" }).display().to_string();
+    let folder =
+        |volume: &Value| mounts.path(if volume["secret"].is_null() { "job" } else { "secret" }).display().to_string();
     let arguments = docker_arguments(pod, folder, "counter");
-    assert!(arguments.contains(&"--env=TTL=2592000".into()) && arguments.iter().any(|argument| argument.ends_with("=1700000000123")));
+    assert!(
+        arguments.contains(&"--env=TTL=2592000".into())
+            && arguments.iter().any(|argument| argument.ends_with("=1700000000123"))
+    );
 
     let name = image.replace(':', "-");
-    let container = Process::spawn(tools::command("docker").args(["run", "--rm", "--network=host", "--name", &name]).args(arguments));
+    let container = Process::spawn(
+        tools::command("docker").args(["run", "--rm", "--network=host", "--name", &name]).args(arguments),
+    );
     for probe in ["livenessProbe", "readinessProbe"].map(|probe| &pod["containers"][0][probe]["httpGet"]) {
-        eventually("the probe passes", || http::get(probe["port"].as_u64().unwrap() as u16, text(&probe["path"])).0 == 200);
+        eventually("the probe passes", || {
+            http::get(probe["port"].as_u64().unwrap() as u16, text(&probe["path"])).0 == 200
+        });
     }
     world.produce(2000);
     eventually("it has read them", || http::metric(port, &["pfpipe_records_in_total"]) == [2000.0]);

@@ -20,12 +20,14 @@ impl Browser {
         let port = free_port();
         let driver = Process::spawn(tools::command("chromedriver").arg(format!("--port={port}")));
         eventually("the driver answers", || http::get(port, "/status").0 == 200);
-        let mut arguments = vec!["--headless", "--window-size=1040,700", "--disable-background-networking", "--no-proxy-server"];
+        let mut arguments =
+            vec!["--headless", "--window-size=1040,700", "--disable-background-networking", "--no-proxy-server"];
         arguments.push("--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1");
         // SAFETY: it takes no arguments. Chromium's sandbox refuses to run as root.
         arguments.extend((unsafe { libc::geteuid() } == 0).then_some("--no-sandbox"));
         let mut browser = Self { port, session: "/session".into(), _driver: driver };
-        let session = browser.post("", json!({"capabilities": {"alwaysMatch": {"goog:chromeOptions": {"args": arguments}}}}));
+        let session =
+            browser.post("", json!({"capabilities": {"alwaysMatch": {"goog:chromeOptions": {"args": arguments}}}}));
         browser.session += &format!("/{}", session["sessionId"].as_str().unwrap());
         browser
     }
@@ -42,7 +44,10 @@ impl Browser {
 
     fn act(&self, selector: &str, action: &str, body: Value) {
         let found = self.post("/element", json!({"using": "css selector", "value": selector}));
-        self.post(&format!("/element/{}/{action}", found.as_object().unwrap().values().next().unwrap().as_str().unwrap()), body);
+        self.post(
+            &format!("/element/{}/{action}", found.as_object().unwrap().values().next().unwrap().as_str().unwrap()),
+            body,
+        );
     }
 
     fn texts(&self, selector: &str) -> Vec<String> {
@@ -51,7 +56,8 @@ impl Browser {
     }
 
     fn screenshot(&self, name: &str) {
-        let image = base64::engine::general_purpose::STANDARD.decode(self.call("GET", "/screenshot", "").as_str().unwrap());
+        let image =
+            base64::engine::general_purpose::STANDARD.decode(self.call("GET", "/screenshot", "").as_str().unwrap());
         std::fs::write(format!("{}/{name}", env!("CARGO_TARGET_TMPDIR")), image.unwrap()).unwrap();
     }
 }
@@ -83,7 +89,9 @@ fn it_shows_a_total_a_chart_and_top_values_as_text_and_refreshes() {
     browser.act("#token", "value", json!({"text": "t0ken\n"}));
     let shows = |last: &str, bars: usize| {
         let total = site.command("count", &["--last", last, "--json"]).rows()[0]["total"].to_string();
-        eventually("it shows the total", || browser.texts("#total")[0].replace(',', "") == total && browser.texts("#chart rect").len() == bars);
+        eventually("it shows the total", || {
+            browser.texts("#total")[0].replace(',', "") == total && browser.texts("#chart rect").len() == bars
+        });
     };
     shows("7d", 7);
     browser.act("#range option[value='30d']", "click", json!({}));

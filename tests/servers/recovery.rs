@@ -153,7 +153,8 @@ fn a_two_gigabyte_backlog_on_64_partitions_waits_in_under_256_mib() {
     // Words from a small list compress about as well as real events do.
     let mut random = fastrand::Rng::with_seed(1);
     let words: Vec<String> = (0..200).map(|_| (0..19).map(|_| random.alphanumeric()).collect()).collect();
-    let texts: Vec<String> = (0..997).map(|_| (0..100).map(|_| format!("{} ", words[random.usize(..200)])).collect()).collect();
+    let texts: Vec<String> =
+        (0..997).map(|_| (0..100).map(|_| format!("{} ", words[random.usize(..200)])).collect()).collect();
     for number in 0..1_000_000 {
         let event = format!(r#"{{"k":"big{}","e":{number},"text":"{}"}}"#, number % 50_000, texts[number % 997]);
         world.topic.queue(world.topic.record((number / 16 % 64) as i32).payload(event.as_bytes()));

@@ -18,11 +18,14 @@ fn documented_acl(user: &str) -> String {
 #[test]
 fn redis_tls_verifies_the_server_and_can_show_a_certificate() {
     let (pki, port) = (Pki::default(), free_port());
-    let settings = format!("tls-port {port}\ntls-cert-file /tmp/server.pem\ntls-key-file /tmp/server.pem\ntls-ca-cert-file /tmp/ca.pem");
+    let settings = format!(
+        "tls-port {port}\ntls-cert-file /tmp/server.pem\ntls-key-file /tmp/server.pem\ntls-ca-cert-file /tmp/ca.pem"
+    );
     let world = World::of(&Kafka::shared(), 1, Redis::with(Flavor::Redis7, &settings, &pki.files()));
     world.produce(3000);
     let job = world.job_for(&format!("sink.port: {port}\nsink.tls.cert-file: client.pem"));
-    let job = job.with_file("ca.pem", &pki.ca).with_file("client.pem", &pki.client).with_file("other.pem", Pki::default().ca);
+    let job =
+        job.with_file("ca.pem", &pki.ca).with_file("client.pem", &pki.client).with_file("other.pem", Pki::default().ca);
     let run = |sets: &[&str]| job.run(&[&["--bounded"], sets].concat());
     run(&[]).exits(1).says("not trusted");
     run(&["--set=sink.tls.ca-file=other.pem"]).exits(1).says("not trusted");
@@ -38,13 +41,23 @@ fn the_documented_rights_are_enough_with_recovery_on() {
         let stream = Stream::new(flavor);
         ["counter", "reader", "viewer"].iter().for_each(|user| stream.redis.tell(&documented_acl(user)));
         let job = stream.job("");
-        let sets = ["sink.username=counter", "sink.password=secret", "sink.ttl=1d", "source.username=reader", "source.password=secret", "sink.counters[0].key=CONCAT('visitors:', k)"];
+        let sets = [
+            "sink.username=counter",
+            "sink.password=secret",
+            "sink.ttl=1d",
+            "source.username=reader",
+            "source.password=secret",
+            "sink.counters[0].key=CONCAT('visitors:', k)",
+        ];
         let sets = sets.map(|set| format!("--set={set}"));
         let sets = sets.each_ref().map(String::as_str);
         stream.redis.tell("XADD events * k a e 1");
         stream.redis.tell("XGROUP CREATE events job 0");
         stream.redis.tell("XREADGROUP GROUP job gone STREAMS events >");
-        job.command("validate", &[&sets[..], &["--connect"]].concat()).exits(0).prints("recovery is available").hides("warning");
+        job.command("validate", &[&sets[..], &["--connect"]].concat())
+            .exits(0)
+            .prints("recovery is available")
+            .hides("warning");
         for more in [&["--bounded"][..], &["--bounded", "--reset"], &["--bounded", "--set=pipeline=[distinct]"]] {
             stream.redis.tell("XADD events * k a e 2");
             job.run(&[&sets[..], more].concat()).exits(0).hides("WARN");
@@ -83,7 +96,9 @@ fn a_password_with_punctuation_works_in_its_field_or_encoded_and_raw_in_a_url_gi
 fn no_output_holds_a_secret_at_the_most_verbose_level() {
     let world = World::new(1);
     let (open, closed) = (world.redis.port, free_port());
-    let sasl = format!("sink.port: {open}\nsource.properties.security.protocol: SASL_PLAINTEXT\nsource.properties.debug: all\nsource.properties.sasl");
+    let sasl = format!(
+        "sink.port: {open}\nsource.properties.security.protocol: SASL_PLAINTEXT\nsource.properties.debug: all\nsource.properties.sasl"
+    );
     for lines in [
         format!("sink.port: {closed}\nsink.password: {MARKER}"),
         format!("sink.url: redis://me:{MARKER}@127.0.0.1:{open}"),
@@ -120,7 +135,9 @@ fn a_secret_in_a_file_is_read_again_on_reconnecting() {
 #[test]
 fn kafka_takes_mutual_tls_and_each_sasl_mechanism() {
     let (pki, [mutual, sasl]) = (Pki::default(), [free_port(), free_port()]);
-    let module = |mechanism: &str, rest: &str| format!("listener.name.sasl_ssl.{mechanism}.sasl.jaas.config=org.apache.kafka.common.security.{rest};\n");
+    let module = |mechanism: &str, rest: &str| {
+        format!("listener.name.sasl_ssl.{mechanism}.sasl.jaas.config=org.apache.kafka.common.security.{rest};\n")
+    };
     let settings = [
         "ssl.keystore.type=PEM\nssl.keystore.location=/tmp/server.pem\nssl.truststore.type=PEM\nssl.truststore.location=/tmp/ca.pem\n",
         "ssl.client.auth=required\nsasl.enabled.mechanisms=PLAIN,SCRAM-SHA-512,OAUTHBEARER\n",
@@ -148,13 +165,25 @@ fn kafka_takes_mutual_tls_and_each_sasl_mechanism() {
     for (port, properties) in [
         (mutual, "security.protocol: SSL, ssl.truststore.location: ca.pem, ssl.keystore.location: client.pem".into()),
         (sasl, format!("{sasl_ssl}: PLAIN, sasl.username: me, sasl.password: {MARKER}")),
-        (sasl, format!("{sasl_ssl}: SCRAM-SHA-512, sasl.jaas.config: ScramLoginModule required username=\"me\" password=\"{MARKER}\";")),
-        (sasl, format!("{sasl_ssl}: OAUTHBEARER, sasl.oauthbearer: {{client.id: me,client.secret: {MARKER},token.endpoint.url: 'http://127.0.0.1:{tokens}/'}}")),
+        (
+            sasl,
+            format!(
+                "{sasl_ssl}: SCRAM-SHA-512, sasl.jaas.config: ScramLoginModule required username=\"me\" password=\"{MARKER}\";"
+            ),
+        ),
+        (
+            sasl,
+            format!(
+                "{sasl_ssl}: OAUTHBEARER, sasl.oauthbearer: {{client.id: me,client.secret: {MARKER},token.endpoint.url: 'http://127.0.0.1:{tokens}/'}}"
+            ),
+        ),
     ] {
         world.produce(20);
         run(port, &properties).exits(0).says("read 20 records");
     }
     world.assert_matches_once_committed();
-    run(sasl, &format!("{sasl_ssl}: SCRAM-SHA-512, sasl.username: me, sasl.password: not-{MARKER}")).exits(1).says("uthentication");
+    run(sasl, &format!("{sasl_ssl}: SCRAM-SHA-512, sasl.username: me, sasl.password: not-{MARKER}"))
+        .exits(1)
+        .says("uthentication");
     run(mutual, "security.protocol: SSL").exits(1).says("certificate verify failed");
 }

@@ -80,7 +80,11 @@ fn a_dead_consumers_entries_are_all_counted_though_they_fall_due_one_at_a_time()
 #[test]
 fn an_entry_without_the_payload_field_meets_the_error_policy() {
     let payload = "source.payload-field: data\nsource.format: json";
-    for (policy, code, said) in [("fail", 3, "data"), ("skip", 0, "1 skipped (bad_record)"), ("{dead-letter: {stream: dead}}", 0, "1 dead letters")] {
+    for (policy, code, said) in [
+        ("fail", 3, "data"),
+        ("skip", 0, "1 skipped (bad_record)"),
+        ("{dead-letter: {stream: dead}}", 0, "1 dead letters"),
+    ] {
         let stream = Stream::new(Flavor::Redis7);
         stream.redis.tell(&format!("XADD events 1-1 data {}", stream.expected.next_event()));
         stream.redis.tell("XADD events 1-2 other x");

@@ -36,9 +36,23 @@ fn each_partitions_lag_comes_from_its_owner_only_and_a_standby_is_ready() {
     world.produce(1000);
     let replicas = [(); 3].map(|()| start(&world, ""));
     world.produce(1000);
-    let lags = |partition| replicas.iter().flat_map(|(_, port)| http::metric(*port, &["pfpipe_lag_records", partition])).collect::<Vec<_>>();
-    let owned = || replicas.iter().flat_map(|(_, port)| http::metric(*port, &["pfpipe_partitions"])).filter(|count| *count == 1.0).count();
-    eventually("each lag is 0, once", || owned() == 2 && ["partition=\"0\"", "partition=\"1\""].map(lags) == [[0.0], [0.0]]);
+    world.topic.wait_until_committed();
+    let lags = |partition| {
+        replicas
+            .iter()
+            .flat_map(|(_, port)| http::metric(*port, &["pfpipe_lag_records", partition]))
+            .collect::<Vec<_>>()
+    };
+    let owned = || {
+        replicas
+            .iter()
+            .flat_map(|(_, port)| http::metric(*port, &["pfpipe_partitions"]))
+            .filter(|count| *count == 1.0)
+            .count()
+    };
+    eventually("each lag is 0, once", || {
+        owned() == 2 && ["partition=\"0\"", "partition=\"1\""].map(lags) == [[0.0], [0.0]]
+    });
     assert!(replicas.iter().all(|(_, port)| http::get(*port, "/readyz").0 == 200));
     world.job("").command("status", &[]).exits(0).prints("total lag: 0");
 }
@@ -53,7 +67,13 @@ fn records_are_tallied_with_no_key_in_a_label_and_repeats_stay_out_of_the_log() 
     assert_eq!(job.command("status", &["--json"]).rows()[0]["lag"], 508);
     let process = job.start(&["--log-format=json"]);
     world.assert_matches_once_committed();
-    let values = ["records_in_total", "records_out_total", "bad_records_total", "reason=\"null_element\"", "flush_size_records_sum"];
+    let values = [
+        "records_in_total",
+        "records_out_total",
+        "bad_records_total",
+        "reason=\"null_element\"",
+        "flush_size_records_sum",
+    ];
     assert_eq!(values.map(|name| http::metric(port, &[name])[0]), [508.0, 7.0, 500.0, 1.0, 7.0]);
     let (_, page) = http::get(port, "/metrics");
     assert!(!page.contains("k0") && !page.contains("duplicate"));

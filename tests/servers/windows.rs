@@ -36,7 +36,10 @@ impl Views {
     fn expect(&self, expected: &Expected) -> u64 {
         let (_, now, counts) = &*self.0.lock().unwrap();
         for ((start, user), count) in counts {
-            expected.add(format!("{:02}:{:02}:{:02}", start / 3600, start / 60 % 60, start % 60), format!("{user}={count}"));
+            expected.add(
+                format!("{:02}:{:02}:{:02}", start / 3600, start / 60 % 60, start % 60),
+                format!("{user}={count}"),
+            );
         }
         now + 30
     }
@@ -47,10 +50,15 @@ fn disturb(job: &Job, pause: std::ops::Range<u64>) -> [Process; 2] {
     let (mut replicas, mut random) = ([job.start(&[]), job.start(&[])], fastrand::Rng::with_seed(4));
     for round in 0..5 {
         sleep_ms(random.u64(pause.clone()));
-        let is_active = |replica: &Process| replica.log().lines().rfind(|line| line.contains("INFO")).is_some_and(|line| line.contains("reading"));
+        let is_active = |replica: &Process| {
+            replica.log().lines().rfind(|line| line.contains("INFO")).is_some_and(|line| line.contains("reading"))
+        };
         eventually("one replica is active", || replicas.iter().any(is_active));
         sleep_ms(random.u64(pause.clone()));
-        replicas.iter_mut().filter(|replica| is_active(replica) || round == 2).for_each(|replica| *replica = job.start(&[]));
+        replicas
+            .iter_mut()
+            .filter(|replica| is_active(replica) || round == 2)
+            .for_each(|replica| *replica = job.start(&[]));
     }
     replicas
 }
@@ -78,7 +86,8 @@ fn on_kafka_kills_and_a_standby_change_no_result() {
 fn on_a_stream_kills_and_a_standby_change_no_result() {
     let (stream, views) = (Stream::new(Flavor::Redis7), Views::new());
     let send = |(time, user): (u64, u8)| stream.redis.tell(&format!("XADD events * t {time} user {user}"));
-    let _replicas = under_load(|| views.batch().into_iter().for_each(send), || disturb(&stream.job(WINDOWED), 500..1800));
+    let _replicas =
+        under_load(|| views.batch().into_iter().for_each(send), || disturb(&stream.job(WINDOWED), 500..1800));
     send((views.expect(&stream.expected), 0));
     stream.expected.wait_until_matches(&[&stream.redis]);
 }
@@ -95,9 +104,9 @@ fn an_empty_partition_holds_a_window_until_the_idle_timeout_and_a_restart_emits_
     assert!(world.redis.keys().is_empty());
     for _ in 0..2 {
         let process = world.job(&steps).start(&["--set=window.idle-timeout=1s"]);
-        eventually("the window closes", || world.redis.keys().contains("00:00:00"));
+        eventually("the windows close", || world.redis.keys().contains("00:00:20"));
         sleep_ms(4000);
         process.terminate().exits(0);
     }
-    assert_eq!((world.redis.ask::<u8>("GET emitted"), world.topic.committed()[0]), (1, 2));
+    assert_eq!((world.redis.ask::<u8>("GET emitted"), world.topic.committed()[0]), (2, 3));
 }

@@ -104,8 +104,8 @@ fn to_map(mut arguments: Vec<Typed>) -> Built {
                     Ok((Value::Text(parts[0]), text_or_null(parts.get(1).copied())))
                 };
                 let text = v[0].text(cx)?;
-let pairs = if text.is_empty() { Vec::new() } else { between.split(text, 0)? };
-let entries = cx.try_collect(pairs.into_iter().map(entry))?;
+                let pairs = if text.is_empty() { Vec::new() } else { between.split(text, 0)? };
+                let entries = cx.try_collect(pairs.into_iter().map(entry))?;
                 Ok(super::collection::unique_keys(entries, cx))
             })
         })

@@ -43,6 +43,12 @@ pub struct Cache {
 }
 
 impl Registry {
+    #[cfg(test)]
+    pub fn holding(id: u32, schema: Schema) -> Self {
+        let schemas = RwLock::new([(id, Ok(Arc::new(schema)))].into_iter().collect());
+        Self { cache: Cache { schemas, ..Cache::default() }, ..Self::default() }
+    }
+
     pub fn schema(&self, id: u32) -> Result<Arc<Schema>, Fault> {
         let cached = self.cache.schemas.read().unwrap_or_else(PoisonError::into_inner).get(&id).cloned();
         let is_confirmed = match cached {

@@ -27,9 +27,11 @@ pub fn write<'a>(value: Value<'a>, style: Style, cx: Context<'a>, out: &mut Vec<
         Value::Text(text) => quote(text, out),
         Value::Bytes(bytes) => quote(&base64::engine::general_purpose::STANDARD.encode(bytes), out),
         Value::Number(text) if style == Style::FlinkField => write(as_double(text), Style::Plain, cx, out),
-Value::Number(text) if let (Style::FlinkFunction, Some(shown)) = (style, with_exponent(text)) => out.extend(shown.bytes()),
-Value::Timestamp(local, _) if style == Style::FlinkFunction => quote(cx.format(local), out),
-Value::Instant(instant, _) if style == Style::FlinkFunction => quote(cx.format(instant), out),
+        Value::Number(text) if let (Style::FlinkFunction, Some(shown)) = (style, with_exponent(text)) => {
+            out.extend(shown.bytes())
+        }
+        Value::Timestamp(local, _) if style == Style::FlinkFunction => quote(cx.format(local), out),
+        Value::Instant(instant, _) if style == Style::FlinkFunction => quote(cx.format(instant), out),
         Value::Double(double) if !double.is_finite() => quote(cx.format(value.shown_in(cx.zone)), out),
         Value::Float(float) if !float.is_finite() => quote(cx.format(value.shown_in(cx.zone)), out),
         Value::Bool(truth) => _ = write!(out, "{truth}"),

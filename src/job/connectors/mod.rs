@@ -1,7 +1,7 @@
 //! Reads the options of sources and sinks, which carry Flink's names.
 
 mod dead_letters;
-mod formats;
+pub mod formats;
 mod java_properties;
 mod kafka;
 mod key_format;

@@ -10,6 +10,7 @@ use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientConfig, ClientContext, TopicPartitionList};
 
 use super::Place;
+use super::fetch_size::Received;
 use crate::error::{Error, Result};
 use crate::secret::Secret;
 
@@ -82,6 +83,7 @@ pub struct Listener {
     rebalance: Mutex<Option<Rebalance>>,
     /// The latest trouble with a broker, and whether it was a refused login or certificate.
     trouble: Mutex<Option<(String, bool)>>,
+    received: Mutex<Option<Received>>,
     closing: AtomicBool,
 }
 
@@ -92,6 +94,10 @@ impl Listener {
 
     pub fn take_trouble(&self) -> Option<(String, bool)> {
         self.trouble.lock().unwrap_or_else(PoisonError::into_inner).take()
+    }
+
+    pub(super) fn take_received(&self) -> Option<Received> {
+        self.received.lock().unwrap_or_else(PoisonError::into_inner).take()
     }
 
     pub fn close(&self) {
@@ -105,7 +111,9 @@ impl ClientContext for Listener {
         tracing::debug!(target: "librdkafka", "{facility}: {message}");
     }
 
-    fn stats_raw(&self, _: &[u8]) {}
+    fn stats_raw(&self, json: &[u8]) {
+        *self.received.lock().unwrap_or_else(PoisonError::into_inner) = serde_json::from_slice(json).ok();
+    }
 
     fn error(&self, error: KafkaError, reason: &str) {
         let code = error.rdkafka_error_code();

@@ -6,7 +6,9 @@ use rdkafka::Offset;
 use rdkafka::consumer::Consumer;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
+use super::Kafka;
 use super::cluster::{Cluster, list};
+use super::fetch_size::{self, Received};
 use super::queue::{Fetched, Queue};
 use super::{Listener, Place, partition};
 use crate::error::{Error, Result};
@@ -21,8 +23,6 @@ const SILENCE_LIMIT: Duration = Duration::from_secs(30);
 const DEFAULTS: &[(&str, &str)] = &[
     // A corrupt element can't be taken out of a sketch.
     ("check.crcs", "true"),
-    // A fetch is decompressed whole, so this, times the compression ratio, bounds memory.
-    ("fetch.max.bytes", "1048576"),
     ("queued.max.messages.kbytes", "8192"),
     ("queued.min.messages", "20000"),
     ("fetch.queue.backoff.ms", "2"),
@@ -31,6 +31,9 @@ const DEFAULTS: &[(&str, &str)] = &[
 
 pub struct Fetcher {
     queue: Queue,
+    config: Kafka,
+    fetch_size: u64,
+    received: Received,
     lanes: Vec<Progress>,
     keys: bool,
     headers: bool,
@@ -54,23 +57,27 @@ impl Fetcher {
             Progress { place: places[index].clone(), next, end, reach: Reach::Behind }
         };
         let lanes: Vec<_> = (0..places.len()).map(progress).collect();
-        let fixed = [
-            // It never joins, but librdkafka assigns partitions only to a client that names a group.
-            ("group.id", cluster.config.group.as_str()),
-            ("enable.auto.commit", "false"),
-            ("enable.auto.offset.store", "false"),
-            ("auto.offset.reset", "error"),
-            // The last offsets may be transaction markers or compacted away, and then only this says that they passed.
-            ("enable.partition.eof", "true"),
-        ];
-        let mut properties = cluster.config.properties.clone();
-        properties.0.retain(|(name, _)| name != "group.instance.id");
-        let queue = Queue::new(properties.create(DEFAULTS, &fixed, Listener::default())?, places)?;
-        let unread = lanes.iter().filter(|lane| lane.next < lane.end);
-        let assignment = list(unread.map(|lane| (&lane.place, Offset::Offset(lane.next as i64))));
-        cluster.explain("start reading", assignment.and_then(|assignment| queue.consumer.assign(&assignment)))?;
-        let (keys, headers) = (cluster.reading.keys, cluster.reading.headers);
-        Ok(Self { queue, lanes, keys, headers, wanted: 16, moved: Instant::now() })
+        let chosen = cluster.config.properties.get("fetch.max.bytes").and_then(|size| size.parse().ok());
+        let (config, fetch_size) =
+            (cluster.config.clone(), chosen.map_or(fetch_size::SMALLEST, |size: u64| size.clamp(1000, 1_000_000_000)));
+        let (keys, headers, queue) =
+            (cluster.reading.keys, cluster.reading.headers, open(&config, &lanes, fetch_size)?);
+        let (received, moved) = (Received::default(), Instant::now());
+        Ok(Self { queue, config, fetch_size, received, lanes, keys, headers, wanted: 16, moved })
+    }
+
+    fn adapt_fetch_size(&mut self) -> Result<()> {
+        let Some(received) = self.queue.consumer.context().take_received() else { return Ok(()) };
+        let better = received.better_size(&self.received, self.fetch_size);
+        self.received = received;
+        if let Some(size) = better.filter(|_| self.config.properties.get("fetch.max.bytes").is_none()) {
+            tracing::debug!("fetching {size} bytes at a time");
+            let old = std::mem::replace(&mut self.queue, open(&self.config, &self.lanes, size)?);
+            (self.fetch_size, self.received) = (size, Received::default());
+            // Closing a client waits for its threads.
+            crate::runtime::spawn("closer", move || drop(old))?;
+        }
+        Ok(())
     }
 
     /// Stops fetching the partitions that have reached their end.
@@ -103,6 +110,30 @@ impl Fetcher {
     }
 }
 
+/// A client that fetches each lane from its next offset.
+fn open(config: &Kafka, lanes: &[Progress], fetch_size: u64) -> Result<Queue> {
+    let (size, interval) = (fetch_size.to_string(), (100 + 5 * lanes.len()).to_string());
+    // librdkafka wants a fetch to be no smaller than a message, but reads larger ones all the same.
+    let sizes = [("fetch.max.bytes", &*size), ("message.max.bytes", &size), ("statistics.interval.ms", &interval)];
+    let fixed = [
+        // It never joins, but librdkafka assigns partitions only to a client that names a group.
+        ("group.id", config.group.as_str()),
+        ("enable.auto.commit", "false"),
+        ("enable.auto.offset.store", "false"),
+        ("auto.offset.reset", "error"),
+        // The last offsets may be transaction markers or compacted away, and then only this says that they passed.
+        ("enable.partition.eof", "true"),
+    ];
+    let mut properties = config.properties.clone();
+    properties.0.retain(|(name, _)| !matches!(name.as_str(), "group.instance.id" | "message.max.bytes"));
+    let places: Vec<_> = lanes.iter().map(|lane| lane.place.clone()).collect();
+    let queue = Queue::new(properties.create(&[DEFAULTS, &sizes].concat(), &fixed, Listener::default())?, &places)?;
+    let unread = lanes.iter().filter(|lane| lane.next < lane.end);
+    let assignment = list(unread.map(|lane| (&lane.place, Offset::Offset(lane.next as i64))));
+    let assigned = assignment.and_then(|assignment| queue.consumer.assign(&assignment));
+    assigned.map(|()| queue).map_err(|error| Error::outage(format!("Kafka: can't start reading: {error}")))
+}
+
 /// Only a replay can start before the log does: a commit is checked when its partition is claimed.
 fn first_available(place: &Place, start: u128, first: u128, metrics: &Metrics) -> u128 {
     if start < first {
@@ -119,6 +150,7 @@ impl Reader for Fetcher {
             return Ok(false);
         }
         while self.queue.consumer.poll(Duration::ZERO).is_some() {}
+        self.adapt_fetch_size()?;
         let Self { queue, lanes, keys, headers, .. } = self;
         let mut open_run: Option<usize> = None;
         let mut end_run = |batch: &mut Batch, lanes: &[Progress], next: Option<usize>| {

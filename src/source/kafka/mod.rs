@@ -6,6 +6,7 @@
 mod client;
 mod cluster;
 mod fetch;
+mod fetch_size;
 mod member;
 mod queue;
 mod solo;

@@ -24,7 +24,9 @@ impl Cluster {
             node.tell(&format!("CLUSTER SET-CONFIG-EPOCH {}", epoch + 1));
         }
         for (place, (other, bus)) in cluster.nodes.iter().zip(buses).enumerate() {
-            cluster.nodes[..place].iter().for_each(|node| node.tell(&format!("CLUSTER MEET 127.0.0.1 {} {bus}", other.port)));
+            cluster.nodes[..place]
+                .iter()
+                .for_each(|node| node.tell(&format!("CLUSTER MEET 127.0.0.1 {} {bus}", other.port)));
         }
         for (primary, replica) in cluster.nodes.iter().zip(&cluster.nodes[3..]) {
             eventually("it replicates", || replica.try_words::<()>(&["CLUSTER", "REPLICATE", &id(primary)]).is_ok());
@@ -38,11 +40,19 @@ impl Cluster {
         // Each line has a node's id, and the role that it is thought to have in its third word.
         let primaries = |node: &Redis| {
             let lines: String = node.ask("CLUSTER NODES");
-            lines.lines().filter(|line| line.contains("master")).map(|line| line[..40].to_owned()).collect::<std::collections::BTreeSet<_>>()
+            lines
+                .lines()
+                .filter(|line| line.contains("master"))
+                .map(|line| line[..40].to_owned())
+                .collect::<std::collections::BTreeSet<_>>()
         };
         eventually("the cluster agrees", || {
             let first = primaries(&self.nodes[0]);
-            first.len() == 3 && self.nodes.iter().all(|node| is_up(node) && primaries(node) == first && (node.is_primary() || node.is_in_sync()))
+            first.len() == 3
+                && self
+                    .nodes
+                    .iter()
+                    .all(|node| is_up(node) && primaries(node) == first && (node.is_primary() || node.is_in_sync()))
         });
     }
 
@@ -81,6 +91,9 @@ impl Cluster {
             sleep_ms(5);
         }
         sleep_ms(300);
-        [to, from].iter().chain(&primaries).for_each(|node| node.tell(&format!("CLUSTER SETSLOT {slot} NODE {}", id(to))));
+        [to, from]
+            .iter()
+            .chain(&primaries)
+            .for_each(|node| node.tell(&format!("CLUSTER SETSLOT {slot} NODE {}", id(to))));
     }
 }

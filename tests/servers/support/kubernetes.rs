@@ -5,8 +5,11 @@ use tempfile::TempDir;
 
 use super::{Finished, Pki, Process, eventually, free_port, tools};
 
-const OPTIONAL_KINDS: [(&str, &str, &str); 3] =
-    [("monitoring.coreos.com", "v1", "ServiceMonitor"), ("monitoring.coreos.com", "v1", "PrometheusRule"), ("keda.sh", "v1alpha1", "ScaledObject")];
+const OPTIONAL_KINDS: [(&str, &str, &str); 3] = [
+    ("monitoring.coreos.com", "v1", "ServiceMonitor"),
+    ("monitoring.coreos.com", "v1", "PrometheusRule"),
+    ("keda.sh", "v1alpha1", "ScaledObject"),
+];
 
 pub struct Kubernetes {
     _servers: [Process; 2],
@@ -15,16 +18,24 @@ pub struct Kubernetes {
 
 impl Kubernetes {
     pub fn start() -> Self {
-        let (folder, pki, [client, peer, port]) = (TempDir::new().unwrap(), Pki::default(), [(); 3].map(|()| free_port()));
+        let (folder, pki, [client, peer, port]) =
+            (TempDir::new().unwrap(), Pki::default(), [(); 3].map(|()| free_port()));
         let config = json!({
             "current-context": "test",
             "clusters": [{"name": "test", "cluster": {"server": format!("https://127.0.0.1:{port}"), "certificate-authority": "ca.pem"}}],
             "users": [{"name": "test", "user": {"token": "t"}}],
             "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test", "namespace": "counts"}}],
         });
-        let files = [("ca.pem", pki.ca), ("server.pem", pki.server), ("tokens", b"t,admin,1,system:masters".into()), ("config", config.to_string().into())];
+        let files = [
+            ("ca.pem", pki.ca),
+            ("server.pem", pki.server),
+            ("tokens", b"t,admin,1,system:masters".into()),
+            ("config", config.to_string().into()),
+        ];
         files.iter().for_each(|(name, contents)| std::fs::write(folder.path().join(name), contents).unwrap());
-        let start = |program, arguments: String| Process::spawn(tools::command(program).current_dir(&folder).args(arguments.split_whitespace()));
+        let start = |program, arguments: String| {
+            Process::spawn(tools::command(program).current_dir(&folder).args(arguments.split_whitespace()))
+        };
         let etcd = format!("http://127.0.0.1:{client}");
         let servers = [
             start("kubernetes/bin/etcd", format!("--unsafe-no-fsync --listen-client-urls={etcd} --advertise-client-urls={etcd} --listen-peer-urls=http://127.0.0.1:{peer}")),
@@ -41,10 +52,12 @@ impl Kubernetes {
         let kubernetes = Self { _servers: servers, folder };
         eventually("the API server is ready", || kubernetes.run("kubectl", &["get", "--raw=/readyz"]).code == Some(0));
         let levels = json!({"pod-security.kubernetes.io/enforce": "restricted", "pod-security.kubernetes.io/warn": "restricted"});
-        kubernetes.apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "counts", "labels": levels}}));
+        kubernetes
+            .apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "counts", "labels": levels}}));
         kubernetes.apply(&json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}}));
         for (group, version, kind) in OPTIONAL_KINDS {
-            let (plural, anything) = (kind.to_lowercase() + "s", json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true}));
+            let (plural, anything) =
+                (kind.to_lowercase() + "s", json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true}));
             kubernetes.apply(&json!({
                 "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": format!("{plural}.{group}")},
                 "spec": {
@@ -59,7 +72,13 @@ impl Kubernetes {
     /// `helm` or `kubectl`.
     pub fn run(&self, program: &str, arguments: &[&str]) -> Finished {
         let mut command = tools::command(&format!("kubernetes/bin/{program}"));
-        Process::spawn(command.env("KUBECONFIG", self.folder.path().join("config")).env("HOME", self.folder.path()).args(arguments)).wait()
+        Process::spawn(
+            command
+                .env("KUBECONFIG", self.folder.path().join("config"))
+                .env("HOME", self.folder.path())
+                .args(arguments),
+        )
+        .wait()
     }
 
     /// It must be accepted with no warning.
@@ -75,7 +94,8 @@ impl Kubernetes {
     pub fn install(&self, release: &str, chart: &str, values: &str) -> Finished {
         let path = self.folder.path().join("values.yaml");
         std::fs::write(&path, values).unwrap();
-        let installed = self.run("helm", &["upgrade", "--install", release, chart, "-f", path.to_str().unwrap()]).exits(0);
+        let installed =
+            self.run("helm", &["upgrade", "--install", release, chart, "-f", path.to_str().unwrap()]).exits(0);
         assert_eq!(installed.stderr, "");
         installed
     }
@@ -85,6 +105,12 @@ impl Kubernetes {
     pub fn get(&self, release: &str, kind: &str) -> Value {
         let all: Value = self.run("kubectl", &["get", kind, "-o=json"]).exits(0).stdout.parse().unwrap();
         let is_its = |object: &&Value| object["metadata"]["annotations"]["meta.helm.sh/release-name"] == release;
-        all["items"].as_array().unwrap().iter().find(is_its).unwrap_or_else(|| panic!("{release} has no {kind}")).clone()
+        all["items"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(is_its)
+            .unwrap_or_else(|| panic!("{release} has no {kind}"))
+            .clone()
     }
 }

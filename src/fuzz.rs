@@ -1,0 +1,149 @@
+//! Seeded fuzzing of every parser: valid inputs are mutated, and must give a result or an error, quickly.
+
+use std::time::{Duration, Instant};
+
+use bumpalo::Bump;
+use jiff::tz::TimeZone;
+use serde_json::{Value as Json, json};
+
+use crate::expr::{Context, Record, Value};
+use crate::format::{self, avro};
+use crate::job::{self, Plan, Request};
+use crate::operator::{Output, Rest};
+
+const FRAGMENTS: &str = r#"' " ` \ ( ) [ ] { } , : ; . - * % $ ${ & ! -- /* 0 -1 1e999 9223372036854775807 -9223372036854775808
+    99999999999999999999999999999999999999999 NULL é 😀 \u \ud800 9999-12-31 0000-01-01 INTERVAL CAST( ARRAY[ yyyy SSS"#;
+
+/// Calls `each` with mutations of the samples. `FUZZ_CASES` sets how many.
+pub fn mutations(samples: &[Vec<u8>], cases: u64, each: impl Fn(&[u8])) {
+    let fragments: Vec<_> = FRAGMENTS.split_whitespace().chain(["\n", " ", "\0"]).collect();
+    for seed in 0..std::env::var("FUZZ_CASES").map_or(cases, |cases| cases.parse().unwrap()) {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut input = random.choice(samples).unwrap().clone();
+        for _ in 0..random.usize(..4) {
+            let (start, other) = (random.usize(..=input.len()), random.choice(samples).unwrap());
+            let (end, from) = ((start + random.usize(..4).pow(2)).min(input.len()), random.usize(..=other.len()));
+            let inserted = match random.u8(..5) {
+                0 => Vec::new(),
+                1 => vec![random.u8(..)],
+                2 => other[from..(from + random.usize(..20)).min(other.len())].to_vec(),
+                _ => random.choice(&fragments).unwrap().bytes().collect(),
+            };
+            input.splice(start..end, inserted);
+        }
+        let began = Instant::now();
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| each(&input)));
+        assert!(outcome.is_ok() && began.elapsed() < Duration::from_secs(10), "seed {seed}: {}", input.escape_ascii());
+    }
+}
+
+fn corpus(name: &str) -> Vec<Json> {
+    let text = std::fs::read_to_string(format!("tests/flink-corpus/{name}.jsonl")).unwrap();
+    text.lines().map(|line| line.parse().unwrap()).collect()
+}
+
+fn plan(job: &Json) -> Option<Plan> {
+    job::plan("job.yaml", job.to_string().as_bytes(), &Request::default()).ok()
+}
+
+/// Whether the message is accepted.
+fn process(plan: &Plan, payload: &[u8]) -> bool {
+    let (arena, program) = (Bump::new(), &*plan.program);
+    let slots = arena.alloc_slice_fill_copy(program.slots.len(), Value::Null);
+    let (mut record, mut out) =
+        (Record { slots, cx: Context { arena: &arena, zone: &program.zone } }, Output::new(program.outlets, 0));
+    let mut run = |record: &mut _| program.chains.iter().try_for_each(|chain| Rest(chain).run(record, &mut out));
+    program.format.decode(payload, &program.fields, &mut record, &mut run).is_ok()
+}
+
+#[test]
+fn job_files_and_scripts() {
+    let files = std::fs::read_dir("conf").unwrap().map(|entry| std::fs::read(entry.unwrap().path()).unwrap());
+    let mut files: Vec<_> = files.collect();
+    files.sort();
+    mutations(&files, 2000, |text| drop(job::plan("job.yaml", text, &Request::default())));
+    let script = |case: &Json| {
+        let script =
+            case["script"].as_str().unwrap().replace("@SOURCE@", "'connector' = 'filesystem', 'path' = 'input'");
+        script.replace("@SINK@", "'connector' = 'redis-hyperloglog'").into_bytes()
+    };
+    let scripts: Vec<_> = corpus("jobs").iter().map(script).collect();
+    assert!(scripts.iter().any(|text| job::plan("job.sql", text, &Request::default()).is_ok()));
+    mutations(&scripts, 2000, |text| drop(job::plan("job.sql", text, &Request::default())));
+}
+
+/// The corpus's expressions hold date patterns, regular expressions and JSON paths, which are mutated with them.
+#[test]
+fn expressions_and_their_records() {
+    let cases = [corpus("expressions"), corpus("more-expressions")].concat();
+    let sample = |(place, case): (usize, &Json)| {
+        format!("{place:04}{}\n{}", case["expr"].as_str().unwrap(), case["record"]).into_bytes()
+    };
+    let evaluated = std::cell::Cell::new(0);
+    mutations(&cases.iter().enumerate().map(sample).collect::<Vec<_>>(), 10_000, |input| {
+        let text = String::from_utf8_lossy(input);
+        let Some((case, (sql, record))) = text
+            .split_at_checked(4)
+            .and_then(|(place, rest)| Some((cases.get(place.parse::<usize>().ok()?)?, rest.split_once('\n')?)))
+        else {
+            return;
+        };
+        for schema in [&case["schema"], &Json::Null] {
+            let source = json!({"connector": "filesystem", "path": "input"});
+            let job = json!({"name": "fuzz", "time-zone": case["zone"], "schema": schema, "source": source, "pipeline": [{"map": sql}]});
+            evaluated
+                .set(evaluated.get() + usize::from(plan(&job).is_some_and(|plan| process(&plan, record.as_bytes()))));
+        }
+    });
+    assert!(evaluated.get() > 0);
+}
+
+#[test]
+fn text_formats() {
+    let cases = corpus("formats");
+    let plan_for = |case: &Json| {
+        let mut source = case["options"].clone();
+        (source["connector"], source["path"], source["format"]) =
+            (json!("filesystem"), json!("input"), case["format"].clone());
+        plan(&json!({"name": "fuzz", "schema": case["schema"], "source": source})).unwrap()
+    };
+    let plans: Vec<_> = cases.iter().step_by(3).map(plan_for).collect();
+    mutations(
+        &cases.iter().map(|case| case["payload"].as_str().unwrap().into()).collect::<Vec<_>>(),
+        3000,
+        |payload| {
+            for plan in &plans {
+                process(plan, payload);
+                let _ = plan.program.format.fit_to_file(payload);
+            }
+        },
+    );
+}
+
+#[test]
+fn avro_schemas_and_data() {
+    let fields = r#"{"name":"a","type":["null","string"]},{"name":"b","type":{"type":"array","items":"R"}},
+        {"name":"c","type":{"type":"map","values":{"type":"bytes","logicalType":"decimal","precision":4,"scale":2}}},
+        {"name":"d","type":{"type":"long","logicalType":"timestamp-micros"}},{"name":"e","type":{"type":"array","items":"null"}}"#;
+    let schema = format!(r#"{{"type":"record","name":"R","fields":[{fields}]}}"#);
+    mutations(&[schema.clone().into()], 3000, |text| {
+        drop(avro::Schema::parse(&[String::from_utf8_lossy(text).into()]))
+    });
+    let registry = avro::Registry::holding(1, avro::Schema::parse(&[schema]).unwrap());
+    let format = avro::Avro { registry, reader: None };
+    let read =
+        |datum: &[u8]| format::each_row(&format, &[&[0, 0, 0, 0, 1], datum].concat(), &TimeZone::UTC, &mut |_| {});
+    let datum = vec![2, 2, b'x', 2, 0, 0, 0, 4, 0, 0, 2, 2, b'k', 2, 7, 0, 6, 4, 0];
+    assert_eq!(read(&datum), Ok(None));
+    mutations(&[datum], 5000, |datum| drop(read(datum)));
+}
+
+#[test]
+fn protobuf_data() {
+    let source = json!({"connector": "filesystem", "path": "input", "format": "protobuf", "protobuf.file": "tests/clients/view.proto"});
+    let plan = plan(&json!({"name": "fuzz", "source": source})).unwrap();
+    let framed =
+        b"\0\0\0\0\x01\x02\x02\x0a\x02bo\x10\x0d\x18\x01\x22\x03\x0a\x01a\x2a\x05\x0a\x01x\x10\x02\x32\x02\x08\x09";
+    assert!(process(&plan, framed));
+    mutations(&[framed.into()], 5000, |payload| _ = process(&plan, payload));
+}
