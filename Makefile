@@ -43,6 +43,6 @@ chaos:
 
 ## pfpipe beside its peers. BENCH passes arguments, as in: make bench BENCH="--records 1000000 rust"
 bench:
-	@scripts/setup build flink
+	@scripts/setup build flink bench
 	cargo build --locked --release --bin pfpipe --example bench --example peer-plain --example peer-tuned
 	testcontainers/with-docker cargo run --locked --release --quiet --example bench -- $(BENCH)

@@ -22,6 +22,19 @@ need_debian() {
   as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+# need_unpacked FOLDER PACKAGE...: unpacks the first that Debian has under target/tools, so that no service starts.
+need_unpacked() {
+  local folder=$tools/$1
+  shift
+  [ -d "$folder/usr" ] && return
+  mkdir -p "$folder"
+  as_root apt-get update -qq
+  for package in "$@"; do
+    (cd "$folder" && apt-get download -qq "$package" 2>/dev/null) && break
+  done
+  dpkg-deb --extract "$folder"/*.deb "$folder"
+}
+
 # need_conda FOLDER PACKAGE...: installs conda-forge's packages under target/tools.
 need_conda() {
   local folder=$tools/$1

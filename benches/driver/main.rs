@@ -1,9 +1,14 @@
 //! `make bench`. `docs/performance.md` has the method.
 
+mod counts;
 mod events;
+mod files;
+mod live;
 mod measure;
 mod peers;
 mod rig;
+mod shapes;
+mod stream;
 
 use clap::Parser;
 use rig::Rig;
@@ -11,7 +16,7 @@ use rig::Rig;
 type Section = (&'static str, fn(&Rig));
 
 /// `rust` is a quicker part of `peers`, and runs only when it is named.
-const SECTIONS: &[Section] = &[("rust", peers::rust), ("peers", peers::all)];
+const SECTIONS: &[Section] = &[("rust", peers::rust), ("peers", peers::all), ("events", shapes::events), ("jobs", shapes::jobs), ("recovery", shapes::recovery), ("workers", files::workers), ("operators", files::operators), ("stream", stream::compare), ("counts", counts::compare), ("live", live::measure)];
 
 #[derive(Parser)]
 struct Arguments {

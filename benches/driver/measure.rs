@@ -81,6 +81,7 @@ pub fn table(title: &str, rows: &[(&str, u64, Cost)]) {
             cost.peak_mib
         );
     }
+    println!();
 }
 
 pub fn goal(what: &str, measured: f64, limit: std::ops::RangeInclusive<f64>) {

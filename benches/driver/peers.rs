@@ -25,7 +25,6 @@ pub fn race<const N: usize>(rig: &Rig, title: &str, topic: &Topic, programs: [&s
     });
     let rows: Vec<_> = programs.iter().zip(&costs).map(|(program, cost)| (*program, topic.records, *cost)).collect();
     table(&format!("{title}, {} records", topic.records), &rows);
-    println!();
     costs.try_into().unwrap()
 }
 

@@ -3,7 +3,7 @@
 use std::cell::{LazyCell, RefCell};
 use std::collections::{BTreeMap, HashSet};
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
@@ -89,10 +89,11 @@ impl Rig {
         path
     }
 
-    /// `job` is a file in `benches/jobs`. Each run has a new group, and so starts from the earliest record.
+    /// `job` is a path from `benches/jobs`. Each run has a new group, and so starts from the earliest record.
     pub fn pfpipe(&self, subcommand: &str, job: &str, sets: &[&str]) -> Command {
         let mut command = built("../pfpipe");
-        command.args([subcommand, &format!("benches/jobs/{job}")]).args(sets.iter().map(|set| format!("--set={set}")));
+        command.arg(subcommand).arg(Path::new("benches/jobs").join(job));
+command.args(sets.iter().map(|set| format!("--set={set}")));
         command.env("GROUP", format!("run-{}", fastrand::u64(..))).env("REDIS_PORT", self.redis.port.to_string());
         command
     }

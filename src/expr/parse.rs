@@ -2,6 +2,7 @@
 
 use sqlparser::ast::Expr;
 use sqlparser::dialect::Dialect;
+use sqlparser::keywords::{Keyword, RESERVED_FOR_IDENTIFIER};
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
 
@@ -92,6 +93,11 @@ impl Dialect for Flink {
 
     fn require_interval_qualifier(&self) -> bool {
         true
+    }
+
+    /// Otherwise an error after `NOT` is lost, as it is tried again as a name.
+    fn is_reserved_for_identifier(&self, keyword: Keyword) -> bool {
+        keyword == Keyword::NOT || RESERVED_FOR_IDENTIFIER.contains(&keyword)
     }
 
     fn parse_prefix(&self, parser: &mut Parser<'_>) -> Option<Result<Expr, ParserError>> {

@@ -45,7 +45,7 @@ fn what_pfpipe_does_not_do_is_refused_with_its_line() {
         ("SELECT a.k FROM t a JOIN t b ON a.k = b.k", "upstream in Flink"),
         ("CREATE FUNCTION f AS 'com.example.F'", "function"),
         ("SELECT ROW_NUMBER() OVER (ORDER BY n) FROM t", "OVER"),
-        ("SELECT nn FROM t", "did you mean `n`"),
+        ("SELECT nn FROM t", "expected one of: k, n"),
         ("SELECT k FROM t WHERE n", "boolean"),
     ] {
         Job::named("job.sql", format!("{FILE}{statement}"))

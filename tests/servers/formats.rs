@@ -82,7 +82,7 @@ fn protobuf_is_read_plain_or_framed_by_a_proto_or_a_descriptor_set() {
     let topic = topic_with(&["plain", "framed"].map(|form| bytes(&WRITTEN[form])));
     let view = json!({
         "user": "zoë", "number": -7, "kind": "PURCHASE", "items": [{"sku": "a"}, {"sku": "b"}], "scores": {"x": 2},
-        "at": "2026-03-01 14:30:00.120000000", "referrer": null,
+        "at": "2026-03-01 14:30:00.120", "referrer": null,
     });
     for file in ["view.proto", "view.desc"] {
         let job = query(

@@ -106,11 +106,11 @@ fn promtool_accepts_the_metrics_and_the_rules_and_every_metric_that_they_name_ex
     rules["groups"][0]["rules"].as_array_mut().unwrap().extend(queries.chain([scaling]).enumerate().map(as_rule));
 
     let job = job.with_file("metrics", &metrics).with_file("rules", rules.to_string());
-    let mut promtool = tools::command("prometheus/bin/promtool");
+    let mut promtool = tools::command("prometheus/usr/bin/promtool");
     Process::spawn(promtool.args(["check", "metrics"]).stdin(std::fs::File::open(job.path("metrics")).unwrap()))
         .wait()
         .exits(0);
-    tools::run("prometheus/bin/promtool", &["check", "rules", job.path("rules").to_str().unwrap()]).exits(0);
+    tools::run("prometheus/usr/bin/promtool", &["check", "rules", job.path("rules").to_str().unwrap()]).exits(0);
     let names = regex::Regex::new(r"pfpipe_\w+").unwrap();
     for name in names.find_iter(&format!("{rules}{operations}")) {
         assert!(

@@ -64,6 +64,9 @@ fn refusal(error: KafkaError) -> Error {
         KafkaError::ClientConfig(rdkafka::types::RDKafkaConfRes::RD_KAFKA_CONF_UNKNOWN, _, name, _) => {
             Error::job(format!("unknown Kafka property `{name}`"))
         }
+        KafkaError::ClientConfig(_, reason, name, _) if reason.contains("libcurl") => Error::job(format!(
+            "`{name}` needs a build with libcurl's headers: install libcurl4-openssl-dev, and then pfpipe again"
+        )),
         KafkaError::ClientConfig(_, _, name, _) => Error::job(format!(
             "the Kafka client does not take this value for `{name}`; see librdkafka's CONFIGURATION.md"
         )),

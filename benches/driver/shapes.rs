@@ -1,0 +1,80 @@
+//! Other events and other jobs, since a program that is fast on one input only is not fast.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::process::Command;
+
+use crate::events::{AVRO_SCHEMA, Shape};
+use crate::measure::{goal, in_turns, table};
+use crate::peers::race;
+use crate::rig::{Rig, Topic};
+
+pub fn events(rig: &Rig) {
+    let shuffled = rig.topic(Shape::Shuffled, rig.records / 2);
+    let [pfpipe, tuned] = race(rig, "Shuffled fields with escapes", &shuffled, ["pfpipe", "tuned"]);
+    goal("CPU against tuned", pfpipe.cpu / tuned.cpu, 0.0..=1.1);
+    race(rig, "2 KB events", &rig.topic(Shape::Large, rig.records / 10), ["pfpipe", "tuned"]);
+}
+
+pub fn jobs(rig: &Rig) {
+    let [json, avro] = [Shape::Plain, Shape::Avro].map(|shape| rig.topic(shape, rig.records));
+    let tenth = rig.topic(Shape::Plain, rig.records / 10);
+    let registry = format!("source.avro-confluent.url={}", start_registry());
+    let jobs: [(&str, &Topic, &str, &[&str]); 7] = [
+        ("eight counters", &json, "eight.yaml", &[]),
+        ("a key per path and day, with ttl", &json, "paths.yaml", &[]),
+        ("a tenth of the input", &tenth, "views.yaml", &[]),
+        ("Avro", &avro, "views.yaml", &["source.format=avro-confluent", &registry]),
+        ("SQL", &json, "views.sql", &[]),
+        ("a named counter", &json, "named.yaml", &[]),
+        ("YAML", &json, "views.yaml", &[]),
+    ];
+    let mut agreed = None;
+    let costs = in_turns(rig.rounds, jobs.len(), |index| {
+        let (name, topic, job, sets) = jobs[index];
+        let cost = rig.measure(rig.pfpipe_on(topic, job, sets).arg("--bounded"));
+        if topic.records == json.records && job != "paths.yaml" {
+            let registers = rig.registers();
+            assert!(*agreed.get_or_insert(registers.clone()) == registers, "{name} left other registers");
+        }
+        cost
+    });
+    let rows: Vec<_> = jobs.iter().zip(&costs).map(|((name, topic, ..), cost)| (*name, topic.records, *cost)).collect();
+    table(&format!("Other jobs, {} records", json.records), &rows);
+    let [eight, _, tenth, _, sql, named, yaml] = costs[..] else { unreachable!() };
+    goal("CPU of eight counters against one", eight.cpu / yaml.cpu, 0.0..=3.0);
+    goal("time of ten times the input", yaml.wall / tenth.wall, 0.0..=11.0);
+    goal("CPU of SQL against YAML", sql.cpu / yaml.cpu, 0.0..=1.05);
+    goal("CPU of a named counter against written keys", named.cpu / yaml.cpu, 0.0..=1.0);
+}
+
+/// Counted by Valgrind, under which the job takes longer and so writes more markers than it otherwise would.
+pub fn recovery(rig: &Rig) {
+    let topic = rig.topic(Shape::Plain, rig.records / 10);
+    let [on, off] = ["sink.recovery=on", "sink.recovery=off"].map(|set| {
+        let (job, counts) = (rig.pfpipe_on(&topic, "views.yaml", &[set]), rig.folder.path().join("instructions"));
+        let mut valgrind = Command::new("valgrind");
+        valgrind.args(["--tool=cachegrind", "--cache-sim=no", "--soname-synonyms=somalloc=nothing"]);
+        valgrind.arg(format!("--cachegrind-out-file={}", counts.display()));
+        valgrind.arg(job.get_program()).args(job.get_args()).arg("--bounded");
+        rig.measure(valgrind.envs(job.get_envs().filter_map(|(name, value)| Some((name, value?)))));
+        let counts = std::fs::read_to_string(counts).unwrap();
+        counts.rsplit_once("summary:").unwrap().1.trim().parse::<f64>().unwrap() / topic.records as f64
+    });
+    println!("\n## Recovery\n\n- instructions a record: {on:.0} with it, {off:.0} without");
+    goal("instructions with recovery against without", on / off, 0.0..=1.03);
+}
+
+/// It has one schema, which a run asks for once. Gives its address.
+fn start_registry() -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = format!("http://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        let body = serde_json::json!({ "schema": AVRO_SCHEMA }).to_string();
+        for mut socket in listener.incoming().flatten() {
+            BufReader::new(&socket).lines().map_while(Result::ok).find(String::is_empty);
+            write!(socket, "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{body}", body.len()).unwrap();
+        }
+    });
+    address
+}

@@ -1,0 +1,15 @@
+name: ${GROUP}
+source:
+  connector: kafka
+  topic: ${TOPIC:-views}
+  properties.bootstrap.servers: ${BROKERS:-localhost:9092}
+pipeline:
+  - filter: status = 200
+sink:
+  connector: redis-hyperloglog
+  host: 127.0.0.1
+  port: ${REDIS_PORT}
+  counters:
+    - key: CONCAT('readers:', path, ':', DATE_FORMAT(ts, 'yyyy-MM-dd'))
+      element: user_id
+      ttl: 90d
