@@ -22,6 +22,7 @@ mod redis;
 mod reference;
 mod runtime;
 mod secret;
+mod short;
 mod sink;
 mod source;
 mod suggest;

@@ -34,6 +34,8 @@ pub fn compare(rig: &Rig) {
         Cost { wall: began.elapsed().as_secs_f64(), ..Cost::default() }
     });
     let [pfpipe, pfcount] = [costs[0].wall * 1e3, costs[1].wall * 1e3];
-    println!("\n## {DAYS} days by {COUNTRIES} countries\n\n- ms: {pfpipe:.0}, and {pfcount:.0} for pipelined `PFCOUNT`s");
+    println!(
+        "\n## {DAYS} days by {COUNTRIES} countries\n\n- ms: {pfpipe:.0}, and {pfcount:.0} for pipelined `PFCOUNT`s"
+    );
     goal("time against PFCOUNT", pfpipe / pfcount, 0.0..=2.0);
 }

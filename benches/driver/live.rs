@@ -70,6 +70,9 @@ fn delays(rig: &Rig, topic: &str) -> Vec<Duration> {
 fn cpu_seconds(process: u32) -> f64 {
     let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
     // SAFETY: both pointers are to locals.
-    assert_eq!(unsafe { libc::clock_getcpuclockid(process as i32, &mut clock) | libc::clock_gettime(clock, &mut time) }, 0);
+    assert_eq!(
+        unsafe { libc::clock_getcpuclockid(process as i32, &mut clock) | libc::clock_gettime(clock, &mut time) },
+        0
+    );
     time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
 }

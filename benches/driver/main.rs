@@ -16,7 +16,18 @@ use rig::Rig;
 type Section = (&'static str, fn(&Rig));
 
 /// `rust` is a quicker part of `peers`, and runs only when it is named.
-const SECTIONS: &[Section] = &[("rust", peers::rust), ("peers", peers::all), ("events", shapes::events), ("jobs", shapes::jobs), ("recovery", shapes::recovery), ("workers", files::workers), ("operators", files::operators), ("stream", stream::compare), ("counts", counts::compare), ("live", live::measure)];
+const SECTIONS: &[Section] = &[
+    ("rust", peers::rust),
+    ("peers", peers::all),
+    ("events", shapes::events),
+    ("jobs", shapes::jobs),
+    ("recovery", shapes::recovery),
+    ("workers", files::workers),
+    ("operators", files::operators),
+    ("stream", stream::compare),
+    ("counts", counts::compare),
+    ("live", live::measure),
+];
 
 #[derive(Parser)]
 struct Arguments {

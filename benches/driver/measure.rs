@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Cost {
@@ -26,7 +26,9 @@ pub fn run(command: &mut Command) -> Cost {
     let log = tempfile::NamedTempFile::new().unwrap();
     let began = Instant::now();
     let child = command.stdout(Stdio::null()).stderr(File::create(log.path()).unwrap()).spawn().unwrap();
-    let mut status = 0;
+    let (mut status, process) = (0, child.id());
+    // `rusage` has a peak too, but a child inherits its parent's.
+    let watcher = std::thread::spawn(move || std::iter::from_fn(|| peak_mib(process)).fold(0.0, f64::max));
     // SAFETY: all zeros is a valid `rusage`, and both pointers are to locals.
     let usage = unsafe {
         let mut usage = std::mem::zeroed::<libc::rusage>();
@@ -39,12 +41,19 @@ pub fn run(command: &mut Command) -> Cost {
     Cost {
         cpu: seconds(usage.ru_utime) + seconds(usage.ru_stime),
         wall,
-        peak_mib: usage.ru_maxrss as f64 / 1024.0,
+        peak_mib: watcher.join().unwrap(),
         redis_cpu: 0.0,
     }
 }
 
-pub fn median(mut values: Vec<f64>) -> f64 {
+/// After a short wait. None once the process has ended.
+fn peak_mib(process: u32) -> Option<f64> {
+    std::thread::sleep(Duration::from_millis(20));
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    Some(status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<f64>().ok()? / 1024.0)
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
     values[values.len() / 2]
 }

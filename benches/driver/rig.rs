@@ -93,7 +93,7 @@ impl Rig {
     pub fn pfpipe(&self, subcommand: &str, job: &str, sets: &[&str]) -> Command {
         let mut command = built("../pfpipe");
         command.arg(subcommand).arg(Path::new("benches/jobs").join(job));
-command.args(sets.iter().map(|set| format!("--set={set}")));
+        command.args(sets.iter().map(|set| format!("--set={set}")));
         command.env("GROUP", format!("run-{}", fastrand::u64(..))).env("REDIS_PORT", self.redis.port.to_string());
         command
     }

@@ -9,6 +9,9 @@ use crate::measure::{goal, in_turns, table};
 use crate::peers::race;
 use crate::rig::{Rig, Topic};
 
+const SCHEMA: [&str; 4] =
+    ["schema.ts=TIMESTAMP_LTZ(3)", "schema.user_id=STRING", "schema.country=STRING", "schema.status=INT"];
+
 pub fn events(rig: &Rig) {
     let shuffled = rig.topic(Shape::Shuffled, rig.records / 2);
     let [pfpipe, tuned] = race(rig, "Shuffled fields with escapes", &shuffled, ["pfpipe", "tuned"]);
@@ -20,12 +23,13 @@ pub fn jobs(rig: &Rig) {
     let [json, avro] = [Shape::Plain, Shape::Avro].map(|shape| rig.topic(shape, rig.records));
     let tenth = rig.topic(Shape::Plain, rig.records / 10);
     let registry = format!("source.avro-confluent.url={}", start_registry());
-    let jobs: [(&str, &Topic, &str, &[&str]); 7] = [
+    let jobs: [(&str, &Topic, &str, &[&str]); 8] = [
         ("eight counters", &json, "eight.yaml", &[]),
         ("a key per path and day, with ttl", &json, "paths.yaml", &[]),
         ("a tenth of the input", &tenth, "views.yaml", &[]),
         ("Avro", &avro, "views.yaml", &["source.format=avro-confluent", &registry]),
         ("SQL", &json, "views.sql", &[]),
+        ("YAML with the same declared types", &json, "views.yaml", &SCHEMA),
         ("a named counter", &json, "named.yaml", &[]),
         ("YAML", &json, "views.yaml", &[]),
     ];
@@ -41,10 +45,10 @@ pub fn jobs(rig: &Rig) {
     });
     let rows: Vec<_> = jobs.iter().zip(&costs).map(|((name, topic, ..), cost)| (*name, topic.records, *cost)).collect();
     table(&format!("Other jobs, {} records", json.records), &rows);
-    let [eight, _, tenth, _, sql, named, yaml] = costs[..] else { unreachable!() };
+    let [eight, _, tenth, _, sql, declared, named, yaml] = costs[..] else { unreachable!() };
     goal("CPU of eight counters against one", eight.cpu / yaml.cpu, 0.0..=3.0);
     goal("time of ten times the input", yaml.wall / tenth.wall, 0.0..=11.0);
-    goal("CPU of SQL against YAML", sql.cpu / yaml.cpu, 0.0..=1.05);
+    goal("CPU of SQL against YAML", sql.cpu / declared.cpu, 0.0..=1.05);
     goal("CPU of a named counter against written keys", named.cpu / yaml.cpu, 0.0..=1.0);
 }
 

@@ -37,16 +37,16 @@ impl NamedCounter {
 
 /// Appends a `by` value so that no other gives the same key, and so that it can't be a hash tag.
 #[inline]
-pub fn push_part(value: Option<&[u8]>, key: &mut impl Extend<u8>) {
-    key.extend([b':']);
-    let Some(value) = value else { return key.extend(NULL.iter().copied()) };
+pub fn push_part(value: Option<&[u8]>, key: &mut Vec<u8>) {
+    key.push(b':');
+    let Some(value) = value else { return key.extend(NULL) };
     for byte in value {
         match byte {
             b':' => key.extend(*b"%3A"),
             b'%' => key.extend(*b"%25"),
             b'{' => key.extend(*b"%7B"),
             b'}' => key.extend(*b"%7D"),
-            _ => key.extend([*byte]),
+            _ => key.push(*byte),
         }
     }
 }

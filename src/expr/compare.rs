@@ -28,8 +28,16 @@ impl Comparison {
         Err(format!("{left} can't be compared with {right}; CAST one of them"))
     }
 
-    #[inline]
-    pub fn apply(self, left: Value<'_>, right: Value<'_>, cx: Context<'_>) -> Result<Option<bool>, Fault> {
+    #[inline(always)]
+    pub fn apply(self, left: &Value<'_>, right: &Value<'_>, cx: Context<'_>) -> Result<Option<bool>, Fault> {
+        match (self, left, right) {
+            (Self::Equal, Value::Int(a), Value::Int(b)) => Ok(Some(a == b)),
+            (Self::Equal, Value::Text(a), Value::Text(b)) => Ok(Some(a == b)),
+            _ => self.apply_otherwise(*left, *right, cx),
+        }
+    }
+
+    fn apply_otherwise(self, left: Value<'_>, right: Value<'_>, cx: Context<'_>) -> Result<Option<bool>, Fault> {
         let accepts = match self {
             Self::Equal => return equal(left, right, cx),
             Self::NotEqual => return Ok(equal(left, right, cx)?.map(|equal| !equal)),

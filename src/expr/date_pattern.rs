@@ -93,6 +93,11 @@ impl DatePattern {
         (has(b'Y') && !has(b'w')).then(|| "`YYYY` without `ww` is wrong around New Year; write `yyyy`".into())
     }
 
+    /// Whether the text stays the same all through a minute. A local time's zone does not, where the clocks change.
+    pub fn is_by_minute(&self) -> bool {
+        !self.parts.iter().any(|part| matches!(part, Part::Field(letter, _) if b"sSnNAXxZzV".contains(letter)))
+    }
+
     pub fn format<'a>(&self, time: Value<'_>, cx: Context<'a>) -> Result<&'a str, Fault> {
         let local = time.local(cx.zone)?;
         let mut out = ArenaString::with_capacity_in(32, cx.arena);

@@ -17,6 +17,7 @@ mod java_regex;
 mod json_path;
 mod like;
 mod literal;
+mod minute;
 mod node;
 mod number;
 mod operators;
@@ -34,6 +35,7 @@ mod value;
 pub use compile::{Names, compile};
 pub use decimal::Decimal;
 pub use fault::{Blame, Fault};
+pub use minute::Minute;
 pub use node::{Context, Node, Record, choose};
 pub use operators::{array, field, row};
 pub use parse::parse_type;
@@ -89,6 +91,32 @@ impl Expression {
     #[inline]
     pub fn holds<'a>(&'a self, record: &Record<'a>) -> Result<bool, Fault> {
         self.node.truth(record).map(|truth| truth == Some(true)).map_err(|fault| self.blame(fault))
+    }
+
+    /// See [`Node::eval_in`].
+    #[inline(always)]
+    pub fn eval_in<'v, 'a>(&'a self, record: &'v Record<'a>, room: &'v mut Value<'a>) -> Result<&'v Value<'a>, Fault> {
+        self.node.eval_in(record, room).map_err(|fault| self.blame(fault))
+    }
+
+    /// What an application would send to Redis for the result. None for NULL.
+    #[inline(always)]
+    pub fn bytes<'a>(&'a self, record: &Record<'a>) -> Result<Option<&'a [u8]>, Fault> {
+        match self.eval_in(record, &mut Value::Null)? {
+            Value::Text(text) => Ok(Some(text.as_bytes())),
+            Value::Null => Ok(None),
+            Value::Bytes(bytes) => Ok(Some(bytes)),
+            value => value.text(record.cx).map(|text| Some(text.as_bytes())).map_err(|fault| self.blame(fault)),
+        }
+    }
+
+    /// Appends [`Self::bytes`], with no copy in between. False for NULL, of which a part may have been appended.
+    #[inline(always)]
+    pub fn append_bytes<'a>(&'a self, record: &Record<'a>, out: &mut Vec<u8>) -> Result<bool, Fault> {
+        let Node::Concat(parts) = &self.node else {
+            return Ok(self.bytes(record)?.map(|bytes| out.extend_from_slice(bytes)).is_some());
+        };
+        node::join(parts, record, |text| out.extend_from_slice(text.as_bytes())).map_err(|fault| self.blame(fault))
     }
 
     pub fn node(&self) -> &Node {

@@ -8,6 +8,7 @@ use bumpalo::collections::{String as ArenaString, Vec as ArenaVec};
 use jiff::tz::TimeZone;
 
 use super::compare::{self, Comparison};
+use super::minute::ByMinute;
 use super::{Fault, Value};
 
 const MAX_LENGTH: usize = 16 << 20;
@@ -73,6 +74,7 @@ pub enum Node {
     Call(Vec<Node>, Apply),
     /// The function sees NULL arguments.
     CallWithNulls(Vec<Node>, Apply),
+    ByMinute(Box<Node>, ByMinute),
 }
 
 impl Node {
@@ -87,10 +89,23 @@ impl Node {
         }
     }
 
+    /// Leaves a field or a constant where it is, since copying a value that was just written stalls the processor.
+    #[inline(always)]
+    pub fn eval_in<'v, 'a>(&'a self, record: &'v Record<'a>, room: &'v mut Value<'a>) -> Result<&'v Value<'a>, Fault> {
+        match self {
+            Self::Slot(slot) => return Ok(&record.slots[*slot]),
+            Self::Constant(value) => return Ok(value),
+            Self::Text(text) => *room = Value::Text(text),
+            _ => *room = self.compute(record)?,
+        }
+        Ok(room)
+    }
+
     pub fn truth<'a>(&'a self, record: &Record<'a>) -> Result<Option<bool>, Fault> {
         match self {
             Self::Compare(comparison, sides) => {
-                comparison.apply(sides[0].eval(record)?, sides[1].eval(record)?, record.cx)
+                let (mut left, mut right) = (Value::Null, Value::Null);
+                comparison.apply(sides[0].eval_in(record, &mut left)?, sides[1].eval_in(record, &mut right)?, record.cx)
             }
             Self::IsNull(operand) => Ok(Some(operand.eval(record)?.is_null())),
             Self::And(terms) => first_of(false, terms.iter().map(|term| term.truth(record))),
@@ -110,7 +125,7 @@ impl Node {
             Self::Compare(..) | Self::IsNull(_) | Self::And(_) | Self::Or(_) | Self::In(..) => {
                 self.truth(record).map(Value::from)
             }
-            Self::Field(row, name) => Ok(row.eval(record)?.field(name)),
+            Self::Field(row, name) => Ok(row.eval_in(record, &mut Value::Null)?.field(name)),
             Self::Case(branches, otherwise) => choose(branches, otherwise, |when| when.truth(record))?.eval(record),
             Self::Switch(wanted, branches, otherwise) => {
                 let wanted = wanted.eval(record)?;
@@ -120,7 +135,16 @@ impl Node {
                 let mut values = choices.iter().map(|choice| choice.eval(record));
                 values.find(|value| !matches!(value, Ok(Value::Null))).unwrap_or(Ok(Value::Null))
             }
-            Self::Concat(parts) => concat(parts, record),
+            Self::Concat(parts) => {
+                let mut joined = ArenaString::with_capacity_in(64, cx.arena);
+                let is_text = join(parts, record, |text| joined.push_str(text))?;
+                Ok(if is_text { Value::Text(joined.into_bump_str()) } else { Value::Null })
+            }
+            Self::ByMinute(time, function) => {
+                let text =
+                    function.with(time.eval_in(record, &mut Value::Null)?, cx, |text| &*cx.arena.alloc_str(text))?;
+                Ok(text.map_or(Value::Null, Value::Text))
+            }
             Self::Chain(arrays) => chain(arrays, record),
             Self::Row(base, named) => row(base.as_deref(), named, record),
             Self::Call(arguments, apply) | Self::CallWithNulls(arguments, apply) => {
@@ -137,7 +161,7 @@ impl Node {
         let mut inside = |node: &Node| node.visit(each);
         match self {
             Self::Constant(_) | Self::Text(_) | Self::Slot(_) => {}
-            Self::Field(inner, _) | Self::IsNull(inner) => inside(inner),
+            Self::Field(inner, _) | Self::IsNull(inner) | Self::ByMinute(inner, _) => inside(inner),
             Self::Compare(_, sides) => sides.iter().for_each(inside),
             Self::In(wanted, list) => list.iter().chain([&**wanted]).for_each(inside),
             Self::Case(branches, otherwise) => {
@@ -199,16 +223,29 @@ pub fn choose<'a>(
     Ok(otherwise)
 }
 
-fn concat<'a>(parts: &'a [Node], record: &Record<'a>) -> Result<Value<'a>, Fault> {
-    let mut joined = ArenaString::with_capacity_in(64, record.cx.arena);
+/// Gives `push` the text of each part. False once one is NULL.
+#[inline(always)]
+pub fn join<'a>(parts: &'a [Node], record: &Record<'a>, mut push: impl FnMut(&str)) -> Result<bool, Fault> {
+    let (mut length, mut room) = (0, Value::Null);
     for part in parts {
-        match part.eval(record)? {
-            Value::Null => return Ok(Value::Null),
-            value => joined.push_str(value.text(record.cx)?),
-        }
-        check_length(joined.len())?;
+        let mut push = |text: &str| {
+            push(text);
+            text.len()
+        };
+        let pushed = match part {
+            Node::Text(text) => Some(push(text)),
+            Node::ByMinute(time, function) => function.with(time.eval_in(record, &mut room)?, record.cx, push)?,
+            _ => match part.eval_in(record, &mut room)? {
+                Value::Text(text) => Some(push(text)),
+                Value::Null => None,
+                value => Some(push(value.text(record.cx)?)),
+            },
+        };
+        let Some(pushed) = pushed else { return Ok(false) };
+        length += pushed;
+        check_length(length)?;
     }
-    Ok(Value::Text(joined.into_bump_str()))
+    Ok(true)
 }
 
 fn chain<'a>(arrays: &'a [Node], record: &Record<'a>) -> Result<Value<'a>, Fault> {

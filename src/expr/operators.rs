@@ -56,8 +56,8 @@ pub fn is_same(left: Typed, right: Typed) -> Built {
 pub fn between(operand: Typed, low: Typed, high: Typed) -> Built {
     [&low, &high].iter().try_for_each(|bound| Comparison::Less.check(&operand.ty, &bound.ty))?;
     Ok(Typed::call_with_nulls([operand, low, high], Type::Boolean, |values, cx| {
-        let above = Comparison::GreaterOrEqual.apply(values[0], values[1], cx)?;
-        let below = Comparison::LessOrEqual.apply(values[0], values[2], cx)?;
+        let above = Comparison::GreaterOrEqual.apply(&values[0], &values[1], cx)?;
+        let below = Comparison::LessOrEqual.apply(&values[0], &values[2], cx)?;
         Ok(if above == Some(false) || below == Some(false) { Some(false) } else { above.and(below) }.into())
     }))
 }

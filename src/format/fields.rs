@@ -2,6 +2,7 @@
 
 use super::convert::{Misfit, convert};
 use crate::expr::{Fault, Record, Type, Value};
+use crate::short;
 
 #[derive(Debug, Clone)]
 pub struct Field {
@@ -10,18 +11,32 @@ pub struct Field {
     pub slot: usize,
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone)]
 pub struct Fields {
     named: Vec<Field>,
-    /// A bit for each length of name, which turns most other names away at once.
-    lengths: u64,
+    /// For each digest of a name, where to start looking: past the end for most that are not wanted.
+    first_alike: [u32; 256],
+    has_types: bool,
     /// The slot for the whole record as a row.
     pub whole: Option<usize>,
 }
 
+impl Default for Fields {
+    fn default() -> Self {
+        Self { named: Vec::new(), first_alike: [u32::MAX; 256], has_types: false, whole: None }
+    }
+}
+
+#[inline(always)]
+fn digest(name: &[u8]) -> usize {
+    (name.len() * 32 + usize::from(name.first().copied().unwrap_or(0))) % 256
+}
+
 impl Fields {
     pub fn add(&mut self, field: Field) {
-        self.lengths |= 1 << (field.name.len() % 64);
+        let first = &mut self.first_alike[digest(field.name.as_bytes())];
+        *first = (self.named.len() as u32).min(*first);
+        self.has_types |= field.ty != Type::Any;
         self.named.push(field);
     }
 
@@ -29,12 +44,13 @@ impl Fields {
         &self.named
     }
 
-    #[inline]
-    pub fn find(&self, name: &str) -> Option<&Field> {
-        if self.lengths >> (name.len() % 64) & 1 == 0 {
-            return None;
-        }
-        self.named.iter().find(|field| field.name == name)
+    #[inline(always)]
+    pub fn find(&self, name: impl AsRef<[u8]>) -> Option<&Field> {
+        let name = name.as_ref();
+        self.named
+            .get(self.first_alike[digest(name)] as usize..)?
+            .iter()
+            .find(|field| short::equal(field.name.as_bytes(), name))
     }
 
     pub fn clear(&self, record: &mut Record<'_>) {
@@ -53,6 +69,10 @@ impl Fields {
     /// Gives each declared field its type.
     #[inline]
     pub fn convert(&self, misfit: Misfit, record: &mut Record<'_>) -> Result<(), Fault> {
+        if self.has_types { self.convert_declared(misfit, record) } else { Ok(()) }
+    }
+
+    fn convert_declared(&self, misfit: Misfit, record: &mut Record<'_>) -> Result<(), Fault> {
         for field in self.named.iter().filter(|field| !matches!(field.ty, Type::Any)) {
             record.slots[field.slot] = convert(record.slots[field.slot], &field.ty, misfit, record.cx)
                 .map_err(|fault| fault.within(format_args!("field `{}`", field.name)))?;

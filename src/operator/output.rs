@@ -42,6 +42,11 @@ impl Items {
         self.index.push(Item { place: start..self.bytes.len(), ..item });
     }
 
+    /// Takes back bytes that were written for an item that then came to nothing.
+    pub fn drop_unfinished(&mut self) {
+        self.bytes.truncate(self.index.last().map_or(0, |item| item.place.end));
+    }
+
     pub fn append(&mut self, other: Items) {
         if self.index.is_empty() {
             *self = other;
@@ -106,11 +111,19 @@ impl Output {
 
     #[inline]
     pub fn emit(&mut self, outlet: usize, mark: u32, time: i64, write: impl FnOnce(&mut Vec<u8>)) -> Result<(), Fault> {
+        let bytes = &mut self.outlets[outlet].bytes;
+        let start = bytes.len();
+        write(bytes);
+        self.finish_item(outlet, start, mark, time)
+    }
+
+    /// Makes an item of the outlet's bytes from `start` on.
+    #[inline(always)]
+    pub fn finish_item(&mut self, outlet: usize, start: usize, mark: u32, time: i64) -> Result<(), Fault> {
         let items = &mut self.outlets[outlet];
-        let before = items.bytes.len();
-        items.push(Item { order: self.order, origin: self.origin, mark, time, place: 0..0 }, write);
+        items.index.push(Item { order: self.order, origin: self.origin, mark, time, place: start..items.bytes.len() });
         self.items_emitted += 1;
-        self.bytes_emitted += items.bytes.len() - before;
+        self.bytes_emitted += items.bytes.len() - start;
         if self.origin != NO_MESSAGE
             && (self.items_emitted > MAX_ITEMS_PER_RECORD || self.bytes_emitted > MAX_BYTES_PER_RECORD)
         {
@@ -121,9 +134,8 @@ impl Output {
 
     pub fn take_back(&mut self) {
         for items in &mut self.outlets {
-            while let Some(item) = items.index.pop_if(|item| item.order == self.order) {
-                items.bytes.truncate(item.place.start);
-            }
+            while items.index.pop_if(|item| item.order == self.order).is_some() {}
+            items.drop_unfinished();
         }
     }
 

@@ -50,7 +50,12 @@ pub fn push_argument(argument: &[u8], out: &mut Vec<u8>) {
 
 #[inline]
 fn push_size(kind: u8, size: usize, out: &mut Vec<u8>) {
-    out.push(kind);
-    out.extend(itoa::Buffer::new().format(size).bytes());
-    out.extend_from_slice(b"\r\n");
+    let digit = |number: usize| b'0' + number as u8;
+    match size {
+        ..10 => out.extend_from_slice(&[kind, digit(size), b'\r', b'\n']),
+        10..100 => out.extend_from_slice(&[kind, digit(size / 10), digit(size % 10), b'\r', b'\n']),
+        _ => [&[kind], itoa::Buffer::new().format(size).as_bytes(), b"\r\n"]
+            .iter()
+            .for_each(|part| out.extend_from_slice(part)),
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::hyperloglog::{bytes_of, check_reserved};
+use super::hyperloglog::check_reserved;
 use super::{Connected, Flush, Role, Sink, Target};
 use crate::error::{Error, Result};
 use crate::expr::{Expression, Fault, Record};
@@ -36,8 +36,8 @@ impl Operator for Foreach {
     fn apply<'a>(&'a self, record: &mut Record<'a>, out: &mut Output, rest: Rest<'a>) -> Result<(), Fault> {
         let mut words: Vec<_> = self.command.iter().map(String::as_bytes).collect();
         for argument in &self.arguments {
-            let word = bytes_of(argument, record)?
-                .ok_or_else(|| argument.blame(Fault::new("a command's argument is NULL")))?;
+            let word =
+                argument.bytes(record)?.ok_or_else(|| argument.blame(Fault::new("a command's argument is NULL")))?;
             check_reserved(word).map_err(|fault| argument.blame(fault))?;
             words.push(word);
         }

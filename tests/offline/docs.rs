@@ -67,7 +67,11 @@ fn the_yaml_beside_each_redisgears_call_validates() {
     assert!(cells.len() > 20);
     for cell in cells {
         check(
-            &if cell.starts_with("source:") { cell.into() } else { format!("source: {{connector: redis-keys}}\npipeline:\n  - {cell}") },
+            &if cell.starts_with("source:") {
+                cell.into()
+            } else {
+                format!("source: {{connector: redis-keys}}\npipeline:\n  - {cell}")
+            },
             &["--bounded"],
         );
     }

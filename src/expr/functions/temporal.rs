@@ -8,6 +8,7 @@ use super::Body::{Build, Plain, Volatile};
 use super::{Built, Computed, Function, Prepared};
 use crate::expr::date_pattern::{DatePattern, Letters};
 use crate::expr::decimal::Decimal;
+use crate::expr::minute::ByMinute;
 use crate::expr::number::Number;
 use crate::expr::{Context, Fault, Node, Type, Typed, Value, cast, time};
 
@@ -48,6 +49,7 @@ fn date_format(arguments: Vec<Typed>) -> Built {
     let pattern = pattern(&arguments[1], if strict { Letters::SimpleDateFormat } else { Letters::DateTimeFormatter })?;
     let warning = pattern.fixed().and_then(DatePattern::warning);
     let sql = DatePattern::compile(SQL_PATTERN, Letters::SimpleDateFormat)?;
+    let is_by_minute = pattern.fixed().is_some_and(DatePattern::is_by_minute);
     let call = Typed::call(arguments, Type::String, move |values, cx| {
         let time = match values[0] {
             Value::Text(text) if strict => match sql.parse(text) {
@@ -59,9 +61,15 @@ fn date_format(arguments: Vec<Typed>) -> Built {
         };
         static UTC: TimeZone = TimeZone::UTC;
         let cx = if strict { Context { zone: &UTC, ..cx } } else { cx };
-        pattern.with(&values[1], cx, |pattern| pattern.format(time, cx).map(Value::Text))
+        pattern.with(values.get(1).unwrap_or(&Value::Null), cx, |pattern| pattern.format(time, cx).map(Value::Text))
     });
-    Ok(Typed { warning, ..call })
+    let node = match call.node {
+        Node::Call(mut arguments, apply) if is_by_minute && !strict => {
+            Node::ByMinute(arguments.swap_remove(0).into(), ByMinute::new(apply))
+        }
+        node => node,
+    };
+    Ok(Typed { warning, node, ..call })
 }
 
 /// A date or time in whichever spelling the argument allows: SQL's alone if it is a declared `STRING`.

@@ -4,6 +4,7 @@
 
 use bumpalo::Bump;
 use bumpalo::collections::{String as ArenaString, Vec as ArenaVec};
+use wide::u8x16;
 
 use crate::expr::Value;
 use crate::format::{Fields, MAX_DEPTH};
@@ -17,6 +18,7 @@ pub enum Malformed {
 
 type Scanned<T> = Result<T, Malformed>;
 
+#[derive(Clone, Copy)]
 pub struct Scanner<'a> {
     text: &'a str,
     at: usize,
@@ -30,7 +32,16 @@ impl<'a> Scanner<'a> {
         Self { text, at: 0, arena, in_list: false }
     }
 
-    #[cold]
+    /// For a step that is not inlined. It gets a copy, so that this scanner can stay in registers.
+    #[inline(always)]
+    fn aside<T>(&mut self, step: impl FnOnce(&mut Self) -> T) -> T {
+        let mut copy = *self;
+        let result = step(&mut copy);
+        self.at = copy.at;
+        result
+    }
+
+    #[inline(always)]
     pub fn expected(&self, what: &'static str) -> Malformed {
         Malformed::Expected(what, self.at)
     }
@@ -57,24 +68,33 @@ impl<'a> Scanner<'a> {
     }
 
     /// Puts the wanted fields of the object here in their slots. The last of a repeated name wins.
-    #[inline]
+    #[inline(never)]
     pub fn fields(&mut self, fields: &Fields, slots: &mut [Value<'a>]) -> Scanned<()> {
-        let mut more = self.open(b'}', 0)?;
-        while more {
-            match fields.find(self.name()?) {
-                Some(field) => slots[field.slot] = self.value(1)?,
-                None => self.skip(1)?,
-            }
-            more = self.another(b'}')?;
-        }
-        Ok(())
+        self.aside(
+            #[inline(always)]
+            |scanner| {
+                let mut more = scanner.open(b'}', 0)?;
+                while more {
+                    scanner.require(b'"', "a name in quotes")?;
+                    let field = fields.find(scanner.string_bytes()?);
+                    scanner.colon()?;
+                    match field {
+                        Some(field) if scanner.byte() == b'"' => slots[field.slot] = Value::Text(scanner.string()?),
+                        Some(field) => slots[field.slot] = scanner.value(1)?,
+                        None => scanner.skip(1)?,
+                    }
+                    more = scanner.another(b'}')?;
+                }
+                Ok(())
+            },
+        )
     }
 
     #[inline(always)]
     pub fn value(&mut self, depth: usize) -> Scanned<Value<'a>> {
         match self.peek() {
             b'"' => self.string().map(Value::Text),
-            b'{' | b'[' => self.nested(depth),
+            b'{' | b'[' => self.aside(|scanner| scanner.nested(depth)),
             _ => self.scalar(),
         }
     }
@@ -100,26 +120,34 @@ impl<'a> Scanner<'a> {
 
     #[inline(always)]
     fn skip(&mut self, depth: usize) -> Scanned<()> {
-        match self.peek() {
-            b'"' => self.skip_string(),
-            b'{' => self.skip_nested(b'}', depth),
-            b'[' => self.skip_nested(b']', depth),
+        if self.byte() == b'"' || self.peek() == b'"' {
+            return self.skip_string();
+        }
+        match self.byte() {
+            b'{' => self.aside(|scanner| scanner.skip_nested::<b'}'>(depth)),
+            b'[' => self.aside(|scanner| scanner.skip_nested::<b']'>(depth)),
             _ => self.scalar().map(drop),
         }
     }
 
-    fn skip_nested(&mut self, close: u8, depth: usize) -> Scanned<()> {
-        let mut more = self.open(close, depth)?;
-        while more {
-            if close == b'}' {
-                self.require(b'"', "a name in quotes")?;
-                self.skip_string()?;
-                self.colon()?;
-            }
-            self.skip(depth + 1)?;
-            more = self.another(close)?;
-        }
-        Ok(())
+    #[inline(never)]
+    fn skip_nested<const CLOSE: u8>(&mut self, depth: usize) -> Scanned<()> {
+        self.aside(
+            #[inline(always)]
+            |scanner| {
+                let mut more = scanner.open(CLOSE, depth)?;
+                while more {
+                    if CLOSE == b'}' {
+                        scanner.require(b'"', "a name in quotes")?;
+                        scanner.skip_string()?;
+                        scanner.colon()?;
+                    }
+                    scanner.skip(depth + 1)?;
+                    more = scanner.another(CLOSE)?;
+                }
+                Ok(())
+            },
+        )
     }
 
     /// Zero at the end, where no rule accepts it.
@@ -181,50 +209,64 @@ impl<'a> Scanner<'a> {
         Ok(name)
     }
 
-    /// Moves to the next quote or backslash, or to the end.
+    /// Moves to the next quote or backslash, or to the end. True at a quote.
     #[inline(always)]
-    fn find_special(&mut self) {
-        const ONES: u64 = u64::MAX / 255;
-        let zero_bytes = |word: u64| word.wrapping_sub(ONES) & !word & (ONES << 7);
+    fn find_special(&mut self) -> bool {
         let bytes = self.text.as_bytes();
-        while let Some(word) = bytes.get(self.at..).and_then(<[u8]>::first_chunk) {
-            let word = u64::from_le_bytes(*word);
-            let found = zero_bytes(word ^ (ONES * u64::from(b'"'))) | zero_bytes(word ^ (ONES * u64::from(b'\\')));
+        let specials = |chunk: &[u8; 16]| {
+            let chunk = u8x16::from_array(*chunk);
+            (chunk.simd_eq(u8x16::splat(b'"')) | chunk.simd_eq(u8x16::splat(b'\\'))).to_bitmask()
+        };
+        while let Some(chunk) = bytes.get(self.at..self.at + 16).and_then(<[u8]>::first_chunk) {
+            let found = specials(chunk);
             if found != 0 {
-                self.at += found.trailing_zeros() as usize / 8;
-                return;
+                self.at += found.trailing_zeros() as usize;
+                return self.byte() == b'"';
             }
-            self.at += 8;
+            self.at += 16;
         }
-        while self.at < bytes.len() && !matches!(bytes[self.at], b'"' | b'\\') {
-            self.at += 1;
-        }
+        let left = &bytes[self.at..];
+        self.at += match bytes.last_chunk() {
+            Some(chunk) => ((specials(chunk) | 1 << 16) >> (16 - left.len())).trailing_zeros() as usize,
+            None => left.iter().take_while(|byte| !matches!(byte, b'"' | b'\\')).count(),
+        };
+        self.byte() == b'"'
     }
 
     #[inline(always)]
     fn string(&mut self) -> Scanned<&'a str> {
         self.at += 1;
         let start = self.at;
-        self.find_special();
-        if self.byte() != b'"' {
-            return self.unescape(start);
+        if !self.find_special() {
+            return self.aside(|scanner| scanner.unescape(start));
         }
         self.at += 1;
         Ok(&self.text[start..self.at - 1])
     }
 
+    /// It saves checking for the edges of characters.
+    #[inline(always)]
+    fn string_bytes(&mut self) -> Scanned<&'a [u8]> {
+        self.at += 1;
+        let start = self.at;
+        if !self.find_special() {
+            return self.aside(|scanner| scanner.unescape(start)).map(str::as_bytes);
+        }
+        self.at += 1;
+        Ok(&self.text.as_bytes()[start..self.at - 1])
+    }
+
     #[inline(always)]
     fn skip_string(&mut self) -> Scanned<()> {
         self.at += 1;
-        self.find_special();
-        while self.byte() != b'"' {
-            self.escape()?;
-            self.find_special();
+        while !self.find_special() {
+            self.aside(Self::escape)?;
         }
         self.at += 1;
         Ok(())
     }
 
+    #[inline(never)]
     fn unescape(&mut self, mut start: usize) -> Scanned<&'a str> {
         let mut text = ArenaString::with_capacity_in(self.at - start + 32, self.arena);
         loop {
@@ -244,6 +286,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// The UTF-16 unit that the escape here stands for.
+    #[inline(never)]
     fn escape(&mut self) -> Scanned<u16> {
         let (unit, length) = match self.text.as_bytes()[self.at..] {
             [b'\\', byte @ (b'"' | b'\\' | b'/'), ..] => (byte.into(), 2),
@@ -290,9 +333,10 @@ impl<'a> Scanner<'a> {
         if !matches!(self.byte(), b'.' | b'e' | b'E') && self.at - start <= 18 && !(negative && size == 0) {
             return Ok(Value::Int(if negative { -size } else { size }));
         }
-        self.long_number(start)
+        self.aside(|scanner| scanner.long_number(start))
     }
 
+    #[inline(never)]
     fn long_number(&mut self, start: usize) -> Scanned<Value<'a>> {
         if self.byte() == b'.' {
             self.at += 1;

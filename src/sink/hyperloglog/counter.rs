@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::expr::{Expression, Fault, Record, Value};
+use crate::expr::{Expression, Fault, Record};
 use crate::operator::{Operator, Output, Rest};
 use crate::redis::RESERVED_PREFIX;
 use crate::telemetry::Skip;
@@ -42,38 +42,43 @@ pub struct Count {
     pub outlet: usize,
 }
 
+impl Count {
+    #[inline(always)]
+    fn count<'a>(&'a self, record: &Record<'a>, out: &mut Output) -> Result<Option<Skip>, Fault> {
+        let bytes = &mut out.outlets[self.outlet].bytes;
+        let start = bytes.len();
+        let has_key = self.key.append_bytes(record, bytes)?;
+        let key = &bytes[start..];
+        match self.element.bytes(record)? {
+            _ if !has_key || key.is_empty() => Ok(Some(Skip::NullKey)),
+            None => Ok(Some(Skip::NullElement)),
+            Some(element) => {
+                check_key(key).map_err(|fault| self.key.blame(fault))?;
+                emit(out, self.outlet, start, element, self.expiry).map(|()| None)
+            }
+        }
+    }
+}
+
 impl Operator for Count {
     fn apply<'a>(&'a self, record: &mut Record<'a>, out: &mut Output, rest: Rest<'a>) -> Result<(), Fault> {
-        if self.condition.as_ref().map_or(Ok(true), |condition| condition.holds(record))? {
-            match (bytes_of(&self.key, record)?, bytes_of(&self.element, record)?) {
-                (None | Some([]), _) => out.skips[Skip::NullKey] += 1,
-                (_, None) => out.skips[Skip::NullElement] += 1,
-                (Some(key), Some(element)) => {
-                    check_key(key).map_err(|fault| self.key.blame(fault))?;
-                    emit(out, self.outlet, key, element, self.expiry)?;
-                }
-            }
+        if self.condition.as_ref().map_or(Ok(true), |condition| condition.holds(record))?
+            && let Some(reason) = self.count(record, out)?
+        {
+            out.skips[reason] += 1;
+            out.outlets[self.outlet].drop_unfinished();
         }
         rest.run(record, out)
     }
 }
 
-#[inline]
-pub fn emit(out: &mut Output, outlet: usize, key: &[u8], element: &[u8], expiry: Expiry) -> Result<(), Fault> {
-    out.emit(outlet, key.len() as u32, expiry.0, |bytes| {
-        bytes.extend_from_slice(key);
-        bytes.extend_from_slice(element);
-    })
-}
-
-/// What an application would send to Redis for the value.
-#[inline]
-pub fn bytes_of<'a>(expression: &'a Expression, record: &Record<'a>) -> Result<Option<&'a [u8]>, Fault> {
-    match expression.eval(record)? {
-        Value::Null => Ok(None),
-        Value::Bytes(bytes) => Ok(Some(bytes)),
-        value => value.text(record.cx).map(|text| Some(text.as_bytes())).map_err(|fault| expression.blame(fault)),
-    }
+/// The key is already among the outlet's bytes, from `start` on.
+#[inline(always)]
+pub fn emit(out: &mut Output, outlet: usize, start: usize, element: &[u8], expiry: Expiry) -> Result<(), Fault> {
+    let bytes = &mut out.outlets[outlet].bytes;
+    let key_length = bytes.len() - start;
+    bytes.extend_from_slice(element);
+    out.finish_item(outlet, start, key_length as u32, expiry.0)
 }
 
 #[inline]

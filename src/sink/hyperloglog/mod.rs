@@ -9,7 +9,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-pub use counter::{Count, Expiry, bytes_of, check_key, check_reserved};
+pub use counter::{Count, Expiry, check_key, check_reserved};
 use hashbrown::HashMap;
 use key_rate::KeyRate;
 pub use named::{Buckets, CountNamed};

@@ -1,11 +1,10 @@
 //! Computes a named counter's keys for each record: one for each of its periods.
 
-use bumpalo::collections::Vec as ArenaVec;
 use jiff::civil::DateTime;
 
-use super::counter::{Expiry, bytes_of, check_key, emit};
+use super::counter::{Expiry, check_key, emit};
 use crate::counts::{Label, NamedCounter, Period, push_part};
-use crate::expr::{Expression, Fault, Record};
+use crate::expr::{Expression, Fault, Minute, Record, Value};
 use crate::operator::{Operator, Output, Rest};
 use crate::telemetry::Skip;
 
@@ -20,58 +19,70 @@ pub struct CountNamed {
     pub outlet: usize,
 }
 
-/// The buckets that one of the shortest lies in, which most records share with the one before.
+/// The buckets of the latest record, which most records share.
 #[derive(Default)]
 pub struct Buckets {
+    minute: Option<Minute>,
+    /// Of the shortest.
     start: Option<DateTime>,
     /// None for one that has expired.
     keys: Vec<Option<(Label, Expiry)>>,
 }
 
 impl CountNamed {
+    #[inline(always)]
     fn count<'a>(&'a self, record: &Record<'a>, out: &mut Output) -> Result<Option<Skip>, Fault> {
-        let mut key = ArenaVec::with_capacity_in(self.layout.name.len() + 48, record.cx.arena);
-        key.extend_from_slice_copy(self.layout.name.as_bytes());
+        let bytes = &mut out.outlets[self.outlet].bytes;
+        let mut start = bytes.len();
+        bytes.extend_from_slice(self.layout.name.as_bytes());
         for part in &self.by {
-            push_part(bytes_of(part, record)?, &mut key);
+            push_part(part.bytes(record)?, bytes);
         }
-        let Some(element) = bytes_of(&self.element, record)? else { return Ok(Some(Skip::NullElement)) };
+        let Some(element) = self.element.bytes(record)? else { return Ok(Some(Skip::NullElement)) };
         let Some(expression) = &self.time else {
-            check_key(&key)?;
-            return emit(out, self.outlet, &key, element, Expiry::after(self.layout.ttl)).map(|()| None);
+            check_key(&bytes[start..])?;
+            return emit(out, self.outlet, start, element, Expiry::after(self.layout.ttl)).map(|()| None);
         };
-        let time = expression.eval(record)?;
-        if time.is_null() {
-            return Ok(Some(Skip::NullKey));
+        bytes.push(b':');
+        let (stem, mut room) = (start..bytes.len(), Value::Null);
+        let time = expression.eval_in(record, &mut room)?;
+        let minute = Minute::of(time);
+        if minute.is_none() || out.buckets.get(self.number).is_none_or(|known| known.minute != minute) {
+            if time.is_null() {
+                return Ok(Some(Skip::NullKey));
+            }
+            self.look_up(minute, time.local(record.cx.zone).map_err(|fault| expression.blame(fault))?, out);
         }
-        self.look_up(time.local(record.cx.zone).map_err(|fault| expression.blame(fault))?, out);
-        key.push(b':');
-        let stem = key.len();
         for period in 0..self.layout.every.len() {
-            let Some((label, expiry)) = out.buckets[self.number].keys[period] else {
+            let Some((label, expiry)) = &out.buckets[self.number].keys[period] else {
                 out.skips[Skip::Expired] += 1;
                 continue;
             };
-            key.truncate(stem);
-            key.extend_from_slice_copy(label.as_bytes());
-            check_key(&key).and_then(|()| emit(out, self.outlet, &key, element, expiry))?;
+            let (bytes, expiry) = (&mut out.outlets[self.outlet].bytes, *expiry);
+            if start != stem.start {
+                bytes.extend_from_within(stem.clone());
+            }
+            bytes.extend_from_slice(label.as_bytes());
+            check_key(&bytes[start..]).and_then(|()| emit(out, self.outlet, start, element, expiry))?;
+            start = out.outlets[self.outlet].bytes.len();
         }
+        out.outlets[self.outlet].bytes.truncate(start);
         Ok(None)
     }
 
-    #[inline]
-    fn look_up(&self, local: DateTime, out: &mut Output) {
+    fn look_up(&self, minute: Option<Minute>, local: DateTime, out: &mut Output) {
         // A week may cross the end of a month, but a day crosses nothing.
         let start = self.layout.every[0].min(Period::Day).start(local);
         out.buckets.resize_with(out.buckets.len().max(self.number + 1), Buckets::default);
-        let Buckets { start: known, keys } = &mut out.buckets[self.number];
-        if known.replace(start) != Some(start) {
+        let known = &mut out.buckets[self.number];
+        known.minute = minute;
+        if known.start.replace(start) != Some(start) {
             let bucket = |period: &Period| match self.layout.expiry(*period, period.start(start)) {
                 Some(millis) if millis <= out.now => None,
                 millis => Some((period.label(start), Expiry(-millis.unwrap_or(0)))),
             };
-            keys.clear();
-            keys.extend(self.layout.every.iter().map(bucket));
+            known.keys.clear();
+            known.keys.extend(self.layout.every.iter().map(bucket));
         }
     }
 }
@@ -82,6 +93,7 @@ impl Operator for CountNamed {
             && let Some(reason) = self.count(record, out)?
         {
             out.skips[reason] += 1;
+            out.outlets[self.outlet].drop_unfinished();
         }
         rest.run(record, out)
     }

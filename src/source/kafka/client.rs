@@ -43,7 +43,9 @@ impl Properties {
         let owned = |(name, value): &(&str, &str)| (name.to_string(), value.to_string());
         config
             .extend([("client.id", "pfpipe"), ("reconnect.backoff.max.ms", "2000")].iter().chain(defaults).map(owned));
-        config.extend(self.reveal()?.into_iter().chain(fixed.iter().map(owned)));
+        // Only the fetcher wants that one, and sets it along with the size of a message, which may not be larger.
+        let chosen = self.reveal()?.into_iter().filter(|(name, _)| name != "fetch.max.bytes");
+        config.extend(chosen.chain(fixed.iter().map(owned)));
         config.set_log_level(if config.get("debug").is_some() {
             RDKafkaLogLevel::Debug
         } else {
