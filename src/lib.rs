@@ -22,7 +22,6 @@ mod redis;
 mod reference;
 mod runtime;
 mod secret;
-mod short;
 mod sink;
 mod source;
 mod suggest;

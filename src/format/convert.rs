@@ -19,6 +19,7 @@ pub enum Misfit {
 pub fn convert<'a>(value: Value<'a>, to: &Type, misfit: Misfit, cx: Context<'a>) -> Result<Value<'a>, Fault> {
     match (value, to, misfit) {
         (Value::Null, ..) | (Value::Text(_), Type::String, _) | (Value::Int(_), Type::BigInt, _) => Ok(value),
+        (Value::Int(number), Type::Int, _) if i32::try_from(number).is_ok() => Ok(value),
         (.., Misfit::Fails) => change(value, to, misfit, cx),
         (Value::Text(text), _, Misfit::IsNull { iso_8601 }) if !is_standard(text, to, iso_8601) => Ok(Value::Null),
         _ => Ok(change(value, to, misfit, cx).unwrap_or(Value::Null)),

@@ -1,8 +1,9 @@
 //! The fields that a plan wants from each record, and their slots.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use super::convert::{Misfit, convert};
 use crate::expr::{Fault, Record, Type, Value};
-use crate::short;
 
 #[derive(Debug, Clone)]
 pub struct Field {
@@ -17,13 +18,14 @@ pub struct Fields {
     /// For each digest of a name, where to start looking: past the end for most that are not wanted.
     first_alike: [u32; 256],
     has_types: bool,
+    identity: usize,
     /// The slot for the whole record as a row.
     pub whole: Option<usize>,
 }
 
 impl Default for Fields {
     fn default() -> Self {
-        Self { named: Vec::new(), first_alike: [u32::MAX; 256], has_types: false, whole: None }
+        Self { named: Vec::new(), first_alike: [u32::MAX; 256], has_types: false, identity: 0, whole: None }
     }
 }
 
@@ -38,6 +40,13 @@ impl Fields {
         *first = (self.named.len() as u32).min(*first);
         self.has_types |= field.ty != Type::Any;
         self.named.push(field);
+        static MADE: AtomicUsize = AtomicUsize::new(1);
+        self.identity = MADE.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// The same only where the names and slots are.
+    pub fn identity(&self) -> usize {
+        self.identity
     }
 
     pub fn named(&self) -> &[Field] {
@@ -45,12 +54,9 @@ impl Fields {
     }
 
     #[inline(always)]
-    pub fn find(&self, name: impl AsRef<[u8]>) -> Option<&Field> {
-        let name = name.as_ref();
-        self.named
-            .get(self.first_alike[digest(name)] as usize..)?
-            .iter()
-            .find(|field| short::equal(field.name.as_bytes(), name))
+    pub fn find(&self, name: &str) -> Option<&Field> {
+        let name = name.as_bytes();
+        self.named.get(self.first_alike[digest(name)] as usize..)?.iter().find(|field| field.name.as_bytes() == name)
     }
 
     pub fn clear(&self, record: &mut Record<'_>) {

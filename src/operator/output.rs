@@ -103,6 +103,20 @@ impl Output {
         }
     }
 
+    /// Each outlet's items and bytes.
+    pub fn sizes(&self) -> Vec<(usize, usize)> {
+        self.outlets.iter().map(|items| (items.index.len(), items.bytes.len())).collect()
+    }
+
+    /// For a little more than an earlier output's sizes, so that it need not be copied as it grows.
+    pub fn with_room(mut self, sizes: &[(usize, usize)]) -> Self {
+        for (outlet, (items, bytes)) in self.outlets.iter_mut().zip(sizes) {
+            outlet.index.reserve(items + items / 8);
+            outlet.bytes.reserve(bytes + bytes / 8);
+        }
+        self
+    }
+
     /// What is emitted from now on comes from this input, and is kept or taken back together.
     #[inline]
     pub fn begin(&mut self, order: u64, origin: u32) {

@@ -41,14 +41,14 @@ impl Request {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn push_argument(argument: &[u8], out: &mut Vec<u8>) {
     push_size(b'$', argument.len(), out);
     out.extend_from_slice(argument);
     out.extend_from_slice(b"\r\n");
 }
 
-#[inline]
+#[inline(always)]
 fn push_size(kind: u8, size: usize, out: &mut Vec<u8>) {
     let digit = |number: usize| b'0' + number as u8;
     match size {

@@ -59,28 +59,30 @@ impl Workers {
 impl Work {
     /// Steps come first, since everything else waits for them.
     fn serve(&self, mut shard: Shard, number: usize, steps: &Receiver<StepTask>, mut batches: Receiver<BatchTask>) {
-        let (mut arena, pulse) = (Bump::new(), self.metrics.pulses.add());
+        let (mut arena, mut sizes, pulse) = (Bump::new(), Vec::new(), self.metrics.pulses.add());
         loop {
             crossbeam_channel::select_biased! {
-                            recv(steps) -> task => {
-                                let Ok((stage, step, reply)) = task else { return };
-                                let _busy = pulse.busy();
-                                let _ = reply.send(shard.step(stage, &step, &mut arena));
-                            }
-                            recv(batches) -> task => match task {
-                                Ok((batch, reply)) => {
-                                    let _busy = pulse.busy();
-                                    let is_abandoned = || {
-             pulse.beat();
-             reply.is_closed()
-            };
-                                    if let Some(output) = self.process(&batch, number, &mut arena, is_abandoned) {
-                                        let _ = reply.send((batch, output));
-                                    }
-                                }
-                                Err(_) => batches = crossbeam_channel::never(),
-                            },
+                recv(steps) -> task => {
+                    let Ok((stage, step, reply)) = task else { return };
+                    let _busy = pulse.busy();
+                    let _ = reply.send(shard.step(stage, &step, &mut arena));
+                }
+                recv(batches) -> task => match task {
+                    Ok((batch, reply)) => {
+                        let _busy = pulse.busy();
+                        let is_abandoned = || {
+                            pulse.beat();
+                            reply.is_closed()
+                        };
+                        let out = Output::new(self.program.outlets, number).with_room(&sizes);
+                        if let Some(output) = self.process(&batch, out, &mut arena, is_abandoned) {
+                            sizes = output.sizes();
+                            let _ = reply.send((batch, output));
                         }
+                    }
+                    Err(_) => batches = crossbeam_channel::never(),
+                },
+            }
             if arena.allocated_bytes() > KEPT_ARENA_BYTES {
                 arena = Bump::new();
             }
@@ -91,11 +93,10 @@ impl Work {
     fn process(
         &self,
         batch: &Batch,
-        shard: usize,
+        mut out: Output,
         arena: &mut Bump,
         is_abandoned: impl Fn() -> bool,
     ) -> Option<Output> {
-        let mut out = Output::new(self.program.outlets, shard);
         let mut backoff = None;
         for run in &batch.runs {
             let partition = &*self.lanes[run.lane].partition;

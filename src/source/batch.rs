@@ -50,14 +50,15 @@ pub enum Reach {
 }
 
 impl Batch {
-    pub fn is_full(&self) -> bool {
-        self.bytes.len() >= TARGET_BYTES || self.messages.len() >= TARGET_MESSAGES
-    }
-
     /// How many messages like these would fill a batch.
     pub fn messages_to_fill(&self) -> Option<usize> {
         let size = self.bytes.len().checked_div(self.messages.len())?;
         Some((TARGET_BYTES / size.max(1)).clamp(1, TARGET_MESSAGES))
+    }
+
+    /// How many bytes of messages like these would.
+    pub fn bytes_to_fill(&self) -> Option<usize> {
+        Some((self.bytes.len().checked_div(self.messages.len())? * TARGET_MESSAGES).min(TARGET_BYTES))
     }
 
     pub fn clear(&mut self) {

@@ -13,7 +13,8 @@ use crate::error::{Error, Result};
 use crate::format::{Format, MAX_MESSAGE_BYTES};
 use crate::telemetry::Metrics;
 
-const BUFFER_BYTES: usize = 256 * 1024;
+const LEAST_READ: usize = 16 * 1024;
+const SAMPLE_LINE_BYTES: u64 = 256 * 1024;
 const STDIN: &str = "-";
 
 #[derive(Clone)]
@@ -113,7 +114,11 @@ impl Reader for FileReader {
 }
 
 struct Lines {
-    input: BufReader<Box<dyn Read + Send>>,
+    input: Box<dyn Read + Send>,
+    /// The start of the next message, which came with the last read.
+    unfinished: Vec<u8>,
+    /// Bytes to read at once.
+    wanted: usize,
     format: Arc<dyn Format>,
     /// Of the last line read.
     number: u128,
@@ -132,59 +137,62 @@ impl Lines {
         let text = encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(plain);
         let (mut text, mut sample) = (BufReader::new(text), Vec::new());
         for _ in 0..format.sample_lines() {
-            text.by_ref().take(BUFFER_BYTES as u64).read_until(b'\n', &mut sample)?;
+            text.by_ref().take(SAMPLE_LINE_BYTES).read_until(b'\n', &mut sample)?;
         }
         let (format, skipped) =
             format.fit_to_file(&sample).map_err(io::Error::other)?.unwrap_or((Arc::clone(format), 0));
         let number = memchr::memchr_iter(b'\n', &sample[..skipped]).count() as u128;
         let records = io::Cursor::new(sample.split_off(skipped)).chain(text);
-        Ok(Self { input: BufReader::with_capacity(BUFFER_BYTES, Box::new(records)), format, number })
+        Ok(Self { input: Box::new(records), unfinished: Vec::new(), wanted: LEAST_READ, format, number })
     }
 
-    /// False at the end of the file.
+    /// Reads no further than to a whole message, since a pipe may have no more for a long time. False at the end.
     fn fill(&mut self, batch: &mut Batch) -> io::Result<bool> {
         batch.format = Some(Arc::clone(&self.format));
+        let first = batch.bytes.len();
+        batch.bytes.append(&mut self.unfinished);
+        let (mut start, mut line, mut searched, mut lines, mut open) = (first, first, first, 0, false);
         loop {
-            let (start, offset) = (batch.bytes.len(), self.number + 1);
-            if !self.read_line(&mut batch.bytes, start)? {
-                return Ok(false);
-            }
-            let mut line = start;
-            let mut open = false;
-            while self.format.continues(&batch.bytes[line..], &mut open) {
-                line = batch.bytes.len();
-                if line - start > MAX_MESSAGE_BYTES || !self.read_line(&mut batch.bytes, start)? {
-                    break;
+            let more = self.read(&mut batch.bytes)?;
+            let bytes = &batch.bytes;
+            let newlines = memchr::memchr_iter(b'\n', &bytes[searched..]).map(|at| (searched + at + 1, false));
+            for (end, is_last) in newlines.chain((!more).then_some((bytes.len(), true))) {
+                lines += u128::from(end > line);
+                let continues = self.format.continues(&bytes[std::mem::replace(&mut line, end)..end], &mut open);
+                if is_last || !continues || end - start > MAX_MESSAGE_BYTES {
+                    batch.messages.extend(message(&bytes[..end], start, self.number + 1));
+                    (start, self.number, lines, open) = (end, self.number + lines, 0, false);
                 }
             }
-            let message = &batch.bytes[start..];
-            if !message.trim_ascii().is_empty() {
-                let message = message.strip_suffix(b"\n").unwrap_or(message);
-                let end = start + message.strip_suffix(b"\r").unwrap_or(message).len();
-                batch.messages.push(Message { offset, payload: Some(start as u32..end as u32), ..Message::default() });
+            if start > first || !more {
+                self.unfinished.extend(batch.bytes.drain(start..).as_slice());
+                self.wanted = batch.bytes_to_fill().unwrap_or(0).max(LEAST_READ);
+                return Ok(more);
             }
-            // A pipe may have no more for a long time.
-            if batch.is_full() || self.input.buffer().is_empty() {
-                return Ok(true);
-            }
+            // Of a message that is too long, only enough is kept for it to be refused.
+            batch.bytes.truncate(start + MAX_MESSAGE_BYTES + 3);
+            searched = batch.bytes.len();
         }
     }
 
-    /// Keeps only enough of a message that is too long for it to be refused.
-    fn read_line(&mut self, out: &mut Vec<u8>, message_start: usize) -> io::Result<bool> {
+    fn read(&mut self, out: &mut Vec<u8>) -> io::Result<bool> {
         let before = out.len();
-        loop {
-            let available = self.input.fill_buf()?;
-            let newline = memchr::memchr(b'\n', available);
-            let taken = newline.map_or(available.len(), |at| at + 1);
-            if out.len() - message_start <= MAX_MESSAGE_BYTES + 2 {
-                out.extend_from_slice(&available[..taken]);
-            }
-            self.input.consume(taken);
-            if newline.is_some() || taken == 0 {
-                self.number += u128::from(out.len() > before);
-                return Ok(out.len() > before);
-            }
-        }
+        out.resize(before + self.wanted, 0);
+        let count = self.input.read(&mut out[before..]);
+        out.truncate(before + count.as_ref().unwrap_or(&0));
+        Ok(count? > 0)
     }
+}
+
+/// What `bytes` has from `start` on, without its line's end. None where that is blank.
+#[inline]
+fn message(bytes: &[u8], start: usize, offset: u128) -> Option<Message> {
+    let text = &bytes[start..];
+    let text = text.strip_suffix(b"\n").unwrap_or(text);
+    let end = start + text.strip_suffix(b"\r").unwrap_or(text).len();
+    (!text.trim_ascii_start().is_empty()).then(|| Message {
+        offset,
+        payload: Some(start as u32..end as u32),
+        ..Message::default()
+    })
 }

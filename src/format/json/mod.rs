@@ -1,5 +1,6 @@
 //! The `json` format. A message is an object, an array of objects, or several of either.
 
+mod names;
 mod scan;
 #[cfg(test)]
 mod tests;
@@ -8,6 +9,7 @@ mod write;
 use std::fmt;
 
 use bumpalo::Bump;
+use names::Names;
 use scan::{Malformed, Scanner};
 pub use write::{Style, to_text, write};
 
@@ -40,7 +42,7 @@ impl Json {
     #[inline]
     fn read<'a>(&self, scanner: &mut Scanner<'a>, fields: &Fields, record: &mut Record<'a>) -> Result<(), Fault> {
         if fields.whole.is_none() && !self.fail_on_missing_field && !self.respell_numbers {
-            scanner.fields(fields, record.slots)?;
+            Names::with(fields, |names| scanner.fields(fields, names, record.slots))?;
             return fields.convert(self.misfit, record);
         }
         let Value::Row(row) = scanner.value(0)? else { return Err(scanner.expected("an object").into()) };

@@ -6,6 +6,7 @@ use bumpalo::Bump;
 use bumpalo::collections::{String as ArenaString, Vec as ArenaVec};
 use wide::u8x16;
 
+use super::names::Names;
 use crate::expr::Value;
 use crate::format::{Fields, MAX_DEPTH};
 
@@ -18,6 +19,7 @@ pub enum Malformed {
 
 type Scanned<T> = Result<T, Malformed>;
 
+/// Its loops work on a copy, which can stay in registers.
 #[derive(Clone, Copy)]
 pub struct Scanner<'a> {
     text: &'a str,
@@ -32,7 +34,7 @@ impl<'a> Scanner<'a> {
         Self { text, at: 0, arena, in_list: false }
     }
 
-    /// For a step that is not inlined. It gets a copy, so that this scanner can stay in registers.
+    /// For a step that is not inlined. It gets a copy too.
     #[inline(always)]
     fn aside<T>(&mut self, step: impl FnOnce(&mut Self) -> T) -> T {
         let mut copy = *self;
@@ -69,25 +71,32 @@ impl<'a> Scanner<'a> {
 
     /// Puts the wanted fields of the object here in their slots. The last of a repeated name wins.
     #[inline(never)]
-    pub fn fields(&mut self, fields: &Fields, slots: &mut [Value<'a>]) -> Scanned<()> {
-        self.aside(
-            #[inline(always)]
-            |scanner| {
-                let mut more = scanner.open(b'}', 0)?;
-                while more {
-                    scanner.require(b'"', "a name in quotes")?;
-                    let field = fields.find(scanner.string_bytes()?);
-                    scanner.colon()?;
-                    match field {
-                        Some(field) if scanner.byte() == b'"' => slots[field.slot] = Value::Text(scanner.string()?),
-                        Some(field) => slots[field.slot] = scanner.value(1)?,
-                        None => scanner.skip(1)?,
-                    }
-                    more = scanner.another(b'}')?;
-                }
-                Ok(())
-            },
-        )
+    pub fn fields(&mut self, fields: &Fields, names: &mut Names, slots: &mut [Value<'a>]) -> Scanned<()> {
+        let mut scanner = *self;
+        let (mut more, mut member) = (scanner.open(b'}', 0)?, 0);
+        while more {
+            match scanner.slot(fields, names, member)? {
+                Some(slot) if scanner.byte() == b'"' => slots[slot] = Value::Text(scanner.string()?),
+                Some(slot) => slots[slot] = scanner.value(1)?,
+                None => scanner.skip(1)?,
+            }
+            (more, member) = (scanner.another(b'}')?, member + 1);
+        }
+        self.at = scanner.at;
+        Ok(())
+    }
+
+    /// Reads a name, and gives its slot if it is wanted.
+    #[inline(always)]
+    fn slot(&mut self, fields: &Fields, names: &mut Names, member: usize) -> Scanned<Option<usize>> {
+        let (start, text) = (self.at, &self.text.as_bytes()[self.at..]);
+        if let Some(known) = names.recognize(member, text) {
+            self.at += known.length;
+            return Ok(known.slot);
+        }
+        let slot = fields.find(self.name()?).map(|field| field.slot);
+        names.remember(member, text, self.at - start, slot);
+        Ok(slot)
     }
 
     #[inline(always)]
@@ -132,22 +141,19 @@ impl<'a> Scanner<'a> {
 
     #[inline(never)]
     fn skip_nested<const CLOSE: u8>(&mut self, depth: usize) -> Scanned<()> {
-        self.aside(
-            #[inline(always)]
-            |scanner| {
-                let mut more = scanner.open(CLOSE, depth)?;
-                while more {
-                    if CLOSE == b'}' {
-                        scanner.require(b'"', "a name in quotes")?;
-                        scanner.skip_string()?;
-                        scanner.colon()?;
-                    }
-                    scanner.skip(depth + 1)?;
-                    more = scanner.another(CLOSE)?;
-                }
-                Ok(())
-            },
-        )
+        let mut scanner = *self;
+        let mut more = scanner.open(CLOSE, depth)?;
+        while more {
+            if CLOSE == b'}' {
+                scanner.require(b'"', "a name in quotes")?;
+                scanner.skip_string()?;
+                scanner.colon()?;
+            }
+            scanner.skip(depth + 1)?;
+            more = scanner.another(CLOSE)?;
+        }
+        self.at = scanner.at;
+        Ok(())
     }
 
     /// Zero at the end, where no rule accepts it.
@@ -242,18 +248,6 @@ impl<'a> Scanner<'a> {
         }
         self.at += 1;
         Ok(&self.text[start..self.at - 1])
-    }
-
-    /// It saves checking for the edges of characters.
-    #[inline(always)]
-    fn string_bytes(&mut self) -> Scanned<&'a [u8]> {
-        self.at += 1;
-        let start = self.at;
-        if !self.find_special() {
-            return self.aside(|scanner| scanner.unescape(start)).map(str::as_bytes);
-        }
-        self.at += 1;
-        Ok(&self.text.as_bytes()[start..self.at - 1])
     }
 
     #[inline(always)]
