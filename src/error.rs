@@ -6,6 +6,8 @@
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    /// The first word of the error from Redis that caused it.
+    reply: Option<Box<str>>,
 }
 
 /// What kind of failure an [`Error`] is.
@@ -28,25 +30,37 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
     pub(crate) fn runtime(message: impl Into<String>) -> Self {
-        Self { kind: ErrorKind::Runtime, message: message.into() }
+        Self { kind: ErrorKind::Runtime, message: message.into(), reply: None }
     }
 
     pub(crate) fn job(message: impl Into<String>) -> Self {
-        Self { kind: ErrorKind::Job, message: message.into() }
+        Self { kind: ErrorKind::Job, message: message.into(), reply: None }
     }
 
     pub(crate) fn bad_record(message: impl Into<String>) -> Self {
-        Self { kind: ErrorKind::BadRecord, message: message.into() }
+        Self { kind: ErrorKind::BadRecord, message: message.into(), reply: None }
     }
 
     pub(crate) fn outage(message: impl Into<String>) -> Self {
-        Self { kind: ErrorKind::Outage, message: message.into() }
+        Self { kind: ErrorKind::Outage, message: message.into(), reply: None }
     }
 
     pub(crate) fn from_output(error: std::io::Error) -> Self {
         let closed = error.kind() == std::io::ErrorKind::BrokenPipe;
         let kind = if closed { ErrorKind::OutputClosed } else { ErrorKind::Runtime };
-        Self { kind, message: format!("can't write the output: {error}") }
+        Self { kind, message: format!("can't write the output: {error}"), reply: None }
+    }
+
+    pub(crate) fn with_reply(self, code: &str) -> Self {
+        Self { reply: Some(code.into()), ..self }
+    }
+
+    pub(crate) fn is_reply(&self, code: &str) -> bool {
+        self.reply.as_deref() == Some(code)
+    }
+
+    pub(crate) fn into_outage(self) -> Self {
+        Self { kind: ErrorKind::Outage, ..self }
     }
 
     pub(crate) fn is_outage(&self) -> bool {

@@ -54,9 +54,9 @@ where
         .and_then(|listener| listener.set_nonblocking(true).map(|()| listener))
         .map_err(unable)?;
     tracing::info!("listening on http://{}", listener.local_addr().map_err(unable)?);
-    let runtime = crate::runtime::tokio_runtime()?;
+    let runtime = crate::threads::tokio_runtime()?;
     let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) }).map_err(unable)?;
-    crate::runtime::spawn("http", move || runtime.block_on(accept(listener, Arc::new(answer))))
+    crate::threads::spawn("http", move || runtime.block_on(accept(listener, Arc::new(answer))))
 }
 
 async fn accept<Answer>(

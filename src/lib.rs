@@ -26,6 +26,7 @@ mod sink;
 mod source;
 mod suggest;
 mod telemetry;
+mod threads;
 
 pub use api::{Counter, Expr, HyperLogLogSink, Job, Reducer, Sink, Source, Summary};
 pub use error::{Error, ErrorKind};

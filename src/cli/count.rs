@@ -9,9 +9,9 @@ use crate::error::{Error, Result};
 use crate::hyperloglog::STANDARD_ERROR;
 use crate::job::Plan;
 use crate::redis::Client;
-use crate::runtime::tokio_runtime;
 use crate::suggest::did_you_mean;
 use crate::telemetry::Metrics;
+use crate::threads::tokio_runtime;
 
 const MAX_KEYS: usize = 2_000_000;
 const BAR_CELLS: f64 = 30.0;
@@ -68,6 +68,11 @@ impl Count {
             return Err(Error::job(format!(
                 "`{pattern}` is not a named counter, and only those have a range or a `by`{hint}"
             )));
+        }
+        if self.union && counters.len() + usize::from(!patterns.is_empty()) > 1 {
+            return Err(Error::job(
+                "--union joins key patterns, such as 'visitors:*'; a named counter has its own total",
+            ));
         }
         let answers = tokio_runtime()?.block_on(async {
             let (reader, mut answers) = (Reader { link: client.open().await?, max_keys: MAX_KEYS }, Vec::new());

@@ -5,6 +5,7 @@ mod dry_run;
 mod progress;
 mod run;
 mod serve;
+mod signals;
 mod status;
 mod table;
 mod test;

@@ -2,14 +2,14 @@
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use tokio::signal::unix::{SignalKind, signal};
 
 use super::progress::{Progress, Summary};
+use super::signals::stop_on_signal;
 use super::{JobFile, say};
+use crate::counts::read_bound;
 use crate::error::{Error, Result};
-use crate::expr::{Value, time};
 use crate::job::Request;
-use crate::runtime::{self, Options, Stop};
+use crate::runtime::{self, Options};
 use crate::telemetry::Metrics;
 use crate::telemetry::logs::LogFormat;
 
@@ -56,38 +56,9 @@ impl Run {
     }
 }
 
-/// The first SIGTERM or SIGINT drains the job, and a second ends the process.
-pub fn stop_on_signal() -> Result<Stop> {
-    let (stop, runtime) = (Stop::default(), runtime::tokio_runtime()?);
-    let signals = runtime
-        .block_on(async { std::io::Result::Ok((signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?)) });
-    let (mut terminate, mut interrupt) =
-        signals.map_err(|error| Error::runtime(format!("can't listen for signals: {error}")))?;
-    let requester = stop.clone();
-    runtime::spawn("signals", move || {
-        let mut next = || {
-            runtime.block_on(async {
-                tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
-            })
-        };
-        next();
-        tracing::info!("stopping");
-        requester.request();
-        next();
-        say("error: stopped before the last commit; the next run reads those records again");
-        std::process::exit(1);
-    })?;
-    Ok(stop)
-}
-
-/// `from` is inclusive and `to` exclusive, but a bare date as `to` includes its day.
 fn time_range(from: Option<&str>, to: Option<&str>, zone: &TimeZone) -> Result<(Option<Timestamp>, Option<Timestamp>)> {
     let read = |flag: &str, text: &str| {
-        let time = match time::parse(text) {
-            Some(Value::Date(date)) if flag == "--to" => date.tomorrow().ok().map(Value::Date),
-            time => time,
-        };
-        let instant = time.and_then(|time| time.instant(zone).ok());
+        let instant = read_bound(text, flag == "--to").and_then(|time| time.instant(zone).ok());
         instant.ok_or_else(|| {
             Error::job(format!("{flag} takes a date or a time, such as 2026-03-01 or 2026-03-01T14:30:00Z"))
         })

@@ -9,7 +9,7 @@ use std::time::Duration;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 pub use period::{Label, Period};
-pub use question::Question;
+pub use question::{Question, read_bound};
 pub use read::{Answer, Reader};
 
 const NULL: &[u8] = b"%null";

@@ -37,6 +37,17 @@ fn mistake(counter: &NamedCounter, problem: impl std::fmt::Display) -> Error {
     Error::job(format!("{}: {problem}", counter.name))
 }
 
+/// A time, or the start of a date, week, month or year. As an end, which is exclusive, such a period is included.
+pub fn read_bound(text: &str, is_end: bool) -> Option<Value<'static>> {
+    let label = Period::parse_label(text.as_bytes()).filter(|(period, _)| *period != Period::Hour);
+    let (period, start) = match (label, time::parse(text)) {
+        (Some(label), _) => label,
+        (_, Some(Value::Date(date))) => (Period::Day, date.into()),
+        (_, time) => return time,
+    };
+    Some(Value::Timestamp(if is_end { period.next(start) } else { start }, 0))
+}
+
 fn place_of(counter: &NamedCounter, name: &str) -> Result<usize> {
     let place = counter.by.iter().position(|known| known == name.trim());
     place.ok_or_else(|| {
@@ -99,12 +110,10 @@ impl Question {
                 return Err(Error::job("give `last`, or `from` and `to`, not both"));
             }
             let length = parse_duration(last).map_err(|problem| Error::job(format!("`last`: {problem}")))?;
-            let unit =
-                if last.to_lowercase().contains('h') && (finest == Period::Hour || length.as_secs() % 86_400 != 0) {
-                    Period::Hour
-                } else {
-                    Period::Day
-                };
+            let unit = if last.to_lowercase().contains('h') { Period::Hour } else { Period::Day };
+            if unit == Period::Hour && finest != unit {
+                return Err(mistake(counter, "it is not kept by hour; give `last` in days, as in 1d for today"));
+            }
             let end = unit.next(unit.start(now));
             return if length.is_zero() {
                 Err(Error::job("`last` must be longer than zero"))
@@ -113,12 +122,7 @@ impl Question {
             };
         }
         let local = |name: &str, text: &String| {
-            let label = Period::parse_label(text.as_bytes()).filter(|(period, _)| *period != Period::Hour);
-            let time = match (label, time::parse(text)) {
-                (Some((period, start)), _) => Some(if name == "to" { period.next(start) } else { start }),
-                (_, Some(Value::Date(date))) if name == "to" => Some(Period::Day.next(date.into())),
-                (_, time) => time.and_then(|time| time.local(&counter.zone).ok()),
-            };
+            let time = read_bound(text, name == "to").and_then(|time| time.local(&counter.zone).ok());
             time.ok_or_else(|| {
                 Error::job(format!("`{name}` takes a date or a time, such as 2026-03-01 or 2026-03-01T14:00"))
             })

@@ -118,7 +118,13 @@ impl Reader {
             .zip(found.keys().flatten().map(|(period, start)| period.next(*start)).max())
             .map(|(start, end)| start..end);
         let range = question.range(counter, now, stored.map(|stored| narrowed(counter, stored, &found, question)))?;
-        let stretches = known.map_or_else(|| stretches(counter, question, range.as_ref()), Ok)?;
+        let stretches = match known.map_or_else(|| stretches(counter, question, range.as_ref()), Ok) {
+            // One record with a stray time can stretch all time over centuries of empty buckets.
+            Err(_) if !question.is_of_time() => {
+                vec![Stretch { labels: Vec::new(), buckets: found.keys().flatten().copied().collect() }]
+            }
+            stretches => stretches?,
+        };
         let mut rows = Vec::new();
         for stretch in &stretches {
             let mut by_group: BTreeMap<Labels, Vec<Key>> =

@@ -103,6 +103,11 @@ impl Output {
         }
     }
 
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.outlets.iter().map(|items| items.index.len() * size_of::<Item>() + items.bytes.len()).sum()
+    }
+
     /// Each outlet's items and bytes.
     pub fn sizes(&self) -> Vec<(usize, usize)> {
         self.outlets.iter().map(|items| (items.index.len(), items.bytes.len())).collect()

@@ -17,12 +17,12 @@ pub struct Blocking {
 
 impl Blocking {
     pub fn new(endpoint: &Endpoint, metrics: &Metrics) -> Result<Self> {
-        Ok(Self { client: Client::new(endpoint, metrics), runtime: Some(crate::runtime::tokio_runtime()?) })
+        Ok(Self { client: Client::new(endpoint, metrics), runtime: Some(crate::threads::tokio_runtime()?) })
     }
 
     /// With sockets of its own, for another thread.
     pub fn another(&self) -> Result<Self> {
-        Ok(Self { client: self.client.unshared(), runtime: Some(crate::runtime::tokio_runtime()?) })
+        Ok(Self { client: self.client.unshared(), runtime: Some(crate::threads::tokio_runtime()?) })
     }
 
     pub fn wait<T>(&self, work: impl Future<Output = T>) -> T {

@@ -34,17 +34,10 @@ impl Client {
         &self.dialer.metrics
     }
 
-    /// A refused login or certificate is a mistake at first. Once the server has worked, it is an outage.
     pub async fn open(&self) -> Result<Arc<Link>> {
-        let opened = self.dialer.open().await;
-        match (opened, &self.dialer.has_worked) {
-            (Ok(link), has_worked) => {
-                has_worked.store(true, Ordering::Relaxed);
-                Ok(link)
-            }
-            (Err(error), has_worked) if has_worked.load(Ordering::Relaxed) => Err(Error::outage(error.to_string())),
-            (Err(error), _) => Err(error),
-        }
+        let link = self.dialer.open().await.map_err(|error| self.dialer.excuse(error))?;
+        self.dialer.has_worked.store(true, Ordering::Relaxed);
+        Ok(link)
     }
 
     /// The shared link, replaced first if it has broken.
@@ -63,10 +56,17 @@ impl Client {
 }
 
 impl Dialer {
+    /// A refused login or certificate is a mistake at first. Once the server has worked, it is an outage.
+    fn excuse(&self, error: Error) -> Error {
+        if self.has_worked.load(Ordering::Relaxed) { error.into_outage() } else { error }
+    }
+
     pub async fn connect(&self, address: &Address) -> Result<Connection> {
-        let connection = Connection::open(address, self.endpoint.tls.as_ref(), Some(&self.metrics)).await?;
-        connection.log_in(&self.endpoint.credentials, self.endpoint.database).await?;
-        Ok(connection)
+        let connect = async {
+            let connection = Connection::open(address, self.endpoint.tls.as_ref(), Some(&self.metrics)).await?;
+            connection.log_in(&self.endpoint.credentials, self.endpoint.database).await.map(|()| connection)
+        };
+        connect.await.map_err(|error| self.excuse(error))
     }
 
     async fn open(self: &Arc<Self>) -> Result<Arc<Link>> {

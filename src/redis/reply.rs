@@ -49,10 +49,11 @@ pub fn describe(error: &ServerError) -> String {
 
 pub fn to_error(error: &ServerError) -> Error {
     let message = format!("Redis answered {}", describe(error));
-    match classify(error) {
+    let failure = match classify(error) {
         Refusal::NotNow | Refusal::WrongServer | Refusal::Denied => Error::outage(message),
         Refusal::WrongKey | Refusal::Unknown | Refusal::Other => Error::runtime(message),
-    }
+    };
+    failure.with_reply(error.code())
 }
 
 pub fn parse<T: FromRedisValue>(reply: Value) -> Result<T> {

@@ -39,7 +39,8 @@ impl<'s> Committer<'s> {
         let mut next = Instant::now() + INTERVAL;
         while tokio::time::timeout_at(next, done.wait_for(|done| *done)).await.is_err() {
             next = Instant::now() + INTERVAL;
-            self.checkpoint().await?;
+            // A session that started at the end of such a job would emit the results of no input.
+            self.checkpoint(!(self.shared.bounded && self.shared.plan.program.has_state())).await?;
             match async { self.commit(false).await.and(self.measure_lag().await) }.await {
                 Ok(()) => self.source_away.reset(),
                 Err(error) if error.is_outage() => _ = self.source_away.failed(&error),
@@ -49,11 +50,11 @@ impl<'s> Committer<'s> {
         Ok(())
     }
 
-    async fn checkpoint(&mut self) -> Result<()> {
+    async fn checkpoint(&mut self, advances: bool) -> Result<()> {
         if std::mem::replace(&mut self.in_doubt, true) {
             return Err(Error::outage("Redis did not answer in time"));
         }
-        if !self.shared.check.borrow().holds_commits() {
+        if advances && !self.shared.check.borrow().holds_commits() {
             self.positions.copy_from_slice(self.shared.ledger.borrow_mut().reached());
         }
         for recovery in &mut self.recovery {
@@ -67,7 +68,7 @@ impl<'s> Committer<'s> {
 
     /// After this nobody may be left to notice a failover, so it is looked for once more.
     pub async fn last_checkpoint(&mut self) -> Result<()> {
-        self.checkpoint().await?;
+        self.checkpoint(true).await?;
         for recovery in &self.recovery {
             if let Recovery::On(markers) = recovery {
                 markers.sockets.link.check().await?;

@@ -27,7 +27,7 @@ impl Control {
     pub fn start(source: Box<dyn Source>, metrics: &Metrics) -> Result<Self> {
         let (calls, queue) = crossbeam_channel::unbounded();
         let (notify, notices) = watch::channel(Ok(false));
-        super::spawn("source", move || serve(source, &queue, &notify))?;
+        crate::threads::spawn("source", move || serve(source, &queue, &notify))?;
         Ok(Self { calls, notices, metrics: metrics.clone() })
     }
 

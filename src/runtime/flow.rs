@@ -1,13 +1,16 @@
 //! Takes the workers' results in the order they were read, and passes them to the sinks under a ticket.
 
+use tokio::sync::oneshot;
+
 use super::intake::{Arrival, Intake};
 use super::outlets::Inlet;
 use super::session::Shared;
 use super::stages::Stages;
 use super::verdict::Verdict;
 use super::windows::Windows;
+use super::workers::{Processed, submit};
 use crate::error::{Error, Result};
-use crate::operator::Output;
+use crate::operator::{Output, Windowing};
 use crate::sink::Role;
 use crate::source::{Batch, Position};
 
@@ -18,6 +21,7 @@ pub struct Flow<'s> {
     windows: Option<Windows<'s>>,
     /// Of a bounded job with state, which commits only at its end.
     withheld: Option<Vec<Position>>,
+    began: jiff::Timestamp,
 }
 
 /// Why no more is read.
@@ -33,7 +37,14 @@ impl<'s> Flow<'s> {
     pub fn new(shared: &'s Shared<'s>, inlets: Vec<Inlet>, stages: Stages<'s>) -> Self {
         let (program, starts) = (&*shared.plan.program, shared.ledger.borrow_mut().reached().to_vec());
         let windows = program.windowing.as_ref().map(|windowing| Windows::new(program, windowing, &starts));
-        Self { shared, inlets, stages, windows, withheld: (program.has_state() && shared.bounded).then_some(starts) }
+        Self {
+            shared,
+            inlets,
+            stages,
+            windows,
+            withheld: (program.has_state() && shared.bounded).then_some(starts),
+            began: jiff::Timestamp::now(),
+        }
     }
 
     /// After `interrupt` it still passes on what has been read. The sinks are told to finish when it returns.
@@ -52,10 +63,7 @@ impl<'s> Flow<'s> {
                 arrival = intake.arrivals.recv() => arrival,
             };
             let handled = match arrival {
-                Some(Arrival::Batch(result)) => match result.await {
-                    Ok((batch, output)) => self.handle(&batch, output).await.map(|()| _ = intake.spent.send(batch)),
-                    Err(crash) => Err(crash.into()),
-                },
+                Some(Arrival::Batch(result)) => self.handle_parts(result, &intake).await,
                 Some(Arrival::End(Ok(()))) => {
                     return self.finish().await.map_or_else(Ending::Failed, |()| Ending::Complete);
                 }
@@ -66,6 +74,18 @@ impl<'s> Flow<'s> {
             if let Err(error) = handled {
                 return Ending::Failed(error);
             }
+        }
+    }
+
+    async fn handle_parts(&mut self, mut result: oneshot::Receiver<Processed>, intake: &Intake) -> Result<()> {
+        loop {
+            let Processed { batch, output, rest } = result.await?;
+            self.handle(&batch, output).await?;
+            let Some(rest) = rest.filter(|_| !self.stages.is_satisfied) else {
+                let _ = intake.spent.send(batch);
+                return Ok(());
+            };
+            result = submit(rest, &intake.workers);
         }
     }
 
@@ -119,8 +139,28 @@ impl<'s> Flow<'s> {
         verdict.closing(window);
         self.stages.pass(&mut output, Some(window), verdict).await?;
         self.shared.metrics.add_skips(&output.skips);
-        self.deliver(output, verdict).await;
+        if self.is_whole(window) {
+            self.deliver(output, verdict).await;
+        }
         Ok(())
+    }
+
+    /// A backfill must not put the result of part of a window in place of the live job's.
+    fn is_whole(&self, start: i64) -> bool {
+        let Shared { plan, options, .. } = self.shared;
+        let Some(Windowing { window, .. }) = &plan.program.windowing else { return true };
+        let ends = |start| window.closes_at(start, &plan.program.zone);
+        let range = options.times().unwrap_or(i64::MIN..i64::MAX);
+        let is_inside = range.start <= ends(start - window.size.as_millis() as i64)
+            && ends(start) + window.lateness.as_millis() as i64 <= range.end.min(self.began.as_millisecond());
+        let is_cut = options.backfill && plan.writes_to_redis() && !is_inside;
+        if is_cut {
+            tracing::warn!(
+                "the window from {} is left out, since the backfill covers only part of it",
+                window.start(start)
+            );
+        }
+        !is_cut
     }
 
     /// The lanes stand at `positions` once all that has been delivered is acknowledged.
@@ -139,7 +179,8 @@ impl<'s> Flow<'s> {
     fn measure(&self, batch: &Batch, output: &Output) {
         let metrics = self.shared.metrics;
         metrics.records_in.inc_by(batch.messages.len() as u64);
-        metrics.bytes_in.inc_by(batch.bytes.len() as u64);
+        let payloads = batch.messages.iter().filter_map(|message| message.payload.as_ref());
+        metrics.bytes_in.inc_by(payloads.map(|payload| payload.len() as u64).sum());
         metrics.add_skips(&output.skips);
         if let Some(time) = batch.messages.last().and_then(|message| message.timestamp) {
             metrics.event_time_lag.set(output.now.saturating_sub(time).max(0) as f64 / 1000.0);

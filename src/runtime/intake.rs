@@ -5,16 +5,15 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::Sender;
 use tokio::sync::{mpsc, oneshot};
 
-use super::workers::BatchTask;
+use super::workers::{BatchTask, Processed, submit};
 use crate::error::Result;
-use crate::operator::Output;
 use crate::source::{Batch, Reader};
 
 /// An idle source still sends an empty batch this often, for what goes by the clock.
 const HEARTBEAT: Duration = Duration::from_millis(500);
 
 pub enum Arrival {
-    Batch(oneshot::Receiver<(Batch, Output)>),
+    Batch(oneshot::Receiver<Processed>),
     /// The end of the input, or why there is no more.
     End(Result<()>),
 }
@@ -23,6 +22,7 @@ pub enum Arrival {
 pub struct Intake {
     pub arrivals: mpsc::Receiver<Arrival>,
     pub spent: Sender<Batch>,
+    pub workers: Sender<BatchTask>,
 }
 
 impl Intake {
@@ -35,17 +35,17 @@ impl Intake {
     ) -> Result<Self> {
         let (arrive, arrivals) = mpsc::channel(depth);
         let (spent, spare) = crossbeam_channel::unbounded::<Batch>();
-        super::spawn("reader", move || {
+        let intake = Self { arrivals, spent, workers: workers.clone() };
+        crate::threads::spawn("reader", move || {
             let (mut batch, mut sent) = (Batch::default(), Instant::now());
             while !arrive.is_closed() {
                 let more = reader.read(&mut batch);
                 batch.truncate(limit);
                 limit -= batch.messages.len();
                 if !batch.runs.is_empty() || sent.elapsed() > HEARTBEAT {
-                    let (reply, result) = oneshot::channel();
                     let mut next = spare.try_recv().unwrap_or_default();
                     next.clear();
-                    let _ = workers.send((std::mem::replace(&mut batch, next), reply));
+                    let result = submit(std::mem::replace(&mut batch, next), &workers);
                     let _ = arrive.blocking_send(Arrival::Batch(result));
                     sent = Instant::now();
                 }
@@ -55,6 +55,6 @@ impl Intake {
                 }
             }
         })?;
-        Ok(Self { arrivals, spent })
+        Ok(intake)
     }
 }

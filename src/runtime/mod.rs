@@ -41,9 +41,8 @@ use crate::job::Plan;
 use crate::sink::Role;
 use crate::source::{Bound, Lane, Metadata, Reading};
 use crate::telemetry::{Backoff, Metrics, Service};
+use crate::threads::tokio_runtime;
 
-/// Evaluation recurses through chains, expressions and nested values.
-pub const STACK_BYTES: usize = 16 << 20;
 /// A bounded job gives up on a source that is away for this long.
 const SOURCE_PATIENCE: Duration = Duration::from_secs(60);
 const LEAVE_GROUP_LIMIT: Duration = Duration::from_secs(2);
@@ -140,11 +139,6 @@ async fn keep_beating<Never>(metrics: &Metrics) -> Never {
     }
 }
 
-pub fn tokio_runtime() -> Result<tokio::runtime::Runtime> {
-    let built = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    built.map_err(|error| Error::runtime(format!("can't start the runtime: {error}")))
-}
-
 struct Running<'r> {
     plan: &'r Plan,
     options: &'r Options,
@@ -239,11 +233,6 @@ impl Running<'_> {
             }
         }
     }
-}
-
-pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
-    let spawned = std::thread::Builder::new().name(name.into()).stack_size(STACK_BYTES).spawn(work);
-    spawned.map(drop).map_err(|error| Error::runtime(format!("can't start a thread: {error}")))
 }
 
 fn crashed(thread: &str) -> Error {

@@ -64,7 +64,7 @@ impl Outlets {
 
     pub async fn open(&mut self, lanes: &[Lane]) -> Result<Opened> {
         let opened = self.try_open(lanes).await;
-        self.redirects += usize::from(opened.as_ref().is_err_and(|error| error.to_string().contains("answered ASK")));
+        self.redirects += usize::from(opened.as_ref().is_err_and(|error| error.is_reply("ASK")));
         opened
     }
 
@@ -92,6 +92,7 @@ impl Outlets {
             outlet
                 .start(Connected { metrics: self.metrics.clone(), client: outlet.client.clone(), link }, &mut opened)?;
         }
+        take_over_replays(lanes, &mut opened.starts);
         for recovery in &mut opened.recovery {
             if let Recovery::On(markers) = recovery {
                 markers.checkpoint(&opened.starts).await?;
@@ -114,6 +115,19 @@ impl Outlets {
                 "Redis lost writes that it had acknowledged: replaying {partition} from {from}{start} to {commit}"
             );
             self.metrics.replays.inc();
+        }
+    }
+}
+
+/// A stream's later lanes are consumers that the first has adopted. Their markers go once they are replayed, so the
+/// first one's must not vouch for more than theirs do.
+fn take_over_replays(lanes: &[Lane], starts: &mut [Position]) {
+    let mut first = 0;
+    for (index, lane) in lanes.iter().enumerate() {
+        if lane.partition != lanes[first].partition {
+            first = index;
+        } else if index != first && starts[index] < lane.commit.position {
+            starts[first] = starts[first].min(Position::at(starts[index].offset));
         }
     }
 }
@@ -159,5 +173,23 @@ impl Outlet {
         opened.sinks.spawn(async move { sink::drive(sink, limits, &mut queue, flushed).await });
         opened.inlets.push(Inlet { number: self.number, role, deliveries });
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::source::{Commit, Partition};
+
+    #[test]
+    fn a_consumer_replays_from_as_far_back_as_any_that_it_adopts() {
+        let lane = |(stream, offset): (&str, u128)| {
+            let partition = Arc::new(Partition::Stream(stream.into()));
+            Lane { partition, commit: Commit::starting_at(offset), marker: None, size: None }
+        };
+        let lanes = [("a", 90), ("a", 50), ("a", 10), ("b", 90), ("b", 50)].map(lane);
+        let mut starts = [90, 20, 10, 90, 50].map(Position::at);
+        take_over_replays(&lanes, &mut starts);
+        assert_eq!(starts.map(|start| start.offset), [20, 20, 10, 90, 50]);
     }
 }

@@ -194,7 +194,7 @@ impl<S: Sockets> Markers<S> {
 /// Any refusal leaves the watch in doubt, so it ends the link like a lost socket.
 fn accepted(replies: Vec<Value>) -> Result<Vec<Value>> {
     match reply::first_error(&replies) {
-        Some(error) => Err(Error::outage(reply::to_error(error).to_string())),
+        Some(error) => Err(reply::to_error(error).into_outage()),
         None => Ok(replies),
     }
 }

@@ -18,8 +18,23 @@ use crate::telemetry::{Backoff, Metrics, Service, Skip};
 
 /// An arena that one large message has grown is not kept.
 const KEPT_ARENA_BYTES: usize = 1 << 20;
+/// A `flatmap` can make a great deal of a small batch, which is then done in parts.
+const OUTPUT_BYTES: usize = 4 << 20;
 
-pub type BatchTask = (Batch, oneshot::Sender<(Batch, Output)>);
+pub type BatchTask = (Batch, oneshot::Sender<Processed>);
+
+pub struct Processed {
+    pub batch: Batch,
+    pub output: Output,
+    /// The messages that are still to do.
+    pub rest: Option<Batch>,
+}
+
+pub fn submit(batch: Batch, workers: &Sender<BatchTask>) -> oneshot::Receiver<Processed> {
+    let (reply, result) = oneshot::channel();
+    let _ = workers.send((batch, reply));
+    result
+}
 
 /// A stage's number, and what to do in it.
 pub type StepTask = (usize, Step, oneshot::Sender<Stepped>);
@@ -47,7 +62,7 @@ impl Workers {
         let start = |number| {
             let (shard, steps) = crossbeam_channel::unbounded();
             let (work, queue) = (Arc::clone(&work), queue.clone());
-            super::spawn("worker", move || {
+            crate::threads::spawn("worker", move || {
                 work.serve(Shard::new(Arc::clone(&work.program), number, count), number, &steps, queue)
             })?;
             Ok(shard)
@@ -75,9 +90,9 @@ impl Work {
                             reply.is_closed()
                         };
                         let out = Output::new(self.program.outlets, number).with_room(&sizes);
-                        if let Some(output) = self.process(&batch, out, &mut arena, is_abandoned) {
-                            sizes = output.sizes();
-                            let _ = reply.send((batch, output));
+                        if let Some(processed) = self.process(batch, out, &mut arena, is_abandoned) {
+                            sizes = processed.output.sizes();
+                            let _ = reply.send(processed);
                         }
                     }
                     Err(_) => batches = crossbeam_channel::never(),
@@ -92,19 +107,23 @@ impl Work {
     /// None where the batch was abandoned during an outage.
     fn process(
         &self,
-        batch: &Batch,
+        mut batch: Batch,
         mut out: Output,
         arena: &mut Bump,
         is_abandoned: impl Fn() -> bool,
-    ) -> Option<Output> {
+    ) -> Option<Processed> {
         let mut backoff = None;
         for run in &batch.runs {
             let partition = &*self.lanes[run.lane].partition;
             let mut indexes = run.messages.clone().peekable();
             while let Some(&index) = indexes.peek() {
+                if out.bytes() > OUTPUT_BYTES && index > 0 {
+                    let rest = Some(batch.split_off(index));
+                    return Some(Processed { batch, output: out, rest });
+                }
                 arena.reset();
                 out.begin(index as u64, index as u32);
-                match self.message(batch, &batch.messages[index], partition, arena, &mut out) {
+                match self.message(&batch, &batch.messages[index], partition, arena, &mut out) {
                     Ok(None) => {}
                     Ok(Some(reason)) => {
                         out.take_back();
@@ -124,7 +143,7 @@ impl Work {
                 indexes.next();
             }
         }
-        Some(out)
+        Some(Processed { batch, output: out, rest: None })
     }
 
     #[inline]

@@ -15,6 +15,10 @@ use crate::telemetry::{Backoff, Service};
 const REFUSED: &str = "AUTH CLIENT DISCARD EXEC HELLO MONITOR MULTI PSUBSCRIBE PSYNC QUIT RESET SELECT SSUBSCRIBE \
     SUBSCRIBE SYNC UNSUBSCRIBE PUNSUBSCRIBE SUNSUBSCRIBE WATCH BLPOP BRPOP BLMOVE BLMPOP BRPOPLPUSH BZPOPMIN BZPOPMAX BZMPOP";
 
+/// Only their first argument is a key. Of any other command, each argument may be.
+const ONE_KEY: &str = "APPEND GEOADD GETSET HDEL HINCRBY HINCRBYFLOAT HMSET HSET HSETNX JSON.SET LPUSH LREM LSET PFADD \
+    PSETEX PUBLISH RPUSH SADD SET SETEX SETNX SETRANGE SREM XADD ZADD ZINCRBY ZREM";
+
 pub fn check_command(words: &[String]) -> Result<(), String> {
     match words.first().map(|name| name.to_uppercase()) {
         Some(name) if REFUSED.split_whitespace().any(|refused| refused == name) => {
@@ -27,9 +31,25 @@ pub fn check_command(words: &[String]) -> Result<(), String> {
 
 /// Its items are commands as they go on the wire. `mark` is the hash slot.
 pub struct Foreach {
-    pub command: Vec<String>,
-    pub arguments: Vec<Expression>,
-    pub outlet: usize,
+    command: Vec<String>,
+    arguments: Vec<Expression>,
+    outlet: usize,
+    has_one_key: bool,
+    is_script: bool,
+}
+
+impl Foreach {
+    pub fn new(command: Vec<String>, arguments: Vec<Expression>, outlet: usize) -> Self {
+        let name = command[0].to_uppercase();
+        let has_one_key = ONE_KEY.split_whitespace().any(|known| known == name);
+        Self {
+            command,
+            arguments,
+            outlet,
+            has_one_key,
+            is_script: name.starts_with("EVAL") || name.starts_with("FCALL"),
+        }
+    }
 }
 
 impl Operator for Foreach {
@@ -38,11 +58,12 @@ impl Operator for Foreach {
         for argument in &self.arguments {
             let word =
                 argument.bytes(record)?.ok_or_else(|| argument.blame(Fault::new("a command's argument is NULL")))?;
-            check_reserved(word).map_err(|fault| argument.blame(fault))?;
+            if words.len() == 1 || !self.has_one_key {
+                check_reserved(word).map_err(|fault| argument.blame(fault))?;
+            }
             words.push(word);
         }
-        let is_script = ["EVAL", "FCALL"].iter().any(|name| self.command[0].to_uppercase().starts_with(name));
-        let key = words.get(if is_script { 3 } else { self.command.len() });
+        let key = words.get(if self.is_script { 3 } else { self.command.len() });
         let mut request = Request::default();
         request.push(&words);
         out.emit(self.outlet, key.map_or(0, |key| slot_of(key)).into(), 0, |bytes| bytes.extend(request.bytes))?;

@@ -20,7 +20,7 @@ pub struct Batch {
 }
 
 /// Its parts are places in the batch's bytes.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Message {
     pub offset: u128,
     /// Milliseconds since 1970.
@@ -111,6 +111,21 @@ impl Batch {
                 (run.messages.end, run.after, run.reach) = (count, *after, Reach::Behind);
             }
         }
+    }
+
+    /// Keeps the first `count` messages, and gives the others.
+    pub fn split_off(&mut self, count: usize) -> Self {
+        let later = self.runs.iter().filter(|run| run.messages.end > count);
+        let shifted =
+            |run: &Run| Run { messages: run.messages.start.saturating_sub(count)..run.messages.end - count, ..*run };
+        let rest = Self {
+            bytes: self.bytes.clone(),
+            messages: self.messages[count..].to_vec(),
+            runs: later.map(shifted).collect(),
+            format: self.format.clone(),
+        };
+        self.truncate(count);
+        rest
     }
 
     pub fn run_of(&self, message: usize) -> &Run {

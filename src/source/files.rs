@@ -159,10 +159,20 @@ impl Lines {
             for (end, is_last) in newlines.chain((!more).then_some((bytes.len(), true))) {
                 lines += u128::from(end > line);
                 let continues = self.format.continues(&bytes[std::mem::replace(&mut line, end)..end], &mut open);
-                if is_last || !continues || end - start > MAX_MESSAGE_BYTES {
+                if !continues {
                     batch.messages.extend(message(&bytes[..end], start, self.number + 1));
-                    (start, self.number, lines, open) = (end, self.number + lines, 0, false);
+                } else if is_last || end - start > MAX_MESSAGE_BYTES {
+                    // A quote that never closes spoils only its own line.
+                    for (line, number) in
+                        bytes[start..end].split_inclusive(|byte| *byte == b'\n').zip(self.number + 1..)
+                    {
+                        batch.messages.extend(message(&bytes[..start + line.len()], start, number));
+                        start += line.len();
+                    }
+                } else {
+                    continue;
                 }
+                (start, self.number, lines, open) = (end, self.number + lines, 0, false);
             }
             if start > first || !more {
                 self.unfinished.extend(batch.bytes.drain(start..).as_slice());

@@ -49,3 +49,13 @@ fn a_bad_line_is_named_by_its_number_across_batches() {
     on(&input, "sink.connector: blackhole").exits(3).says("line 100002");
     on("{\n  \"a\": 1\n}\n", "").exits(3).says("jq -c");
 }
+
+#[test]
+fn a_quote_that_never_closes_spoils_only_its_own_row() {
+    let job =
+        job_on("", "source.format: csv\non-error: skip").with_file("input", "n,s\n1,\"a\nb\"\n2,\"oops\n3,c\n4,d");
+    assert_rows(
+        job.run(&[]).says("line 4"),
+        json!([{"n": "1", "s": "a\nb"}, {"n": "3", "s": "c"}, {"n": "4", "s": "d"}]),
+    );
+}

@@ -54,3 +54,20 @@ fn a_bad_record_emits_no_unfinished_state_and_a_skipped_one_is_in_no_result() {
     assert_eq!(on(input, steps).exits(3).stdout, "");
     assert_rows(on(input, &format!("{steps}\non-error: skip")), json!([{"value": 5}]));
 }
+
+#[test]
+fn a_small_input_that_multiplies_is_done_in_parts_and_in_order() {
+    let message = |n| json!({"n": n, "all": (0..200).collect::<Vec<_>>()}).to_string() + "\n";
+    let steps = "pipeline: [flatmap: {a: all}, flatmap: {b: all}, map: {n: n}, countby: n]";
+    let job = job_on("", steps).with_file("input", (0..12).map(message).collect::<String>());
+    assert_rows(job.run(&["--set=parallelism=1"]), (0..12).map(|n| json!({"key": n, "value": 40_000})).collect());
+}
+
+#[test]
+fn a_formatted_time_is_not_taken_from_a_neighbour_with_another_zone_or_a_fault() {
+    let times = ["23:59:01Z", "23:59:59.5Z", "23:59:30-01:00", "23:59:30", "23:59:61Z", "23:59:30Zulu", "23:59:02Z"];
+    let input = times.map(|time| format!("{{\"t\":\"2026-02-28T{time}\"}}\n")).concat();
+    let steps = "time-zone: Europe/Berlin\non-error: skip\npipeline: [map: \"DATE_FORMAT(t, 'dd HH')\"]";
+    let shown = ["01 00", "01 00", "01 01", "28 23", "01 00"].map(|value| json!({"value": value}));
+    assert_rows(job_on("", steps).with_file("input", input).run(&[]), json!(shown));
+}

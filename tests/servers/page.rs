@@ -21,7 +21,7 @@ impl Browser {
         let driver = Process::spawn(tools::command("chromedriver").arg(format!("--port={port}")));
         eventually("the driver answers", || http::get(port, "/status").0 == 200);
         let mut arguments =
-            vec!["--headless", "--window-size=1040,700", "--disable-background-networking", "--no-proxy-server"];
+            vec!["--headless", "--window-size=1040,760", "--disable-background-networking", "--no-proxy-server"];
         arguments.push("--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1");
         // SAFETY: it takes no arguments. Chromium's sandbox refuses to run as root.
         arguments.extend((unsafe { libc::geteuid() } == 0).then_some("--no-sandbox"));

@@ -195,3 +195,33 @@ fn a_stream_that_is_rolled_back_with_its_counts_is_counted_again() {
     stream.redis.restart();
     stream.assert_matches_once_acknowledged();
 }
+
+#[test]
+fn entries_that_reach_a_consumer_on_a_socket_that_it_gave_up_are_counted() {
+    let stream = Stream::new(Flavor::Redis7);
+    let process = stream.job("source.consumer: me").start(&[]);
+    stream.add(3);
+    stream.wait_until_acknowledged();
+    let (key, element) = stream.expected.next();
+    let mut unseen = redis::pipe();
+    unseen.atomic().cmd("XADD").arg(&["events", "*", "k", &key, "e", &element]);
+    unseen
+        .cmd("XREADGROUP")
+        .arg(&["GROUP", "job", "me", "STREAMS", "events", ">"])
+        .exec(&mut stream.redis.connect())
+        .unwrap();
+    stream.assert_matches_once_acknowledged();
+    process.terminate().exits(0);
+}
+
+#[test]
+fn a_bounded_run_with_its_own_start_waits_for_the_live_job_to_leave_the_group() {
+    let stream = Stream::new(Flavor::Redis7);
+    let live = stream.job("").start(&[]);
+    stream.add(3);
+    stream.wait_until_acknowledged();
+    let bounded = stream.job("source.scan.startup.mode: earliest-offset").start(&["--bounded"]);
+    bounded.wait_for_log("has a live member");
+    live.terminate().exits(0);
+    bounded.wait().exits(0);
+}

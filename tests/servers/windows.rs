@@ -110,3 +110,13 @@ fn an_empty_partition_holds_a_window_until_the_idle_timeout_and_a_restart_emits_
     }
     assert_eq!((world.redis.ask::<u8>("GET emitted"), world.topic.committed()[0]), (2, 3));
 }
+
+#[test]
+fn a_backfill_leaves_out_the_windows_that_its_range_cuts() {
+    let stream = Stream::new(Flavor::Redis7);
+    (1..50).for_each(|time| stream.redis.tell(&format!("XADD events {time}000 t {time} user 1")));
+    let range = ["--from=1970-01-01T00:00:05Z", "--to=1970-01-01T00:00:42Z"];
+    stream.job(WINDOWED).run(&range).exits(0).says("only part");
+    ["00:00:10", "00:00:20"].iter().for_each(|window| stream.expected.add(window.to_string(), "1=10".to_owned()));
+    stream.expected.assert_matches(&[&stream.redis]);
+}

@@ -10,14 +10,14 @@ use openssl::sha::sha256;
 use serde_json::{Value as Json, json};
 use tokio::sync::Semaphore;
 
-use super::run::stop_on_signal;
+use super::signals::stop_on_signal;
 use super::{JobFile, count};
 use crate::counts::{NamedCounter, Question, Reader};
 use crate::error::{Error, ErrorKind, Result};
 use crate::http::{self, Response};
 use crate::redis::Client;
-use crate::runtime::tokio_runtime;
 use crate::suggest::did_you_mean;
+use crate::threads::tokio_runtime;
 
 const MAX_KEYS: usize = 100_000;
 const TIME_LIMIT: Duration = Duration::from_secs(10);

@@ -57,8 +57,10 @@ impl Registry {
             other => other.is_some(),
         };
         let mut fetched = self.fetch(id);
-        let is_new_trouble =
-            !is_confirmed && self.cache.schemas.read().is_ok_and(|all| all.values().all(Result::is_ok));
+        // Messages with no end of wrong ids must not each cost a wait.
+        let is_recent =
+            |cached: &Cached| cached.as_ref().is_err_and(|(when, _)| when.elapsed() < 5 * NOT_FOUND_PATIENCE);
+        let is_new_trouble = !is_confirmed && self.cache.schemas.read().is_ok_and(|all| !all.values().any(is_recent));
         if is_new_trouble && fetched.as_ref().is_err_and(|fault| fault.blame() == Blame::Record) {
             std::thread::sleep(NOT_FOUND_PATIENCE);
             fetched = self.fetch(id);

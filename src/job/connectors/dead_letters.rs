@@ -7,9 +7,10 @@ use crate::error::Result;
 use crate::job::OnError;
 use crate::job::options::{Kind, Spec};
 use crate::job::settings::Settings;
-use crate::redis::{Endpoint, RESERVED_PREFIX};
+use crate::redis::Endpoint;
 use crate::sink::Target;
 use crate::sink::dead_letters::DeadLetters;
+use crate::sink::hyperloglog::check_reserved;
 
 const OPTIONS: &[Spec] = &[
     Spec("topic", Kind::Text, "A Kafka topic, by default on the source's brokers."),
@@ -47,12 +48,8 @@ pub fn dead_letters(
             let would_loop = source.connector.kafka().is_some() && source.connector.reads(&topic);
             (DeadLetters::Topic(topic, properties), "topic", would_loop)
         }
-        (None, Some(stream)) if stream.starts_with(RESERVED_PREFIX) => {
-            return Err(
-                options.error("stream", format_args!("keys that start with `{RESERVED_PREFIX}` are pfpipe's own"))
-            );
-        }
         (None, Some(stream)) => {
+            check_reserved(stream.as_bytes()).map_err(|fault| options.error("stream", fault))?;
             let endpoint = redis::own_endpoint(&mut options)?
                 .or(default_redis(source, sink))
                 .ok_or_else(|| options.missing("url"))?;

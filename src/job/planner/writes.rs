@@ -12,10 +12,10 @@ use crate::job::expression::Term;
 use crate::job::scope::{Rest, Scope};
 use crate::job::text::{Location, Text};
 use crate::job::units::show_duration;
-use crate::redis::{Endpoint, RESERVED_PREFIX};
+use crate::redis::Endpoint;
 use crate::sink::Target;
 use crate::sink::commands::{Commands, Foreach};
-use crate::sink::hyperloglog::{Count, CountNamed, Expiry};
+use crate::sink::hyperloglog::{Count, CountNamed, Expiry, check_reserved};
 use crate::sink::print::WriteLine;
 
 pub struct Counter<Key = Term> {
@@ -46,6 +46,10 @@ impl<Key> Counter<Key> {
     }
 }
 
+fn check_prefix(key: &Term) -> Result<()> {
+    check_reserved(key.typed.node.prefix().as_bytes()).map_err(|fault| key.at.error(fault))
+}
+
 impl Planner {
     /// The outlet that feeds the target.
     pub fn outlet(&mut self, target: &Arc<dyn Target>) -> usize {
@@ -60,9 +64,7 @@ impl Planner {
     pub fn count(&mut self, stream: &Stream, counter: Counter, sink: &SinkConfig) -> Result<()> {
         let counter = counter.checked()?;
         let (key, element) = (counter.key.clone().checked(Typed::scalar)?, &counter.element);
-        if key.typed.node.prefix().starts_with(RESERVED_PREFIX) {
-            return Err(key.at.error(format_args!("keys that start with `{RESERVED_PREFIX}` are pfpipe's own")));
-        }
+        check_prefix(&key)?;
         [&key, element].into_iter().for_each(|term| self.warn_if_volatile(term));
         self.describe("pfadd", counter.describe(&key.text));
         let pattern = escape_glob(key.typed.node.prefix()) + if key.typed.literal_text().is_some() { "" } else { "*" };
@@ -179,11 +181,7 @@ impl Planner {
     ) -> Result<()> {
         let arguments: Vec<_> =
             arguments.into_iter().map(|argument| argument.checked(Typed::scalar)).collect::<Result<_>>()?;
-        if let Some(reserved) =
-            arguments.iter().find(|argument| argument.typed.node.prefix().starts_with(RESERVED_PREFIX))
-        {
-            return Err(reserved.at.error(format_args!("keys that start with `{RESERVED_PREFIX}` are pfpipe's own")));
-        }
+        arguments.iter().try_for_each(check_prefix)?;
         let shown: Vec<_> = arguments.iter().map(|argument| argument.text.as_str()).collect();
         self.describe("foreach", format_args!("{} {} at {redis}", command.join(" "), shown.join(", ")));
         let user = |endpoint: &Endpoint| endpoint.credentials.username.as_ref().map(|name| name.reveal());
@@ -193,6 +191,6 @@ impl Planner {
         let known = self.sinks.iter().map(|(_, known)| known).find(is_same).cloned();
         let outlet = self.outlet(&known.unwrap_or_else(|| Arc::new(Commands(redis))));
         let arguments = arguments.iter().map(|argument| self.expression(stream, argument)).collect();
-        self.push(stream, Foreach { command, arguments, outlet }, at)
+        self.push(stream, Foreach::new(command, arguments, outlet), at)
     }
 }

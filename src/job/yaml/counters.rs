@@ -8,7 +8,7 @@ use crate::job::connectors::{SinkConfig, SinkKind, read_ttl};
 use crate::job::options::{Kind, Options, Spec};
 use crate::job::planner::{Counter, Named, Planner, Stream};
 use crate::job::text::{Node, Text};
-use crate::redis::RESERVED_PREFIX;
+use crate::sink::hyperloglog::check_reserved;
 use crate::suggest::did_you_mean;
 
 pub const OPTIONS: &[Spec] = &[
@@ -98,11 +98,7 @@ fn names(counters: &[Options]) -> Result<Vec<String>> {
     let mut names: Vec<String> = Vec::new();
     for options in counters {
         let Some(name) = options.text("name")? else { continue };
-        if is_within(&name, RESERVED_PREFIX.trim_end_matches(':')) {
-            return Err(
-                options.error("name", format_args!("keys that start with `{RESERVED_PREFIX}` are pfpipe's own"))
-            );
-        }
+        check_reserved(format!("{name}:").as_bytes()).map_err(|fault| options.error("name", fault))?;
         if let Some(other) = names.iter().find(|other| is_within(&name, other) || is_within(other, &name)) {
             return Err(options.error("name", format_args!("its keys could be those of the counter `{other}`")));
         }

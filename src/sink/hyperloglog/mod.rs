@@ -13,12 +13,12 @@ pub use counter::{Count, Expiry, check_key, check_reserved};
 use hashbrown::HashMap;
 use key_rate::KeyRate;
 pub use named::{Buckets, CountNamed};
-use writer::{Write, Writer};
+use writer::{Elements, Write, Writer};
 
 use super::{Connected, Flush, Limits, Role, Sink, Target};
 use crate::error::Result;
 use crate::operator::Item;
-use crate::redis::{Endpoint, Request, push_argument};
+use crate::redis::{Endpoint, push_argument};
 
 /// Redis serves nobody else during a command.
 const ELEMENTS_PER_COMMAND: usize = 1024;
@@ -82,20 +82,13 @@ struct Buffer {
     writes: Vec<Write>,
 }
 
-#[derive(Default)]
-struct Elements {
-    count: usize,
-    /// As a command's arguments.
-    encoded: Vec<u8>,
-    expiry: Expiry,
-}
-
 impl Sink for Buffer {
     fn add(&mut self, item: &Item, bytes: &[u8]) {
         let (key, element) = bytes.split_at(item.mark as usize);
         let elements = self.keys.entry_ref(key).or_default();
         if elements.count == ELEMENTS_PER_COMMAND {
-            self.writes.push(elements.take(key.to_vec()));
+            let room = Elements { encoded: Vec::with_capacity(elements.encoded.len()), count: 0, ..*elements };
+            self.writes.push(Write { key: key.to_vec(), elements: std::mem::replace(elements, room) });
         }
         elements.expiry = elements.expiry.later(Expiry(item.time));
         elements.count += 1;
@@ -105,32 +98,11 @@ impl Sink for Buffer {
     fn flush(&mut self) -> Flush {
         let admitted = self.key_rate.lock().map_or(Ok(()), |mut rate| rate.admit(self.keys.keys()));
         let mut writes = std::mem::take(&mut self.writes);
-        writes.extend(self.keys.drain().map(|(key, mut elements)| elements.take(key)));
+        writes.extend(self.keys.drain().map(|(key, elements)| Write { key, elements }));
         let writer = Arc::clone(&self.writer);
         Box::pin(async move {
             admitted?;
             writer.write(&writes).await
         })
-    }
-}
-
-impl Elements {
-    /// With an expiry it is a transaction, so that no crash leaves the key without one.
-    fn take(&mut self, key: Vec<u8>) -> Write {
-        let mut request = Request::for_key(&key);
-        let expire = self.expiry.command();
-        request.bytes.reserve(self.encoded.len() + if expire.is_some() { 3 * key.len() + 160 } else { key.len() + 32 });
-        if expire.is_some() {
-            request.push(&["MULTI"]);
-            request.push(&[b"PTTL", &key[..]]);
-        }
-        request.begin(2 + std::mem::take(&mut self.count));
-        [b"PFADD", &key[..]].iter().for_each(|word| push_argument(word, &mut request.bytes));
-        request.bytes.append(&mut self.encoded);
-        if let Some((command, millis)) = expire {
-            request.push(&[command.as_bytes(), &key, itoa::Buffer::new().format(millis).as_bytes()]);
-            request.push(&["EXEC"]);
-        }
-        Write { key, request }
     }
 }

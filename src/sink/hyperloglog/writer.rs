@@ -5,16 +5,48 @@ use std::sync::Arc;
 
 use redis::Value;
 
+use super::Expiry;
 use crate::error::{Error, Result};
 use crate::redis::reply::{self, Refusal};
-use crate::redis::{Client, Link, RESERVED_PREFIX, Request, tag_for};
+use crate::redis::{Client, Link, RESERVED_PREFIX, Request, push_argument, slot_of, tag_for};
 use crate::telemetry::{Backoff, Service};
 
 const WAIT_MILLIS: u32 = 1000;
+/// Commands and replies take far more memory than their elements, so those of a whole flush are never held.
+const WRITES_AT_ONCE: usize = 2048;
 
 pub struct Write {
     pub key: Vec<u8>,
-    pub request: Request,
+    pub elements: Elements,
+}
+
+#[derive(Default)]
+pub struct Elements {
+    pub count: usize,
+    /// As a command's arguments.
+    pub encoded: Vec<u8>,
+    pub expiry: Expiry,
+}
+
+impl Write {
+    /// With an expiry it is a transaction, so that no crash leaves the key without one.
+    fn request(&self) -> Request {
+        let (key, Elements { count, encoded, expiry }) = (&self.key[..], &self.elements);
+        let (mut request, expire) = (Request::for_key(key), expiry.command());
+        request.bytes.reserve(encoded.len() + 3 * key.len() + 160);
+        if expire.is_some() {
+            request.push(&["MULTI"]);
+            request.push(&[b"PTTL", key]);
+        }
+        request.begin(2 + count);
+        [b"PFADD", key].iter().for_each(|word| push_argument(word, &mut request.bytes));
+        request.bytes.extend_from_slice(encoded);
+        if let Some((command, millis)) = expire {
+            request.push(&[command.as_bytes(), key, itoa::Buffer::new().format(millis).as_bytes()]);
+            request.push(&["EXEC"]);
+        }
+        request
+    }
 }
 
 pub struct Writer {
@@ -40,9 +72,17 @@ impl Writer {
 
     /// An outage here means that the link broke.
     async fn write_on(&self, link: &Link, writes: &[Write], backoff: &mut Backoff) -> Result<()> {
+        for pipeline in writes.chunks(WRITES_AT_ONCE) {
+            self.send(link, pipeline, backoff).await?;
+        }
+        self.wait_for_replicas(link, writes, backoff).await
+    }
+
+    async fn send(&self, link: &Link, writes: &[Write], backoff: &mut Backoff) -> Result<()> {
         let mut pending: Vec<&Write> = writes.iter().collect();
         while !pending.is_empty() {
-            let answers = link.send(&pending.iter().map(|write| &write.request).collect::<Vec<_>>()).await?;
+            let requests: Vec<_> = pending.iter().map(|write| write.request()).collect();
+            let answers = link.send(&requests.iter().collect::<Vec<_>>()).await?;
             let (mut refused, mut wrong_keys, mut cause) = (Vec::new(), Vec::new(), None);
             // Zero is a success too. It means that no register changed, which is what a replay looks like.
             for (write, replies) in pending.into_iter().zip(&answers) {
@@ -72,7 +112,7 @@ impl Writer {
             }
             pending = refused;
         }
-        self.wait_for_replicas(link, writes, backoff).await
+        Ok(())
     }
 
     async fn wait_for_replicas(&self, link: &Link, writes: &[Write], backoff: &mut Backoff) -> Result<()> {
@@ -80,7 +120,7 @@ impl Writer {
             return Ok(());
         }
         let primaries = link.primaries();
-        let owner = |write: &Write| primaries.iter().position(|primary| primary.owns(write.request.slot));
+        let owner = |write: &Write| primaries.iter().position(|primary| primary.owns(slot_of(&write.key)));
         for primary in writes.iter().filter_map(owner).collect::<BTreeSet<_>>() {
             loop {
                 // A repeated `PFADD` replicates nothing, and `WAIT` would then confirm it unseen.
@@ -92,7 +132,7 @@ impl Writer {
                 let cause = match reply::parse_last::<u32>(link.send_to(primary, request).await?) {
                     Ok(confirmed) if confirmed >= self.replicas => break,
                     Ok(confirmed) => format!("{confirmed} of {} replicas have confirmed the writes", self.replicas),
-                    Err(error) if error.to_string().contains("READONLY") => return Err(link.fail(error)),
+                    Err(error) if error.is_reply("READONLY") => return Err(link.fail(error)),
                     Err(error) => error.to_string(),
                 };
                 tokio::time::sleep(backoff.failed(&cause)).await;

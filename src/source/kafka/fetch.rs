@@ -75,7 +75,7 @@ impl Fetcher {
             let old = std::mem::replace(&mut self.queue, open(&self.config, &self.lanes, size)?);
             (self.fetch_size, self.received) = (size, Received::default());
             // Closing a client waits for its threads.
-            crate::runtime::spawn("closer", move || drop(old))?;
+            crate::threads::spawn("closer", move || drop(old))?;
         }
         Ok(())
     }

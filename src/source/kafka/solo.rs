@@ -155,12 +155,15 @@ impl Source for Solo {
 
     fn commit(&mut self, commits: &[(usize, Commit)]) -> Result<()> {
         let claimed = self.claimed.get_or_insert_default();
-        commits.iter().for_each(|(lane, commit)| claimed.commits[*lane].clone_from(commit));
         let due = commits
             .iter()
             .filter(|(lane, commit)| claimed.floors[*lane].is_some_and(|floor| commit.position.offset >= floor));
         let accepted = self.cluster.commit(due.map(|(lane, commit)| (&claimed.places[*lane], commit)))?;
-        if accepted { Ok(()) } else { Err(self.has_members()) }
+        if !accepted {
+            return Err(self.has_members());
+        }
+        commits.iter().for_each(|(lane, commit)| claimed.commits[*lane].clone_from(commit));
+        Ok(())
     }
 
     fn lags(&mut self) -> Result<Vec<u64>> {

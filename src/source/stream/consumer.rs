@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use redis::Value;
 
-use super::server::{GROUP_COMMIT, Server, State};
+use super::server::{GROUP_COMMIT, Server, State, alive};
 use super::take::{Share, Taker};
 use super::{Names, show_id};
 use crate::error::Result;
@@ -59,13 +59,9 @@ impl Consumer {
         }
     }
 
-    fn alive(consumer: &str) -> String {
-        format!("alive:{consumer}")
-    }
-
     fn stay_alive(&mut self) -> Result<()> {
-        match self.stores.then(|| self.server.hold(&Self::alive(&self.server.consumer))) {
-            Some(Err(error)) if self.streams.is_none() && error.to_string().contains("NOPERM") => {
+        match self.stores.then(|| self.server.hold(&alive(&self.server.consumer))) {
+            Some(Err(error)) if self.streams.is_none() && error.is_reply("NOPERM") => {
                 tracing::warn!(
                     "recovery after a restart is off, since the source's Redis refuses pfpipe's keys: {error}"
                 );
@@ -91,7 +87,7 @@ impl Consumer {
         for (name, commit) in
             commits.into_iter().filter(|(name, _)| name != GROUP_COMMIT && *name != self.server.consumer)
         {
-            if self.server.holder(&Self::alive(&name))?.is_none() && self.server.hold(&format!("adopted:{name}"))? {
+            if self.server.holder(&alive(&name))?.is_none() && self.server.hold(&format!("adopted:{name}"))? {
                 orphans.push((name, commit));
             }
         }
@@ -145,7 +141,7 @@ impl Consumer {
     /// Its name stays in the group for as long as entries are pending under it.
     fn retire(&mut self, lane: usize) -> Result<()> {
         let (server, Claimed { stream, owner, commit, .. }) = (&self.server, &self.lanes[lane]);
-        if server.commits(stream)?.get(owner) == Some(commit) && server.holder(&Self::alive(owner))?.is_none() {
+        if server.commits(stream)?.get(owner) == Some(commit) && server.holder(&alive(owner))?.is_none() {
             server.query::<Value>(stream, redis::cmd("HDEL").arg(server.key("commits", stream)).arg(owner))?;
             self.remove_if_done(stream, owner)?;
         }
@@ -198,14 +194,12 @@ impl Source for Consumer {
         let (mut claimed, mut lanes) = (Vec::new(), Vec::new());
         for (stream, state) in &found {
             for one in self.claim_stream(stream, state)? {
-                let (is_own, name) = (one.owner == self.server.consumer, self.server.key(&one.owner, stream));
+                let (is_own, name) =
+                    (one.owner == self.server.consumer, self.server.marker_name(&one.owner, stream, &one.commit));
                 lanes.push(Lane {
                     partition: Arc::new(Partition::Stream(stream.clone())),
                     commit: one.commit.clone(),
-                    marker: Some(MarkerName {
-                        name: name.split_once("}:").unwrap_or_default().1.into(),
-                        temporary: !is_own || !self.stores,
-                    }),
+                    marker: Some(MarkerName { name, temporary: !is_own || !self.stores }),
                     size: Some(state.lag()).filter(|_| is_own && self.server.reading.bounded),
                 });
                 claimed.push(one);
@@ -245,7 +239,7 @@ impl Drop for Consumer {
     /// Its commit stays for the next consumer to check, which then need not wait for the lease to run out.
     fn drop(&mut self) {
         if self.streams.is_some() && self.stores {
-            self.server.release(&Self::alive(&self.server.consumer));
+            self.server.release(&alive(&self.server.consumer));
             self.lanes.iter().for_each(|lane| self.server.release(&format!("adopted:{}", lane.owner)));
         }
     }

@@ -86,7 +86,7 @@ impl InOrder {
                 .query(&stream, redis::cmd("HGET").arg(self.server.key("commits", &stream)).arg(ENTRIES_READ))?,
             false => None,
         };
-        let name = self.server.key("all", &stream).split_once("}:").unwrap_or_default().1.into();
+        let name = self.server.marker_name("all", &stream, &commit);
         let marker = if commits { MarkerName { name, temporary: false } } else { MarkerName::temporary() };
         let read = Arc::new(read.unwrap_or(u64::MAX).into());
         Ok(Claimed { commit, marker, end: self.server.end(state), floor: commits.then_some(group), read, stream })
@@ -99,9 +99,9 @@ impl InOrder {
         Ok(delivered.is_none_or(|delivered| delivered == 0))
     }
 
-    fn move_group(&self, lane: &Claimed) -> Result<()> {
-        let (server, stream, last) = (&self.server, &lane.stream, show_id(lane.commit.position.offset - 1));
-        let mut store = server.store(stream, GROUP_COMMIT, &lane.commit);
+    fn move_group(&self, lane: &Claimed, commit: &Commit) -> Result<()> {
+        let (server, stream, last) = (&self.server, &lane.stream, show_id(commit.position.offset - 1));
+        let mut store = server.store(stream, GROUP_COMMIT, commit);
         store.arg(ENTRIES_READ).arg(lane.read.load(Ordering::Relaxed));
         let commands = [
             redis::cmd("MULTI"),
@@ -126,7 +126,7 @@ impl InOrder {
             .send(&[commands.iter().fold(Request::for_key(stream), Request::with)])?
             .pop()
             .unwrap_or_default();
-        server.answer::<Value>(stream, replies).map(drop).map_err(|error| Error::outage(error.to_string()))
+        server.answer::<Value>(stream, replies).map(drop).map_err(Error::into_outage)
     }
 }
 
@@ -146,14 +146,15 @@ impl Source for InOrder {
     fn claim(&mut self) -> Result<Option<Vec<Lane>>> {
         (self.is_active, self.changed) = (self.leads()?, false);
         let Server { reading, config, .. } = &self.server;
-        if !self.is_active && (reading.bounded || reading.reset) {
+        self.streams = self.server.discover()?;
+        let would_move_others = reading.bounded && reading.commits && self.server.has_live_members(&self.streams)?;
+        if would_move_others || !self.is_active && (reading.bounded || reading.reset) {
             return Err(Error::outage(format!(
                 "the group {} has a live member; stop it, or run a backfill beside it with --from and --to",
                 config.group
             )));
         }
         let keeps_own_commits = reading.bounded || !reading.commits;
-        self.streams = self.server.discover()?;
         let found = match (self.is_active, reading.commits) {
             (false, _) => Vec::new(),
             (true, true) => self.server.prepare(self.lanes.is_none())?,
@@ -189,11 +190,16 @@ impl Source for InOrder {
         if !self.leads()? {
             return Err(Error::outage("another replica has taken over the streams"));
         }
+        for (lane, commit) in
+            commits.iter().filter_map(|(lane, commit)| Some((self.lanes.as_ref()?.get(*lane)?, commit)))
+        {
+            if lane.floor.is_some_and(|floor| commit.position.offset >= floor) {
+                self.move_group(lane, commit)?;
+            }
+        }
         let lanes = self.lanes.get_or_insert_default();
         commits.iter().for_each(|(lane, commit)| lanes[*lane].commit.clone_from(commit));
-        let due = commits.iter().filter_map(|(lane, _)| self.lanes.as_ref()?.get(*lane));
-        due.filter(|lane| lane.floor.is_some_and(|floor| lane.commit.position.offset >= floor))
-            .try_for_each(|lane| self.move_group(lane))
+        Ok(())
     }
 
     fn lags(&mut self) -> Result<Vec<u64>> {

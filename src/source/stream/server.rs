@@ -183,6 +183,10 @@ impl Server {
     pub fn prepare(&mut self, is_first_claim: bool) -> Result<Vec<(String, State)>> {
         let streams = self.discover()?;
         if self.reading.reset {
+            if self.has_live_members(&streams)? {
+                let group = &self.config.group;
+                return Err(Error::runtime(format!("the group {group} has live members; stop them before --reset")));
+            }
             streams.iter().try_for_each(|stream| self.forget(stream))?;
         }
         let states = self.sample(&streams)?;
@@ -220,22 +224,22 @@ impl Server {
         // The commits of an earlier group of this name go first. They may be out of reach, and then there are none.
         let _ = self.query::<Value>(stream, redis::cmd("DEL").arg(self.key("commits", stream)));
         match self.query::<()>(stream, &create) {
-            Err(error) if error.to_string().contains("BUSYGROUP") => Ok(()),
+            Err(error) if error.is_reply("BUSYGROUP") => Ok(()),
             outcome => outcome,
         }
     }
 
-    fn forget(&self, stream: &str) -> Result<()> {
-        for consumer in
-            self.commits(stream).unwrap_or_default().into_keys().filter(|consumer| *consumer != self.consumer)
-        {
-            if self.holder(&format!("alive:{consumer}"))?.is_some() {
-                return Err(Error::runtime(format!(
-                    "the group {} has live members; stop them before --reset",
-                    self.config.group
-                )));
+    /// Whether other processes share any of the streams through the group.
+    pub fn has_live_members(&self, streams: &[String]) -> Result<bool> {
+        for consumer in streams.iter().flat_map(|stream| self.commits(stream).unwrap_or_default().into_keys()) {
+            if consumer != self.consumer && self.holder(&alive(&consumer))?.is_some() {
+                return Ok(true);
             }
         }
+        Ok(false)
+    }
+
+    fn forget(&self, stream: &str) -> Result<()> {
         let _ = self.query::<Value>(stream, redis::cmd("DEL").arg(self.key("commits", stream)));
         match self.sample(&[stream.into()])?.pop().and_then(|state| state.group) {
             Some(_) => self.query::<Value>(stream, &self.on_group("XGROUP DESTROY", stream)).map(drop),
@@ -247,6 +251,11 @@ impl Server {
     pub fn key(&self, kind: &str, name: &str) -> String {
         let group = self.config.group.replace('%', "%25").replace(':', "%3A");
         format!("{RESERVED_PREFIX}{{{}}}:{kind}:{group}:{name}", tag_for(slot_of(name.as_bytes())))
+    }
+
+    /// The generation tells apart the same job on several servers, which may all write to one Redis.
+    pub fn marker_name(&self, owner: &str, stream: &str, commit: &Commit) -> String {
+        format!("{:08x}:{owner}:{}:{stream}", commit.generation, self.config.group)
     }
 
     pub fn commits(&self, stream: &str) -> Result<HashMap<String, Commit>> {
@@ -294,6 +303,11 @@ impl Server {
             self.metrics.records_lost.inc_by(entries);
         }
     }
+}
+
+/// The lease that a consumer renews for as long as it runs.
+pub fn alive(consumer: &str) -> String {
+    format!("alive:{consumer}")
 }
 
 /// The ids and fields in a reply. An entry that has been deleted has no fields.

@@ -1,5 +1,6 @@
 //! Takes a consumer's entries: first any replay, then its own pending ones, then new ones and those left by others.
 
+use std::ops::Range;
 use std::sync::PoisonError;
 use std::time::{Duration, Instant};
 
@@ -13,7 +14,6 @@ use crate::redis::Request;
 use crate::source::{Batch, Position, Reach, Reader};
 
 const UPKEEP: Duration = Duration::from_secs(1);
-const CLAIMS_AT_ONCE: usize = 512;
 
 pub struct Share {
     stream: String,
@@ -83,6 +83,12 @@ impl Share {
         Ok(last)
     }
 
+    /// How many entries it may have pending. None while it has yet to take those that are.
+    fn unacknowledged(&self) -> Option<u64> {
+        let receipts = self.receipts.as_ref().filter(|_| self.phase == Phase::New)?;
+        Some(receipts.lock().unwrap_or_else(PoisonError::into_inner).len() as u64)
+    }
+
     /// One step of its phase.
     fn read(&mut self, server: &Server, state: &State, count: usize, batch: &mut Batch) -> Result<()> {
         let group = state
@@ -91,7 +97,7 @@ impl Share {
             .ok_or_else(|| Error::outage(format!("the group on the stream {} has gone", self.stream)))?;
         match self.phase {
             Phase::Replay(from, until) => {
-                self.replay(server, state, from, until.unwrap_or(group.delivered + 1), batch)?
+                self.replay(server, state, from..until.unwrap_or(group.delivered + 1), count, batch)?
             }
             Phase::OwnPending(after) => {
                 self.phase =
@@ -102,7 +108,7 @@ impl Share {
                 self.notice_trimming(server, state, group)?;
                 let found = self.read_new(server, state, group, count, batch)?;
                 let awaited = if self.should_claim || self.end.is_some() && !found {
-                    self.claim(server, group, batch)?
+                    self.claim(server, group, count, batch)?
                 } else {
                     Awaited::Later
                 };
@@ -118,7 +124,15 @@ impl Share {
     }
 
     /// The position stays behind the commit until all is replayed, so that a crash starts the replay again.
-    fn replay(&mut self, server: &Server, state: &State, from: u128, until: u128, batch: &mut Batch) -> Result<()> {
+    fn replay(
+        &mut self,
+        server: &Server,
+        state: &State,
+        ids: Range<u128>,
+        count: usize,
+        batch: &mut Batch,
+    ) -> Result<()> {
+        let Range { start: from, end: until } = ids;
         if matches!(self.phase, Phase::Replay(_, None))
             && state.removed() > 0
             && state.first.is_none_or(|first| first > from)
@@ -130,7 +144,7 @@ impl Share {
             );
         }
         let reply = if from < until {
-            server.query(&self.stream, &range(&self.stream, from, until, ENTRIES_AT_ONCE))?
+            server.query(&self.stream, &range(&self.stream, from, until, count))?
         } else {
             Value::Nil
         };
@@ -190,14 +204,14 @@ impl Share {
     }
 
     /// `XAUTOCLAIM` would also take this consumer's own entries, and drop those that a live one is still counting.
-    fn claim(&mut self, server: &Server, group: &Group, batch: &mut Batch) -> Result<Awaited> {
+    fn claim(&mut self, server: &Server, group: &Group, count: usize, batch: &mut Batch) -> Result<Awaited> {
         let (stream, idle) = (self.stream.clone(), server.config.claim_after.as_millis() as u64);
         let last = self.end.map_or("+".into(), |end| show_id(end - 1));
         let mut awaited = Awaited::Nothing;
         for (other, _) in group.pending.iter().filter(|(consumer, _)| *consumer != server.consumer) {
             let mut oldest = server.on_group("XPENDING", &stream);
             let pending: Vec<(String, Value, u64, Value)> =
-                server.query(&stream, oldest.arg("-").arg(&last).arg(CLAIMS_AT_ONCE).arg(other))?;
+                server.query(&stream, oldest.arg("-").arg(&last).arg(count).arg(other))?;
             let mut due: Vec<_> =
                 pending.iter().filter(|(_, _, waited, _)| *waited >= idle).map(|(id, ..)| id).collect();
             awaited = awaited.max(if !due.is_empty() {
@@ -267,11 +281,17 @@ impl Reader for Taker {
     fn read(&mut self, batch: &mut Batch) -> Result<bool> {
         let upkeep = self.kept_up.is_none_or(|last| last.elapsed() > UPKEEP.min(self.server.config.claim_after));
         let lanes = self.busy(upkeep)?;
+        let known: Vec<_> = lanes.iter().map(|lane| self.shares[*lane].unacknowledged()).collect();
         let states =
             self.server.sample(&lanes.iter().map(|lane| self.shares[*lane].stream.clone()).collect::<Vec<_>>())?;
         let count = self.count.div_ceil(lanes.len().max(1)).max(self.count.min(64));
-        for (lane, state) in lanes.iter().zip(&states) {
+        for ((lane, state), known) in lanes.iter().zip(&states).zip(known) {
             let share = &mut self.shares[*lane];
+            // A read on a socket that was given up can still reach Redis. The next session takes what it left.
+            let mut pending = state.group.iter().flat_map(|group| &group.pending);
+            if pending.any(|(name, count)| *name == self.server.consumer && known.is_some_and(|known| *count > known)) {
+                return Err(Error::outage(format!("stream {}: entries went to this consumer unseen", share.stream)));
+            }
             share.should_claim |= upkeep;
             let outcome = share.read(&self.server, state, count, batch);
             batch.end_run(*lane, share.position, Reach::Behind);
