@@ -82,6 +82,7 @@ impl<'s> Flow<'s> {
             let Processed { batch, output, rest } = result.await?;
             self.handle(&batch, output).await?;
             let Some(rest) = rest.filter(|_| !self.stages.is_satisfied) else {
+                self.shared.metrics.bytes_in.inc_by(batch.bytes.len() as u64);
                 let _ = intake.spent.send(batch);
                 return Ok(());
             };
@@ -179,8 +180,6 @@ impl<'s> Flow<'s> {
     fn measure(&self, batch: &Batch, output: &Output) {
         let metrics = self.shared.metrics;
         metrics.records_in.inc_by(batch.messages.len() as u64);
-        let payloads = batch.messages.iter().filter_map(|message| message.payload.as_ref());
-        metrics.bytes_in.inc_by(payloads.map(|payload| payload.len() as u64).sum());
         metrics.add_skips(&output.skips);
         if let Some(time) = batch.messages.last().and_then(|message| message.timestamp) {
             metrics.event_time_lag.set(output.now.saturating_sub(time).max(0) as f64 / 1000.0);

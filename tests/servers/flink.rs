@@ -17,5 +17,5 @@ fn rows_of_flinks_exactly_once_sink_are_counted_and_its_aborted_ones_are_not() {
         .exits(0);
     (0..400).for_each(|number| world.expected.add(format!("k{}", number % 20), format!("u{number}")));
     world.assert_matches_once_committed();
-    assert!(world.topic.read_all().len() >= 700, "the aborted rows are in the topic");
+    assert!(world.topic.ends()[0] >= 700, "the aborted rows are in the topic");
 }
