@@ -30,8 +30,12 @@ pub fn race<const N: usize>(rig: &Rig, title: &str, topic: &Topic, programs: [&s
 
 pub fn all(rig: &Rig) {
     let programs = ["flink", "java", "plain", "poll", "tuned", "pfpipe", "read"];
-    let [flink, _, plain, _, tuned, pfpipe, read] =
-        race(rig, "Page views", &rig.topic(Shape::Plain, rig.records), programs);
+    let costs = race(rig, "Page views", &rig.topic(Shape::Plain, rig.records), programs);
+    let [flink, _, plain, _, tuned, pfpipe, read] = costs;
+    let (names, bars) = (programs.join(", "), costs.map(|cost| (cost.cpu * 1e9 / rig.records as f64).round()));
+    println!(
+        "```mermaid\nxychart-beta horizontal\n  x-axis [{names}]\n  y-axis \"CPU ns a record\"\n  bar {bars:.0?}\n```\n"
+    );
     goals([plain, tuned, pfpipe, read]);
     goal("CPU of flink against pfpipe", flink.cpu / pfpipe.cpu, 1.0..=f64::MAX);
 }

@@ -70,7 +70,7 @@ impl ByMinute {
     }
 
     /// Gives `take` the text, unless it is NULL.
-    #[inline]
+    #[inline(always)]
     pub fn with<'a, T>(
         &self,
         time: &Value<'a>,

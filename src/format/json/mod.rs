@@ -1,6 +1,6 @@
 //! The `json` format. A message is an object, an array of objects, or several of either.
 
-mod names;
+mod layout;
 mod scan;
 #[cfg(test)]
 mod tests;
@@ -9,7 +9,6 @@ mod write;
 use std::fmt;
 
 use bumpalo::Bump;
-use names::Names;
 use scan::{Malformed, Scanner};
 pub use write::{Style, to_text, write};
 
@@ -38,11 +37,16 @@ impl fmt::Display for Json {
 }
 
 impl Json {
-    /// Reads the next object into the record's slots.
+    /// Whether the other fields of a record can be passed over.
     #[inline]
+    fn needs_only(&self, fields: &Fields) -> bool {
+        fields.whole.is_none() && !self.fail_on_missing_field && !self.respell_numbers
+    }
+
+    /// Reads the next object into the record's slots.
     fn read<'a>(&self, scanner: &mut Scanner<'a>, fields: &Fields, record: &mut Record<'a>) -> Result<(), Fault> {
-        if fields.whole.is_none() && !self.fail_on_missing_field && !self.respell_numbers {
-            Names::with(fields, |names| scanner.fields(fields, names, record.slots))?;
+        if self.needs_only(fields) {
+            scanner.fields(fields, record.slots)?;
             return fields.convert(self.misfit, record);
         }
         let Value::Row(row) = scanner.value(0)? else { return Err(scanner.expected("an object").into()) };
@@ -60,21 +64,11 @@ impl Json {
             if self.respell_numbers { record.cx.arena.alloc_slice_fill_iter(row.iter().map(respelt)) } else { row };
         fields.fill(Value::Row(row), self.misfit, record)
     }
-}
 
-impl Format for Json {
-    fn decode<'a>(
-        &'a self,
-        payload: &'a [u8],
-        fields: &'a Fields,
-        record: &mut Record<'a>,
-        each: Each<'_, 'a>,
-    ) -> Decoded {
-        let mut scanner = match utf8(payload) {
-            Ok(text) => Scanner::new(text, record.cx.arena),
-            Err(fault) => return self.misfit.refuse(fault),
-        };
-        if payload.len() < 8 && matches!(payload.trim_ascii(), b"{" | b"[" | b"[{") {
+    #[inline(never)]
+    fn scan<'a>(&self, text: &'a str, fields: &Fields, record: &mut Record<'a>, each: Each<'_, 'a>) -> Decoded {
+        let mut scanner = Scanner::new(text, record.cx.arena);
+        if text.len() < 8 && matches!(text.trim_ascii(), "{" | "[" | "[{") {
             return self
                 .misfit
                 .refuse(Fault::new("not valid JSON: only an opening bracket; put an indented file through `jq -c`"));
@@ -93,6 +87,28 @@ impl Format for Json {
                 Ok(()) => each(record)?,
                 Err(fault) => return self.misfit.refuse(fault),
             }
+        }
+    }
+}
+
+impl Format for Json {
+    fn decode<'a>(
+        &'a self,
+        payload: &'a [u8],
+        fields: &'a Fields,
+        record: &mut Record<'a>,
+        each: Each<'_, 'a>,
+    ) -> Decoded {
+        let text = match utf8(payload) {
+            Ok(text) => text,
+            Err(fault) => return self.misfit.refuse(fault),
+        };
+        if !self.needs_only(fields) || !layout::read(text, fields, record.slots, record.cx.arena) {
+            return self.scan(text, fields, record, each);
+        }
+        match fields.convert(self.misfit, record) {
+            Ok(()) => each(record).map(|()| None),
+            Err(fault) => self.misfit.refuse(fault),
         }
     }
 }

@@ -2,11 +2,12 @@
 //!
 //! It is strict but for one thing: like Flink, it accepts a raw tab or newline inside a string.
 
+use std::ops::Range;
+
 use bumpalo::Bump;
 use bumpalo::collections::{String as ArenaString, Vec as ArenaVec};
 use wide::u8x16;
 
-use super::names::Names;
 use crate::expr::Value;
 use crate::format::{Fields, MAX_DEPTH};
 
@@ -15,6 +16,14 @@ pub enum Malformed {
     /// What, and at which byte.
     Expected(&'static str, usize),
     TooDeep,
+}
+
+/// A value's place in an object.
+#[derive(Clone, Copy)]
+pub struct Gap {
+    /// None where it is not wanted.
+    slot: Option<usize>,
+    depth: usize,
 }
 
 type Scanned<T> = Result<T, Malformed>;
@@ -71,32 +80,68 @@ impl<'a> Scanner<'a> {
 
     /// Puts the wanted fields of the object here in their slots. The last of a repeated name wins.
     #[inline(never)]
-    pub fn fields(&mut self, fields: &Fields, names: &mut Names, slots: &mut [Value<'a>]) -> Scanned<()> {
+    pub fn fields(&mut self, fields: &Fields, slots: &mut [Value<'a>]) -> Scanned<()> {
         let mut scanner = *self;
-        let (mut more, mut member) = (scanner.open(b'}', 0)?, 0);
+        let mut more = scanner.open(b'}', 0)?;
         while more {
-            match scanner.slot(fields, names, member)? {
-                Some(slot) if scanner.byte() == b'"' => slots[slot] = Value::Text(scanner.string()?),
-                Some(slot) => slots[slot] = scanner.value(1)?,
-                None => scanner.skip(1)?,
-            }
-            (more, member) = (scanner.another(b'}')?, member + 1);
+            let slot = fields.find(scanner.name()?).map(|field| field.slot);
+            scanner.fill(Gap { slot, depth: 1 }, slots)?;
+            more = scanner.another(b'}')?;
         }
         self.at = scanner.at;
         Ok(())
     }
 
-    /// Reads a name, and gives its slot if it is wanted.
-    #[inline(always)]
-    fn slot(&mut self, fields: &Fields, names: &mut Names, member: usize) -> Scanned<Option<usize>> {
-        let (start, text) = (self.at, &self.text.as_bytes()[self.at..]);
-        if let Some(known) = names.recognize(member, text) {
-            self.at += known.length;
-            return Ok(known.slot);
+    /// Tells where each value of the object here is. It goes into the objects that are not wanted.
+    pub fn gaps(
+        &mut self,
+        fields: Option<&Fields>,
+        depth: usize,
+        each: &mut dyn FnMut(Range<usize>, Gap),
+    ) -> Scanned<()> {
+        self.require(b'{', "an object")?;
+        let mut more = self.open(b'}', depth)?;
+        while more {
+            let name = self.name()?;
+            let slot = fields.and_then(|fields| fields.find(name)).map(|field| field.slot);
+            if self.peek() == b'{' && slot.is_none() {
+                self.gaps(None, depth + 1, each)?;
+            } else {
+                let start = self.at;
+                self.skip(depth + 1)?;
+                each(start..self.at, Gap { slot, depth: depth + 1 });
+            }
+            more = self.another(b'}')?;
         }
-        let slot = fields.find(self.name()?).map(|field| field.slot);
-        names.remember(member, text, self.at - start, slot);
-        Ok(slot)
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub fn fill(&mut self, gap: Gap, slots: &mut [Value<'a>]) -> Scanned<()> {
+        match (gap.slot, self.byte()) {
+            (Some(slot), b'"') => slots[slot] = Value::Text(self.string()?),
+            (None, b'"') => self.skip_string()?,
+            (Some(slot), b'0'..=b'9') => slots[slot] = self.number()?,
+            (None, b'0'..=b'9') => _ = self.number()?,
+            (Some(slot), _) => slots[slot] = self.aside(|scanner| scanner.other(gap.depth, true))?,
+            (None, _) => _ = self.aside(|scanner| scanner.other(gap.depth, false))?,
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn other(&mut self, depth: usize, is_wanted: bool) -> Scanned<Value<'a>> {
+        if is_wanted { self.value(depth) } else { self.skip(depth).map(|()| Value::Null) }
+    }
+
+    #[inline(always)]
+    pub fn rest(&self) -> &'a [u8] {
+        &self.text.as_bytes()[self.at..]
+    }
+
+    #[inline(always)]
+    pub fn advance(&mut self, bytes: usize) {
+        self.at += bytes;
     }
 
     #[inline(always)]
@@ -223,18 +268,19 @@ impl<'a> Scanner<'a> {
             let chunk = u8x16::from_array(*chunk);
             (chunk.simd_eq(u8x16::splat(b'"')) | chunk.simd_eq(u8x16::splat(b'\\'))).to_bitmask()
         };
-        while let Some(chunk) = bytes.get(self.at..self.at + 16).and_then(<[u8]>::first_chunk) {
-            let found = specials(chunk);
+        let mut rest = self.rest();
+        while let Some((chunk, later)) = rest.split_first_chunk() {
+            let found = specials(chunk) as u16;
             if found != 0 {
-                self.at += found.trailing_zeros() as usize;
-                return self.byte() == b'"';
+                let place = found.trailing_zeros() as usize;
+                self.at += place;
+                return chunk[place] == b'"';
             }
-            self.at += 16;
+            (self.at, rest) = (self.at + 16, later);
         }
-        let left = &bytes[self.at..];
         self.at += match bytes.last_chunk() {
-            Some(chunk) => ((specials(chunk) | 1 << 16) >> (16 - left.len())).trailing_zeros() as usize,
-            None => left.iter().take_while(|byte| !matches!(byte, b'"' | b'\\')).count(),
+            Some(chunk) => ((specials(chunk) | 1 << 16) >> (16 - rest.len())).trailing_zeros() as usize,
+            None => rest.iter().take_while(|byte| !matches!(byte, b'"' | b'\\')).count(),
         };
         self.byte() == b'"'
     }

@@ -34,6 +34,32 @@ fn same(ours: Value<'_>, theirs: &Serde, cx: Context<'_>) -> bool {
 }
 
 #[test]
+fn a_learnt_layout_changes_no_result() {
+    let (mut random, mut fields, followed) = (fastrand::Rng::with_seed(2), Fields::default(), std::cell::Cell::new(0));
+    NAMES
+        .iter()
+        .skip(1)
+        .enumerate()
+        .for_each(|(slot, name)| fields.add(Field { name: name.to_string(), ty: Type::Any, slot }));
+    for round in 0..200 {
+        let document = object(&mut random, 0);
+        let sample = if round % 2 == 0 { document.to_string() } else { format!("{document:#}") };
+        crate::fuzz::mutations(&[sample.clone().into_bytes()], 100, |input| {
+            let (arena, Ok(text)) = (Bump::new(), str::from_utf8(input)) else { return };
+            let [mut quick, mut scanned] = [[Value::Null; NAMES.len()]; 2];
+            while !super::layout::read(&sample, &fields, &mut [Value::Null; NAMES.len()], &arena) {}
+            let is_followed = super::layout::read(text, &fields, &mut quick, &arena);
+            let mut scanner = super::Scanner::new(text, &arena);
+            let is_object =
+                scanner.next_object().is_ok_and(|found| found) && scanner.fields(&fields, &mut scanned).is_ok();
+            assert!(!is_followed || is_object && scanner.end().is_ok() && quick == scanned, "{text}");
+            followed.set(followed.get() + usize::from(is_followed));
+        });
+    }
+    assert!(followed.get() > 500);
+}
+
+#[test]
 fn it_agrees_with_serde_json_on_mutated_documents() {
     let mut random = fastrand::Rng::with_seed(1);
     let spellings = |document: Serde| {

@@ -13,7 +13,8 @@ use crate::telemetry::{Backoff, Service};
 
 const WAIT_MILLIS: u32 = 1000;
 /// Commands and replies take far more memory than their elements, so those of a whole flush are never held.
-const WRITES_AT_ONCE: usize = 2048;
+const PIPELINE_BYTES: usize = 512 * 1024;
+const COMMAND_BYTES: usize = 160;
 
 pub struct Write {
     pub key: Vec<u8>,
@@ -33,7 +34,7 @@ impl Write {
     fn request(&self) -> Request {
         let (key, Elements { count, encoded, expiry }) = (&self.key[..], &self.elements);
         let (mut request, expire) = (Request::for_key(key), expiry.command());
-        request.bytes.reserve(encoded.len() + 3 * key.len() + 160);
+        request.bytes.reserve(encoded.len() + 3 * key.len() + COMMAND_BYTES);
         if expire.is_some() {
             request.push(&["MULTI"]);
             request.push(&[b"PTTL", key]);
@@ -72,8 +73,17 @@ impl Writer {
 
     /// An outage here means that the link broke.
     async fn write_on(&self, link: &Link, writes: &[Write], backoff: &mut Backoff) -> Result<()> {
-        for pipeline in writes.chunks(WRITES_AT_ONCE) {
+        let mut rest = writes;
+        while !rest.is_empty() {
+            let mut bytes = 0;
+            let fits = |write: &&Write| {
+                let before = bytes;
+                bytes += write.elements.encoded.len() + write.key.len() + COMMAND_BYTES;
+                before < PIPELINE_BYTES
+            };
+            let (pipeline, later) = rest.split_at(rest.iter().take_while(fits).count());
             self.send(link, pipeline, backoff).await?;
+            rest = later;
         }
         self.wait_for_replicas(link, writes, backoff).await
     }
