@@ -5,7 +5,7 @@ use std::sync::mpsc;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use rdkafka::producer::BaseRecord;
+use rdkafka::producer::{BaseRecord, Producer};
 
 use crate::events::{Shape, View};
 use crate::measure::goal;
@@ -50,6 +50,9 @@ fn delays(rig: &Rig, topic: &str) -> Vec<Duration> {
         };
         timed.into_iter().map(wait).collect::<Vec<_>>()
     });
+    // A producer's first record waits for its connection and its id.
+    assert!(producer.send(BaseRecord::<(), _>::to(topic).payload(&View::new(0, 1).encode(Shape::Plain))).is_ok());
+    producer.flush(Duration::from_secs(30)).unwrap();
     let (began, records) = (Instant::now(), SECONDS * RECORDS_A_SECOND);
     for number in 0..records {
         sleep(Duration::from_micros(number * 1_000_000 / RECORDS_A_SECOND).saturating_sub(began.elapsed()));

@@ -34,6 +34,7 @@ impl Stateful for Fold {
             packed_keys: Vec::new(),
             values: Vec::new(),
             value_bytes: 0,
+            without_order: 0,
         })
     }
 
@@ -55,6 +56,8 @@ struct Groups {
     /// Each group's accumulators, side by side.
     values: Vec<Accumulated>,
     value_bytes: usize,
+    /// So many groups have none. It saves looking at each, which is a cache miss.
+    without_order: usize,
 }
 
 struct Group {
@@ -72,6 +75,7 @@ impl State for Groups {
         if is_new {
             key.inspect(|key| pack::pack(*key, &mut self.packed_keys));
             self.groups.push(Group { order: None, key_end: self.packed_keys.len() });
+            self.without_order += 1;
             self.values.extend(accumulators.iter().map(|_| Accumulated::Zero));
         }
         for (place, accumulator) in (group * accumulators.len()..).zip(accumulators) {
@@ -90,7 +94,9 @@ impl State for Groups {
                 self.value_bytes = self.value_bytes + value.bytes() - before;
             }
         }
-        self.groups[group].order.get_or_insert(order);
+        if self.without_order > 0 && self.groups[group].order.is_none() {
+            (self.groups[group].order, self.without_order) = (Some(order), self.without_order - 1);
+        }
         Ok(())
     }
 

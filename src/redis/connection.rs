@@ -10,6 +10,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
+use super::replies::Replies;
 use super::{Address, Credentials, Request, Tls, reply};
 use crate::error::{Error, Result};
 use crate::telemetry::{Metrics, Service};
@@ -110,12 +111,12 @@ async fn drive(
         std::io::Result::Ok(())
     };
     let read = async {
-        let mut decoder = Default::default();
+        let mut incoming = Replies::default();
         while let Some((count, caller)) = owed.recv().await {
             let mut replies = Vec::with_capacity(count);
             let all = async {
                 while replies.len() < count {
-                    replies.push(redis::parse_redis_value_async(&mut decoder, &mut reader).await?);
+                    replies.push(incoming.next(&mut reader).await?);
                 }
                 Ok(())
             };
@@ -132,10 +133,7 @@ async fn drive(
     }
 }
 
-async fn in_time(
-    replies: impl Future<Output = redis::RedisResult<()>>,
-    metrics: Option<&Metrics>,
-) -> Result<(), String> {
+async fn in_time(replies: impl Future<Output = std::io::Result<()>>, metrics: Option<&Metrics>) -> Result<(), String> {
     let mut replies = std::pin::pin!(replies);
     let outcome = match timeout(SLOW_REPLY, &mut replies).await {
         Ok(outcome) => outcome,
@@ -145,5 +143,5 @@ async fn in_time(
             late.map_err(|_| format!("no reply for {} s", REPLY_TIMEOUT.as_secs()))?
         }
     };
-    outcome.map_err(|error| if error.is_io_error() { error.to_string() } else { "it does not speak RESP".into() })
+    outcome.map_err(|error| error.to_string())
 }

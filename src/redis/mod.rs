@@ -8,6 +8,7 @@ mod client;
 mod connection;
 mod endpoint;
 mod link;
+mod replies;
 pub mod reply;
 mod request;
 mod scan;

@@ -112,7 +112,7 @@ impl Fetcher {
 
 /// A client that fetches each lane from its next offset.
 fn open(config: &Kafka, lanes: &[Progress], fetch_size: u64) -> Result<Queue> {
-    let (size, interval) = (fetch_size.to_string(), (100 + 5 * lanes.len()).to_string());
+    let (size, interval) = (fetch_size.to_string(), (250 + 5 * lanes.len()).to_string());
     // librdkafka wants a fetch to be no smaller than a message, but reads larger ones all the same.
     let sizes = [("fetch.max.bytes", &*size), ("message.max.bytes", &size), ("statistics.interval.ms", &interval)];
     let fixed = [
