@@ -55,8 +55,13 @@ pub fn jobs(rig: &Rig) {
 /// Counted by Valgrind, under which the job takes longer and so writes more markers than it otherwise would.
 pub fn recovery(rig: &Rig) {
     let topic = rig.topic(Shape::Plain, rig.records / 10);
+    // They go by the clock, and so would drown the difference.
+    let no_statistics = "source.properties.statistics.interval.ms=0";
     let [on, off] = ["sink.recovery=on", "sink.recovery=off"].map(|set| {
-        let (job, counts) = (rig.pfpipe_on(&topic, "views.yaml", &[set]), rig.folder.path().join("instructions"));
+        let (job, counts) = (
+            rig.pfpipe_on(&topic, "views.yaml", &[set, no_statistics, "source.properties.fetch.max.bytes=1048576"]),
+            rig.folder.path().join("instructions"),
+        );
         let mut valgrind = Command::new("valgrind");
         valgrind.args(["--tool=cachegrind", "--cache-sim=no", "--soname-synonyms=somalloc=nothing"]);
         valgrind.arg(format!("--cachegrind-out-file={}", counts.display()));

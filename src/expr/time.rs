@@ -1,8 +1,12 @@
 //! Values as dates and times, which includes text in ISO 8601 and SQL spellings.
 
+use std::sync::LazyLock;
+
 use jiff::tz::{Offset, TimeZone};
 use jiff::{Timestamp, civil};
+use regex::Regex;
 
+use super::date_pattern::MONTHS;
 use super::{Fault, Value};
 
 /// Reads a date, a local timestamp or, where the text has an offset, an instant.
@@ -26,6 +30,21 @@ pub fn parse(text: &str) -> Option<Value<'static>> {
         return Some(Value::Timestamp(local, precision));
     }
     Some(Value::Instant(cursor.offset()?.to_timestamp(local).ok()?, precision))
+}
+
+/// As in `1 Mar 2026`, `March 1, 2026 14:30`, mail's `Sun, 01 Mar 2026 14:30:00 GMT` or `01/Mar/2026:14:30:00 +0000`.
+#[cold]
+fn parse_with_month_name(text: &str) -> Option<Value<'static>> {
+    static SPELLING: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?-u)^(?:[A-Za-z]+, )?(?:(\d\d?)[ /-]([A-Za-z]{3,9})|([A-Za-z]{3,9}) (\d\d?)),?[ /-](\d{4}),?[ :]?([ -~]*)$")
+            .expect("a valid pattern")
+    });
+    let (_, [first, second, year, time]) = SPELLING.captures(text.trim_ascii())?.extract();
+    let (day, name) = if first.len() <= 2 { (first, second) } else { (second, first) };
+    let month = MONTHS
+        .iter()
+        .position(|month| month.get(..name.len()).is_some_and(|start| start.eq_ignore_ascii_case(name)))?;
+    parse(&format!("{year}-{}-{day} {time}", month + 1))
 }
 
 /// Flink reads a `STRING` with only a year, or a year and a month, as a date.
@@ -118,7 +137,7 @@ impl Value<'_> {
             Self::Date(date) => Ok(Value::Date(date)),
             Self::Timestamp(local, precision) => Ok(Value::Timestamp(local, precision)),
             Self::Instant(instant, precision) => Ok(Value::Instant(instant, precision)),
-            Self::Text(text) => parse(text).ok_or_else(|| self.not_a_time()),
+            Self::Text(text) => parse(text).or_else(|| parse_with_month_name(text)).ok_or_else(|| self.not_a_time()),
             _ => Err(self.not_a_time()),
         }
     }
@@ -145,7 +164,7 @@ impl Value<'_> {
     #[cold]
     fn not_a_time(&self) -> Fault {
         let Some(number) = self.as_number() else {
-            return self.is_not("a timestamp such as 2026-03-01 14:30:00 or 2026-03-01T14:30:00Z");
+            return self.is_not("a timestamp such as 2026-03-01 14:30:00 or 2026-03-01T14:30:00Z; for another order, give it, as in TO_TIMESTAMP(x, 'dd/MM/yyyy HH:mm')");
         };
         let units = [(1e11, 0, "seconds"), (1e14, 3, "milliseconds"), (1e17, 6, "microseconds")];
         let likely = units.into_iter().find(|(below, ..)| number.to_f64().abs() < *below);

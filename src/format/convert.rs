@@ -30,7 +30,7 @@ fn is_standard(text: &str, to: &Type, iso_8601: bool) -> bool {
     let local = match to {
         Type::Timestamp(_) => Some(text),
         Type::TimestampLtz(_) => text.strip_suffix('Z'),
-        Type::Date => return text.len() == "2026-03-01".len(),
+        Type::Date => return text.len() == "2026-03-01".len() && time::is_sql_spelling(text),
         _ => return true,
     };
     let (separator, shortest) = if iso_8601 { ('T', "14:30".len()) } else { (' ', "14:30:00".len()) };

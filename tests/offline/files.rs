@@ -59,3 +59,19 @@ fn a_quote_that_never_closes_spoils_only_its_own_row() {
         json!([{"n": "1", "s": "a\nb"}, {"n": "3", "s": "c"}, {"n": "4", "s": "d"}]),
     );
 }
+
+#[test]
+fn a_table_as_people_type_it_reads_like_a_clean_one() {
+    let tables = [
+        "at, n, s, t\n2026-03-01 14:30, 200, \"a, b\", x\n",
+        "When,,,What\nat,n,s,t\n1 Mar 2026 14:30,200,\"a, b\",x\n",
+        "at;n;s;t\nMarch 1, 2026 14:30;200;a, b;x\n",
+        "at;n;s;t\nSun, 01 Mar 2026 14:30:00 GMT;200;a, b;x\n",
+        "at;n;s;t\n01/Mar/2026:15:30:00 +0100;200;a, b;x\n",
+    ];
+    let steps = "source.format: csv\npipeline: [filter: n = 200, map: \"s || DATE_FORMAT(`at`, ' yyyy-MM-dd HH:mm')\"]";
+    for table in tables {
+        assert_rows(job_on("", steps).with_file("input", table).run(&[]), json!([{"value": "a, b 2026-03-01 14:30"}]));
+    }
+    job_on("", steps).with_file("input", "at,n,s\n01/03/2026 14:30,200,a").run(&[]).exits(3).says("dd/MM/yyyy");
+}

@@ -8,6 +8,8 @@ pub struct Dialect {
     pub quote: Option<char>,
     pub escape: Option<char>,
     pub comments: bool,
+    /// A space follows each separator, as people type it.
+    pub is_spaced: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -29,6 +31,9 @@ impl Dialect {
     /// Takes one row off the text.
     pub fn row<'t>(&self, text: &mut &'t str, mut each: impl FnMut(Cow<'t, str>)) -> Result<(), Broken> {
         loop {
+            if self.is_spaced {
+                *text = text.trim_start_matches(' ');
+            }
             let quoted = self.quote.and_then(|quote| text.strip_prefix(quote));
             *text = quoted.unwrap_or(text);
             each(self.cell(text, quoted.is_some())?);

@@ -35,6 +35,13 @@ fn usual_width(rows: &[Row]) -> (usize, usize) {
         .unwrap_or_default()
 }
 
+/// Whether the row has the merged cells that a spreadsheet puts above groups of columns.
+fn names_groups(row: &Row, below: &Row) -> bool {
+    let span = row.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1);
+    let is_sparse = span > 2 && 2 * row.cells.iter().filter(|cell| !cell.is_empty()).count() <= span;
+    is_sparse && below.cells.iter().all(|cell| cell.starts_with(char::is_alphabetic))
+}
+
 /// The format for this file, and the bytes before its first record.
 pub fn fit(csv: &Csv, sample: &str) -> Result<(Csv, usize), String> {
     let mut csv = csv.clone();
@@ -61,13 +68,22 @@ pub fn fit(csv: &Csv, sample: &str) -> Result<(Csv, usize), String> {
                 && width > 1
                 && row.cells[1..].iter().all(String::is_empty)
     };
-    let Some(first) = rows.iter().find(|row| !is_title(row)).or(rows.first()) else { return Ok((csv, skipped)) };
+    let first = match &rows[rows.iter().position(|row| !is_title(row)).unwrap_or(0)..] {
+        [] => return Ok((csv, skipped)),
+        [groups, names, ..] if names_groups(groups, names) => names,
+        [first, ..] => first,
+    };
     let named = first.cells.iter().filter_map(known).count();
     // A row of data may hold one column's name by chance.
     let is_header = csv.columns.is_empty()
         || named > 0 && (first.cells.len() != csv.columns.len() || 2 * named > first.cells.len());
     if !is_header {
         return Ok((csv, skipped));
+    }
+    let mut later_cells = sample[first.place.clone()].split(csv.dialect.delimiter).skip(1).peekable();
+    if !csv.dialect.is_spaced && later_cells.peek().is_some() && later_cells.all(|cell| cell.starts_with(' ')) {
+        csv.dialect.is_spaced = true;
+        return fit(&csv, sample);
     }
     if !csv.are_columns_given {
         let exact = |cell: &String| csv.columns.iter().position(|(name, _)| name == cell);

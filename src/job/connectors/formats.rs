@@ -132,7 +132,7 @@ fn csv(options: &Options, schema: &[(String, Type)], has_header: bool, misfit: M
     let (escape, comments) =
         (options.parse("escape-character", character)?, options.flag("allow-comments")? == Some(true));
     Ok(Csv {
-        dialect: Dialect { delimiter: delimiter.unwrap_or(','), quote, escape, comments },
+        dialect: Dialect { delimiter: delimiter.unwrap_or(','), quote, escape, comments, is_spaced: false },
         is_delimiter_given: delimiter.is_some(),
         are_columns_given: !given.is_empty(),
         columns: if given.is_empty() { schema.to_vec() } else { given },

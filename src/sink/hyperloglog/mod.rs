@@ -24,11 +24,11 @@ use crate::redis::{Endpoint, push_argument};
 const ELEMENTS_PER_COMMAND: usize = 1024;
 
 pub const DEFAULT_LIMITS: Limits = Limits {
-    batch_items: 100_000,
+    batch_items: 50_000,
     batch_bytes: 4 << 20,
     linger: Duration::from_millis(100),
     in_flight: 4,
-    buffered_items: 200_000,
+    buffered_items: 100_000,
 };
 pub const DEFAULT_NEW_KEYS_PER_MINUTE: usize = 1_000_000;
 

@@ -23,9 +23,9 @@ const SILENCE_LIMIT: Duration = Duration::from_secs(30);
 const DEFAULTS: &[(&str, &str)] = &[
     // A corrupt element can't be taken out of a sketch.
     ("check.crcs", "true"),
-    ("queued.max.messages.kbytes", "8192"),
-    ("queued.min.messages", "20000"),
-    ("fetch.queue.backoff.ms", "2"),
+    ("queued.max.messages.kbytes", "10240"),
+    ("queued.min.messages", "30000"),
+    ("fetch.queue.backoff.ms", "1"),
     ("fetch.wait.max.ms", "100"),
 ];
 
@@ -112,7 +112,9 @@ impl Fetcher {
 
 /// A client that fetches each lane from its next offset.
 fn open(config: &Kafka, lanes: &[Progress], fetch_size: u64) -> Result<Queue> {
-    let (size, interval) = (fetch_size.to_string(), (250 + 5 * lanes.len()).to_string());
+    // Frequent statistics find the size sooner, but would be most of what an idle job costs.
+    let is_hurried = fetch_size == fetch_size::SMALLEST && lanes.iter().all(|lane| lane.end != u128::MAX);
+    let (size, interval) = (fetch_size.to_string(), (if is_hurried { 20 } else { 250 } + 5 * lanes.len()).to_string());
     // librdkafka wants a fetch to be no smaller than a message, but reads larger ones all the same.
     let sizes = [("fetch.max.bytes", &*size), ("message.max.bytes", &size), ("statistics.interval.ms", &interval)];
     let fixed = [

@@ -171,3 +171,15 @@ impl Source for Solo {
         self.cluster.lags(&claimed.places, &claimed.commits)
     }
 }
+
+impl Drop for Solo {
+    /// The crate's own way of closing waits a tenth of a second.
+    fn drop(&mut self) {
+        let consumer = &self.cluster.consumer;
+        if consumer.close_queue().is_ok() {
+            while !consumer.closed() {
+                consumer.poll(std::time::Duration::from_millis(2));
+            }
+        }
+    }
+}
