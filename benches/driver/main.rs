@@ -21,7 +21,7 @@ const SECTIONS: &[Section] = &[
     ("peers", peers::all),
     ("events", shapes::events),
     ("jobs", shapes::jobs),
-    ("recovery", shapes::recovery),
+    ("instructions", shapes::instructions),
     ("workers", files::workers),
     ("operators", files::operators),
     ("stream", stream::compare),

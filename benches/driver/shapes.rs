@@ -45,33 +45,38 @@ pub fn jobs(rig: &Rig) {
     });
     let rows: Vec<_> = jobs.iter().zip(&costs).map(|((name, topic, ..), cost)| (*name, topic.records, *cost)).collect();
     table(&format!("Other jobs, {} records", json.records), &rows);
-    let [eight, _, tenth, _, sql, declared, named, yaml] = costs[..] else { unreachable!() };
+    let [eight, _, tenth, .., yaml] = costs[..] else { unreachable!() };
     goal("CPU of eight counters against one", eight.cpu / yaml.cpu, 0.0..=3.0);
     goal("time of ten times the input", yaml.wall / tenth.wall, 0.0..=11.0);
-    goal("CPU of SQL against YAML", sql.cpu / declared.cpu, 0.0..=1.05);
-    goal("CPU of a named counter against written keys", named.cpu / yaml.cpu, 0.0..=1.0);
 }
 
-/// Counted by Valgrind, under which the job takes longer and so writes more markers than it otherwise would.
-pub fn recovery(rig: &Rig) {
-    let topic = rig.topic(Shape::Plain, rig.records / 10);
-    // They go by the clock, and so would drown the difference.
-    let no_statistics = "source.properties.statistics.interval.ms=0";
-    let [on, off] = ["sink.recovery=on", "sink.recovery=off"].map(|set| {
-        let (job, counts) = (
-            rig.pfpipe_on(&topic, "views.yaml", &[set, no_statistics, "source.properties.fetch.max.bytes=1048576"]),
-            rig.folder.path().join("instructions"),
-        );
+/// For differences that times are too unsteady to show.
+pub fn instructions(rig: &Rig) {
+    let topic = rig.topic(Shape::Plain, rig.records / 20);
+    // Statistics go by the clock, and under Valgrind they would drown the differences.
+    let steady = ["source.properties.statistics.interval.ms=0", "source.properties.fetch.max.bytes=1048576"];
+    let count = |name: &str, job: &str, sets: &[&str]| {
+        let steady =
+            steady.map(|set| if job.ends_with(".sql") { set.replace("source.", "views.") } else { set.into() });
+        let sets: Vec<_> = steady.iter().map(String::as_str).chain(sets.iter().copied()).collect();
+        let (job, counts) = (rig.pfpipe_on(&topic, job, &sets), rig.folder.path().join("instructions"));
         let mut valgrind = Command::new("valgrind");
         valgrind.args(["--tool=cachegrind", "--cache-sim=no", "--soname-synonyms=somalloc=nothing"]);
         valgrind.arg(format!("--cachegrind-out-file={}", counts.display()));
         valgrind.arg(job.get_program()).args(job.get_args()).arg("--bounded");
         rig.measure(valgrind.envs(job.get_envs().filter_map(|(name, value)| Some((name, value?)))));
         let counts = std::fs::read_to_string(counts).unwrap();
-        counts.rsplit_once("summary:").unwrap().1.trim().parse::<f64>().unwrap() / topic.records as f64
-    });
-    println!("\n## Recovery\n\n- instructions a record: {on:.0} with it, {off:.0} without");
-    goal("instructions with recovery against without", on / off, 0.0..=1.03);
+        let each = counts.rsplit_once("summary:").unwrap().1.trim().parse::<f64>().unwrap() / topic.records as f64;
+        println!("- {name}: {each:.0}");
+        each
+    };
+    println!("\n## Instructions a record, over {} records\n", topic.records);
+    let (sql, declared) = (count("SQL", "views.sql", &[]), count("YAML with the same types", "views.yaml", &SCHEMA));
+    let (yaml, named) = (count("YAML", "views.yaml", &[]), count("a named counter", "named.yaml", &[]));
+    let unguarded = count("YAML without recovery", "views.yaml", &["sink.recovery=off"]);
+    goal("SQL against YAML", sql / declared, 0.0..=1.03);
+    goal("a named counter against written keys", named / yaml, 0.0..=1.0);
+    goal("with recovery against without", yaml / unguarded, 0.0..=1.03);
 }
 
 /// It has one schema, which a run asks for once. Gives its address.

@@ -24,7 +24,7 @@ const HYPERLOGLOG: &[Spec] = &[
     Spec("redis-key-field", Kind::Text, "Flink's form: the field that holds the key."),
     Spec("redis-value-field", Kind::Text, "The field that holds the element. Default: the only other field."),
     Spec("ttl", Kind::Duration, "For counters that have none of their own."),
-    Spec("batch.max-size", Kind::Number, "Elements in a flush. Default 100000."),
+    Spec("batch.max-size", Kind::Number, "Elements in a flush. Default 50000."),
     Spec("flush-buffer.size", Kind::Duration, "Bytes in a flush. Default 4mb."),
     Spec("flush-buffer.timeout", Kind::Duration, "How long an element waits for others. Default 100ms."),
     Spec("requests.max-inflight", Kind::Number, "Flushes sent and not yet answered. Default 4."),
