@@ -1,4 +1,3 @@
-"use strict";
 // Values come from records, so they only ever go into the page as text.
 
 const REFRESH_MS = 3000;
