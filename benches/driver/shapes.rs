@@ -56,9 +56,7 @@ pub fn instructions(rig: &Rig) {
     // Statistics go by the clock, and under Valgrind they would drown the differences.
     let steady = ["source.properties.statistics.interval.ms=0", "source.properties.fetch.max.bytes=1048576"];
     let count = |name: &str, job: &str, sets: &[&str]| {
-        let steady =
-            steady.map(|set| if job.ends_with(".sql") { set.replace("source.", "views.") } else { set.into() });
-        let sets: Vec<_> = steady.iter().map(String::as_str).chain(sets.iter().copied()).collect();
+        let sets = [&steady, sets].concat();
         let (job, counts) = (rig.pfpipe_on(&topic, job, &sets), rig.folder.path().join("instructions"));
         let mut valgrind = Command::new("valgrind");
         valgrind.args(["--tool=cachegrind", "--cache-sim=no", "--soname-synonyms=somalloc=nothing"]);
