@@ -1,14 +1,14 @@
 //! Takes the workers' results in the order they were read, and passes them to the sinks under a ticket.
 
-use tokio::sync::oneshot;
+use tokio::sync::mpsc::Receiver;
 
-use super::intake::{Arrival, Intake};
+use super::intake::Arrival;
 use super::outlets::Inlet;
 use super::session::Shared;
 use super::stages::Stages;
 use super::verdict::Verdict;
 use super::windows::Windows;
-use super::workers::{Processed, submit};
+use super::workers::Processed;
 use crate::error::{Error, Result};
 use crate::operator::{Output, Windowing};
 use crate::sink::Role;
@@ -48,7 +48,7 @@ impl<'s> Flow<'s> {
     }
 
     /// After `interrupt` it still passes on what has been read. The sinks are told to finish when it returns.
-    pub async fn run(mut self, mut intake: Intake, interrupt: impl Future<Output = ()>) -> Ending {
+    pub async fn run(mut self, mut arrivals: Receiver<Arrival>, interrupt: impl Future<Output = ()>) -> Ending {
         let mut interrupt = std::pin::pin!(interrupt);
         let mut interrupted = false;
         loop {
@@ -56,20 +56,20 @@ impl<'s> Flow<'s> {
                 biased;
                 () = &mut interrupt, if !interrupted => {
                     interrupted = true;
-                    intake.arrivals.close();
+                    arrivals.close();
                     continue;
                 }
                 () = async {}, if self.stages.is_satisfied => Some(Arrival::End(Ok(()))),
-                arrival = intake.arrivals.recv() => arrival,
+                arrival = arrivals.recv() => arrival,
             };
             let handled = match arrival {
-                Some(Arrival::Batch(result)) => self.handle_parts(result, &intake).await,
+                Some(Arrival::Batch(parts)) => self.handle_parts(parts).await,
                 Some(Arrival::End(Ok(()))) => {
                     return self.finish().await.map_or_else(Ending::Failed, |()| Ending::Complete);
                 }
                 Some(Arrival::End(Err(error))) => Err(error),
                 None if interrupted => return Ending::Interrupted,
-                None => Err(super::crashed("reader")),
+                None => Err(super::crashed("worker")),
             };
             if let Err(error) = handled {
                 return Ending::Failed(error);
@@ -77,16 +77,15 @@ impl<'s> Flow<'s> {
         }
     }
 
-    async fn handle_parts(&mut self, mut result: oneshot::Receiver<Processed>, intake: &Intake) -> Result<()> {
+    async fn handle_parts(&mut self, mut parts: Receiver<Processed>) -> Result<()> {
         loop {
-            let Processed { batch, output, rest } = result.await?;
+            let Processed { batch, output, spent } = parts.recv().await.ok_or_else(|| super::crashed("worker"))?;
             self.handle(&batch, output).await?;
-            let Some(rest) = rest.filter(|_| !self.stages.is_satisfied) else {
+            if spent.is_some() || self.stages.is_satisfied {
                 self.shared.metrics.bytes_in.inc_by(batch.bytes.len() as u64);
-                let _ = intake.spent.send(batch);
+                let _ = spent.map(|spent| spent.try_send(batch));
                 return Ok(());
-            };
-            result = submit(rest, &intake.workers);
+            }
         }
     }
 

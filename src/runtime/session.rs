@@ -6,7 +6,7 @@ use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
@@ -14,11 +14,11 @@ use super::committer::Committer;
 use super::control::Control;
 use super::field_check::FieldCheck;
 use super::flow::{Ending, Flow};
-use super::intake::Intake;
+use super::intake::{Arrival, Intake};
 use super::ledger::Ledger;
 use super::outlets::Opened;
 use super::stages::Stages;
-use super::workers::{Work, Workers};
+use super::workers::Work;
 use super::{Options, Stop};
 use crate::error::{Error, Result};
 use crate::job::Plan;
@@ -76,19 +76,19 @@ pub async fn run(shared: &Shared<'_>, opened: Opened) -> Outcome {
         let Shared { plan, options, .. } = shared;
         let (program, lanes) = (Arc::clone(&plan.program), Arc::clone(&shared.lanes));
         let work = Work { program, lanes, times: options.times(), metrics: shared.metrics.clone() };
-        let workers = Workers::start(work, plan.parallelism)?;
-        let limit = options.message_limit.unwrap_or(usize::MAX);
-        Ok((Intake::start(reader, workers.batches, 2 * plan.parallelism, limit)?, workers.shards))
+        let (intake, arrivals) = Intake::new(reader, 2 * plan.parallelism, options.message_limit.unwrap_or(usize::MAX));
+        work.start(intake, plan.parallelism)?;
+        Ok((arrivals, Stages::start(shared)?))
     };
-    let (intake, shards) = tokio::select! {
+    let (arrivals, stages) = tokio::select! {
         started = start => match started {
             Ok(started) => started,
             Err(error) => return Outcome::Failed(Service::Source, error),
         },
         () = shared.stop.requested() => return Outcome::Stopped,
     };
-    let flow = Flow::new(shared, inlets, Stages::new(shared, shards));
-    match work(shared, flow, intake, sinks, &mut committer).await {
+    let flow = Flow::new(shared, inlets, stages);
+    match work(shared, flow, arrivals, sinks, &mut committer).await {
         Ok(ending) => finish(shared, ending, &mut committer).await,
         Err(error) => Outcome::Failed(Service::Redis, error),
     }
@@ -98,7 +98,7 @@ pub async fn run(shared: &Shared<'_>, opened: Opened) -> Outcome {
 async fn work(
     shared: &Shared<'_>,
     flow: Flow<'_>,
-    intake: Intake,
+    arrivals: mpsc::Receiver<Arrival>,
     mut sinks: JoinSet<Result<()>>,
     committer: &mut Committer<'_>,
 ) -> Result<(Ending, bool)> {
@@ -118,7 +118,7 @@ async fn work(
     let (done, is_done) = watch::channel(false);
     let count = async {
         let read = async {
-            ending.set(Some(flow.run(intake, interruption.notified()).await));
+            ending.set(Some(flow.run(arrivals, interruption.notified()).await));
             Ok(())
         };
         let write = async {

@@ -1,15 +1,19 @@
-//! One worker's part of the stages: its state, and the records and results that pass through it.
+//! One thread's part of the stages: its state, and the records and results that pass through it.
 
 use std::sync::Arc;
 
 use bumpalo::Bump;
+use crossbeam_channel::{Receiver, Sender};
 use foldhash::HashMap;
+use tokio::sync::oneshot;
 
+use super::workers::KEPT_ARENA_BYTES;
 use crate::expr::pack::Unpacker;
 use crate::expr::{Blame, Context, Fault, Record, Value};
 use crate::format::json;
 use crate::operator::stage::State;
 use crate::operator::{Items, NO_MESSAGE, Output, Program, Rest};
+use crate::telemetry::Metrics;
 
 #[derive(Clone)]
 pub enum Step {
@@ -17,6 +21,9 @@ pub enum Step {
     Feed(Arc<Items>),
     Close(i64),
 }
+
+/// A stage's number, and what to do in it.
+pub type StepTask = (usize, Step, oneshot::Sender<Stepped>);
 
 pub struct Shard {
     program: Arc<Program>,
@@ -40,11 +47,31 @@ pub fn too_much_state(limit: usize) -> String {
 }
 
 impl Shard {
-    pub fn new(program: Arc<Program>, number: usize, of: usize) -> Self {
-        Self { program, number, of, states: HashMap::default(), bytes: 0 }
+    /// The thread ends when the sender is dropped.
+    pub fn start(
+        program: &Arc<Program>,
+        number: usize,
+        of: usize,
+        metrics: &Metrics,
+    ) -> crate::error::Result<Sender<StepTask>> {
+        let (program, metrics, (sender, steps)) =
+            (Arc::clone(program), metrics.clone(), crossbeam_channel::unbounded());
+        let serve = move || Self { program, number, of, states: HashMap::default(), bytes: 0 }.serve(&steps, &metrics);
+        crate::threads::spawn("shard", serve).map(|()| sender)
     }
 
-    pub fn step(&mut self, stage: usize, step: &Step, arena: &mut Bump) -> Stepped {
+    fn serve(mut self, steps: &Receiver<StepTask>, metrics: &Metrics) {
+        let (mut arena, pulse) = (Bump::new(), metrics.pulses.add());
+        for (stage, step, reply) in steps {
+            let _busy = pulse.busy();
+            let _ = reply.send(self.step(stage, &step, &mut arena));
+            if arena.allocated_bytes() > KEPT_ARENA_BYTES {
+                arena = Bump::new();
+            }
+        }
+    }
+
+    fn step(&mut self, stage: usize, step: &Step, arena: &mut Bump) -> Stepped {
         let mut output = Output::new(self.program.outlets, self.number);
         match step {
             Step::Feed(items) => self.feed(stage, items, arena, &mut output),

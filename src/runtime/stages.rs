@@ -6,9 +6,8 @@ use crossbeam_channel::Sender;
 use tokio::sync::oneshot;
 
 use super::session::Shared;
-use super::shard::{Step, too_much_state};
+use super::shard::{Shard, Step, StepTask, too_much_state};
 use super::verdict::Verdict;
-use super::workers::StepTask;
 use crate::error::{Error, Result};
 use crate::operator::{Items, Output};
 
@@ -22,8 +21,12 @@ pub struct Stages<'s> {
 }
 
 impl<'s> Stages<'s> {
-    pub fn new(shared: &'s Shared<'s>, shards: Vec<Sender<StepTask>>) -> Self {
-        Self { shared, state_bytes: vec![0; shards.len()], shards, next_order: 0, is_satisfied: false }
+    pub fn start(shared: &'s Shared<'s>) -> Result<Self> {
+        let program = &shared.plan.program;
+        let count = if program.stages.is_empty() { 0 } else { shared.plan.parallelism };
+        let shards =
+            (0..count).map(|number| Shard::start(program, number, count, shared.metrics)).collect::<Result<_>>()?;
+        Ok(Self { shared, state_bytes: vec![0; count], shards, next_order: 0, is_satisfied: false })
     }
 
     /// Afterwards only the sinks' items are left in `output`. `closing` is a window whose results are due.

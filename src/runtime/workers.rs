@@ -1,14 +1,15 @@
-//! The threads that decode messages and run the operators.
+//! The threads that read, decode and run the operators up to the first stage.
+//!
+//! Each works on the batch that it has read itself, which is then still in its core's cache.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use bumpalo::Bump;
-use crossbeam_channel::{Receiver, Sender};
+use crossbeam_channel::Sender;
 use jiff::Timestamp;
-use tokio::sync::oneshot;
 
-use super::shard::{Shard, Step, Stepped};
+use super::intake::Intake;
 use crate::error::Result;
 use crate::expr::{Blame, Context, Record, Value, pack};
 use crate::format::{self, Decoded};
@@ -17,33 +18,17 @@ use crate::source::{Batch, Lane, Message, Metadata, Partition};
 use crate::telemetry::{Backoff, Metrics, Service, Skip};
 
 /// An arena that one large message has grown is not kept.
-const KEPT_ARENA_BYTES: usize = 1 << 20;
+pub const KEPT_ARENA_BYTES: usize = 1 << 20;
 /// A `flatmap` can make a great deal of a small batch, which is then done in parts.
 const OUTPUT_BYTES: usize = 4 << 20;
+const SPARE_BATCHES: usize = 2;
 
-pub type BatchTask = (Batch, oneshot::Sender<Processed>);
-
+/// A batch, or a part of one.
 pub struct Processed {
     pub batch: Batch,
     pub output: Output,
-    /// The messages that are still to do.
-    pub rest: Option<Batch>,
-}
-
-pub fn submit(batch: Batch, workers: &Sender<BatchTask>) -> oneshot::Receiver<Processed> {
-    let (reply, result) = oneshot::channel();
-    let _ = workers.send((batch, reply));
-    result
-}
-
-/// A stage's number, and what to do in it.
-pub type StepTask = (usize, Step, oneshot::Sender<Stepped>);
-
-/// The threads end when `shards` is dropped.
-pub struct Workers {
-    /// Any worker takes these.
-    pub batches: Sender<BatchTask>,
-    pub shards: Vec<Sender<StepTask>>,
+    /// With the last part: where the batch goes to be filled again.
+    pub spent: Option<Sender<Batch>>,
 }
 
 /// What all the workers of a session share.
@@ -55,48 +40,39 @@ pub struct Work {
     pub metrics: Metrics,
 }
 
-impl Workers {
-    pub fn start(work: Work, count: usize) -> Result<Self> {
-        let work = Arc::new(work);
-        let (batches, queue) = crossbeam_channel::unbounded::<BatchTask>();
-        let start = |number| {
-            let (shard, steps) = crossbeam_channel::unbounded();
-            let (work, queue) = (Arc::clone(&work), queue.clone());
-            crate::threads::spawn("worker", move || {
-                work.serve(Shard::new(Arc::clone(&work.program), number, count), number, &steps, queue)
-            })?;
-            Ok(shard)
-        };
-        Ok(Self { batches, shards: (0..count).map(start).collect::<Result<_>>()? })
-    }
-}
-
 impl Work {
-    /// Steps come first, since everything else waits for them.
-    fn serve(&self, mut shard: Shard, number: usize, steps: &Receiver<StepTask>, mut batches: Receiver<BatchTask>) {
+    /// The threads end with the input, or when nothing takes their results any more.
+    pub fn start(self, intake: Intake, workers: usize) -> Result<()> {
+        let shared = Arc::new((self, Mutex::new(intake)));
+        (0..workers).try_for_each(|number| {
+            let shared = Arc::clone(&shared);
+            crate::threads::spawn("worker", move || _ = shared.0.serve(&shared.1, number))
+        })
+    }
+
+    fn serve(&self, intake: &Mutex<Intake>, number: usize) -> Option<()> {
         let (mut arena, mut sizes, pulse) = (Bump::new(), Vec::new(), self.metrics.pulses.add());
+        let (spent, spare) = crossbeam_channel::bounded::<Batch>(SPARE_BATCHES);
         loop {
-            crossbeam_channel::select_biased! {
-                recv(steps) -> task => {
-                    let Ok((stage, step, reply)) = task else { return };
-                    let _busy = pulse.busy();
-                    let _ = reply.send(shard.step(stage, &step, &mut arena));
-                }
-                recv(batches) -> task => match task {
-                    Ok((batch, reply)) => {
-                        let _busy = pulse.busy();
-                        let is_abandoned = || {
-                            pulse.beat();
-                            reply.is_closed()
-                        };
-                        let out = Output::new(self.program.outlets, number).with_room(&sizes);
-                        if let Some(processed) = self.process(batch, out, &mut arena, is_abandoned) {
-                            sizes = processed.output.sizes();
-                            let _ = reply.send(processed);
-                        }
-                    }
-                    Err(_) => batches = crossbeam_channel::never(),
-                },
+            let mut whole = spare.try_recv().unwrap_or_default();
+            whole.clear();
+            let results = intake.lock().ok()?.next(&mut whole)?;
+            let is_abandoned = || {
+                pulse.beat();
+                results.is_closed()
+            };
+            let mut rest = Some(whole);
+            while let Some(mut batch) = rest {
+                let busy = pulse.busy();
+                let mut output = Output::new(self.program.outlets, number).with_room(&sizes);
+                let done = self.process(&batch, &mut output, &mut arena, is_abandoned)?;
+                rest = (done < batch.messages.len()).then(|| batch.split_off(done));
+                sizes = output.sizes();
+                // Waiting for room is waiting for Redis, and must not look like being wedged.
+                drop(busy);
+                results
+                    .blocking_send(Processed { batch, output, spent: rest.is_none().then(|| spent.clone()) })
+                    .ok()?;
             }
             if arena.allocated_bytes() > KEPT_ARENA_BYTES {
                 arena = Bump::new();
@@ -104,26 +80,25 @@ impl Work {
         }
     }
 
-    /// None where the batch was abandoned during an outage.
+    /// How many of the messages are done. None where the batch was abandoned during an outage.
     fn process(
         &self,
-        mut batch: Batch,
-        mut out: Output,
+        batch: &Batch,
+        out: &mut Output,
         arena: &mut Bump,
         is_abandoned: impl Fn() -> bool,
-    ) -> Option<Processed> {
+    ) -> Option<usize> {
         let mut backoff = None;
         for run in &batch.runs {
             let partition = &*self.lanes[run.lane].partition;
             let mut indexes = run.messages.clone().peekable();
             while let Some(&index) = indexes.peek() {
                 if out.bytes() > OUTPUT_BYTES && index > 0 {
-                    let rest = Some(batch.split_off(index));
-                    return Some(Processed { batch, output: out, rest });
+                    return Some(index);
                 }
                 arena.reset();
                 out.begin(index as u64, index as u32);
-                match self.message(&batch, &batch.messages[index], partition, arena, &mut out) {
+                match self.message(batch, &batch.messages[index], partition, arena, out) {
                     Ok(None) => {}
                     Ok(Some(reason)) => {
                         out.take_back();
@@ -143,7 +118,7 @@ impl Work {
                 indexes.next();
             }
         }
-        Some(Processed { batch, output: out, rest: None })
+        Some(batch.messages.len())
     }
 
     #[inline]
