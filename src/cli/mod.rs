@@ -14,7 +14,6 @@ mod validate;
 
 use std::io::{Read, Write};
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
 
@@ -84,7 +83,7 @@ impl JobFile {
 }
 
 /// Runs the command that the process's arguments give.
-pub fn main() -> ExitCode {
+pub fn main() -> ! {
     let Cli { command, log_format } = Cli::parse();
     logs::init(log_format);
     let outcome = match command {
@@ -102,17 +101,24 @@ pub fn main() -> ExitCode {
             output(String::from_utf8_lossy(&script))
         }
     };
-    let Some(error) = outcome.err().filter(|error| error.exit_code() != 0) else { return ExitCode::SUCCESS };
+    let Some(error) = outcome.err().filter(|error| error.exit_code() != 0) else { exit(0) };
     match log_format {
         LogFormat::Text => say(format_args!("error: {error}")),
         LogFormat::Json => tracing::error!("{error}"),
     }
-    ExitCode::from(error.exit_code())
+    exit(error.exit_code())
+}
+
+/// The usual way out runs OpenSSL's clean-up, which crashes any thread that is still connecting.
+fn exit(code: u8) -> ! {
+    // SAFETY: it has no preconditions. Whatever writes to stdout has flushed it.
+    unsafe { libc::_exit(code.into()) }
 }
 
 /// Unlike `print!`, it does not panic on a closed pipe.
 fn output(text: impl std::fmt::Display) -> Result<()> {
-    std::io::stdout().write_all(text.to_string().as_bytes()).map_err(Error::from_output)
+    let mut stdout = std::io::stdout();
+    stdout.write_all(text.to_string().as_bytes()).and_then(|()| stdout.flush()).map_err(Error::from_output)
 }
 
 /// A line on stderr, whatever the log level.

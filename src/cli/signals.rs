@@ -2,7 +2,7 @@
 
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::say;
+use super::{exit, say};
 use crate::error::{Error, Result};
 use crate::runtime::Stop;
 
@@ -25,7 +25,7 @@ pub fn stop_on_signal() -> Result<Stop> {
         requester.request();
         next();
         say("error: stopped before the last commit; the next run reads those records again");
-        std::process::exit(1);
+        exit(1);
     })?;
     Ok(stop)
 }

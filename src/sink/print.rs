@@ -63,7 +63,13 @@ impl Sink for Lines {
 
 /// On another thread, since a full pipe blocks.
 pub fn write_out(text: Vec<u8>, standard_error: bool) -> Flush {
-    let write = move || if standard_error { io::stderr().write_all(&text) } else { io::stdout().write_all(&text) };
+    let write = move || {
+        if standard_error {
+            io::stderr().write_all(&text)
+        } else {
+            io::stdout().write_all(&text).and_then(|()| io::stdout().flush())
+        }
+    };
     Box::pin(async move {
         let written = tokio::task::spawn_blocking(write).await.map_err(io::Error::other).flatten();
         written.map_err(Error::from_output)

@@ -105,3 +105,19 @@ fn fields_come_from_the_key() {
     let rows = query(&topic, &format!("{key}\npipeline: [map: {{id: k_id + 1, body: value}}]")).run(&[]).rows();
     assert_eq!(rows, [json!({"id": 6, "body": "text"})]);
 }
+
+#[test]
+fn an_exit_does_not_crash_the_workers_that_are_still_connecting() {
+    let pki = Pki::default();
+    let port = http::serve(Some(&pki.server), |_| (401, "{}".into()));
+    let job = Job::yaml(format!(
+        "name: job\nparallelism: 4\nsink: {{connector: print}}
+source: {{connector: filesystem, path: in, format: avro-confluent}}
+source.avro-confluent: {{url: 'https://127.0.0.1:{port}', ssl.truststore.location: ca.pem}}"
+    ));
+    let job = (0..8)
+        .fold(job.with_file("ca.pem", &pki.ca), |job, name| job.with_file(&format!("in/{name}"), "\0\0\0\0\x01a"));
+    for _ in 0..20 {
+        job.run(&[]).exits(1).says("HTTP 401");
+    }
+}
