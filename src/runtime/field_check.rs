@@ -53,6 +53,11 @@ impl FieldCheck {
         !self.missing.is_empty() && self.records > 0 && !self.cut_short
     }
 
+    /// A near spelling has come, and the field itself has not. What the job makes meanwhile may be wrong.
+    pub fn holds_writes(&self) -> bool {
+        self.missing.iter().any(|(_, nearest)| nearest.is_some())
+    }
+
     /// What a commit may say has been checked. None while that is not known.
     pub fn checked(&self) -> Option<Vec<u32>> {
         self.missing.is_empty().then(|| self.all.iter().take(MAX_REMEMBERED).map(digest).collect())
@@ -126,7 +131,7 @@ impl FieldCheck {
         let Some((path, nearest)) = misspelt else { return Ok(()) };
         Err(Error::job(format!(
             "the field `{}` was in none of the first {} records, but `{}` was; fix the spelling, or declare the field \
-             in `schema` if it is meant; these records are not committed",
+             in `schema` if it is meant; the records with that spelling are neither counted nor committed",
             path.join("."),
             self.records,
             nearest.escape_debug()

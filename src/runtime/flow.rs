@@ -3,6 +3,7 @@
 use tokio::sync::mpsc::Receiver;
 
 use super::intake::Arrival;
+use super::ledger::Ticket;
 use super::outlets::Inlet;
 use super::session::Shared;
 use super::stages::Stages;
@@ -10,13 +11,18 @@ use super::verdict::Verdict;
 use super::windows::Windows;
 use super::workers::Processed;
 use crate::error::{Error, Result};
-use crate::operator::{Output, Windowing};
+use crate::operator::{Items, Output, Windowing};
 use crate::sink::Role;
 use crate::source::{Batch, Position};
+
+/// Past this, a field that looks misspelt is taken to be.
+const MAX_HELD_BYTES: usize = 32 << 20;
 
 pub struct Flow<'s> {
     shared: &'s Shared<'s>,
     inlets: Vec<Inlet>,
+    /// For the inlet at that place. An element can't be taken back, so these wait while a field looks misspelt.
+    held: Vec<(usize, Items, Ticket)>,
     stages: Stages<'s>,
     windows: Option<Windows<'s>>,
     /// Of a bounded job with state, which commits only at its end.
@@ -40,6 +46,7 @@ impl<'s> Flow<'s> {
         Self {
             shared,
             inlets,
+            held: Vec::new(),
             stages,
             windows,
             withheld: (program.has_state() && shared.bounded).then_some(starts),
@@ -100,7 +107,7 @@ impl<'s> Flow<'s> {
         self.windows.iter_mut().for_each(|windows| windows.advance(batch, &output, end));
         self.stages.pass(&mut output, None, &mut verdict).await?;
         self.measure(batch, &output);
-        self.deliver(output, &mut verdict).await;
+        self.deliver(output, &mut verdict).await?;
         // A record that a window has failed on is already behind the windows' position.
         if self.windows.is_none() || verdict.end() == end {
             self.close_windows(&mut verdict).await?;
@@ -140,7 +147,7 @@ impl<'s> Flow<'s> {
         self.stages.pass(&mut output, Some(window), verdict).await?;
         self.shared.metrics.add_skips(&output.skips);
         if self.is_whole(window) {
-            self.deliver(output, verdict).await;
+            self.deliver(output, verdict).await?;
         }
         Ok(())
     }
@@ -185,9 +192,9 @@ impl<'s> Flow<'s> {
         }
     }
 
-    async fn deliver(&self, mut output: Output, verdict: &mut Verdict<'_>) {
+    async fn deliver(&mut self, mut output: Output, verdict: &mut Verdict<'_>) -> Result<()> {
         let ticket = self.shared.ledger.borrow_mut().open(Vec::new());
-        for inlet in &self.inlets {
+        for (place, inlet) in self.inlets.iter().enumerate() {
             let mut items = std::mem::take(&mut output.outlets[inlet.number]);
             match inlet.role {
                 Role::Commands => items.index.retain(|item| !verdict.is_replayed(item.origin)),
@@ -195,10 +202,18 @@ impl<'s> Flow<'s> {
                 _ => {}
             }
             if !items.index.is_empty() {
-                // A sink that has failed drops the ticket, and the session hears why from its task.
-                let _ = inlet.deliveries.send((items, ticket.share())).await;
+                self.held.push((place, items, ticket.share()));
             }
         }
         ticket.acknowledge();
+        if self.shared.plan.writes_to_redis() && self.shared.check.borrow().holds_writes() {
+            let bytes: usize = self.held.iter().map(|(_, items, _)| items.bytes.len()).sum();
+            return if bytes > MAX_HELD_BYTES { self.shared.check.borrow_mut().conclude() } else { Ok(()) };
+        }
+        for (place, items, ticket) in self.held.drain(..) {
+            // A sink that has failed drops the ticket, and the session hears why from its task.
+            let _ = self.inlets[place].deliveries.send((items, ticket)).await;
+        }
+        Ok(())
     }
 }

@@ -87,3 +87,20 @@ fn a_misspelt_field_exits_2_with_nothing_committed_and_a_checked_one_is_remember
     world.topic.send(0, &[r#"{"k":"k","user_id":8}"#]);
     job.run(&["--bounded", "--set=sink.counters[0].element=userId"]).exits(0).says("1 skipped (null_element)");
 }
+
+#[test]
+fn writes_wait_while_a_field_looks_misspelt_and_go_out_if_it_then_appears() {
+    let world = World::new(1);
+    world.topic.send(0, &[r#"{"k":"k","e":1,"status":404}"#]);
+    let (job, typo) = (world.job(""), "--set=pipeline=[filter: 'COALESCE(staus, 200) = 200']");
+    job.run(&["--bounded", typo]).exits(2).says("`staus`");
+    assert!(world.redis.keys().is_empty());
+
+    let process = job.start(&[typo]);
+    process.wait_for_log("reading");
+    sleep_ms(2000);
+    assert!(world.redis.keys().is_empty());
+    world.topic.send(0, &[r#"{"k":"k","e":2,"staus":200}"#]);
+    world.topic.wait_until_committed();
+    assert_eq!(world.redis.ask::<u64>("PFCOUNT k"), 2);
+}
