@@ -65,9 +65,8 @@ impl Count {
         };
         if let Some(pattern) = patterns.iter().find(is_misspelt) {
             let hint = did_you_mean(pattern, names());
-            return Err(Error::job(format!(
-                "`{pattern}` is not a named counter, and only those have a range or a `by`{hint}"
-            )));
+            let why = if asks_of_counters { ", and only those have a range or a `by`" } else { "" };
+            return Err(Error::job(format!("`{pattern}` is not a named counter{why}{hint}")));
         }
         if self.union && counters.len() + usize::from(!patterns.is_empty()) > 1 {
             return Err(Error::job(

@@ -21,6 +21,7 @@ impl Status {
             return Err(Error::job("this source keeps no position; only Kafka and Redis streams do"));
         }
         let rows = plan.source.status(&Metrics::new(&plan.name))?;
+        rows.iter().filter(|row| !row.exists).for_each(|row| tracing::warn!("the {} does not exist", row.partition));
         let number = |row: &Row| matches!(row.partition, Partition::Kafka { .. }).then(|| row.partition.number());
         let position = |row: &Row| row.position.map(|position| row.partition.show(position));
         if self.json {

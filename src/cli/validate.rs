@@ -60,6 +60,9 @@ fn source(plan: &Plan, metrics: &Metrics) -> Result<Finding> {
         });
         rehearse(&Blocking::new(endpoint, metrics)?, commands)?;
     }
+    if let Some(row) = rows.iter().find(|row| !row.exists) {
+        return Ok(Finding::Warning(format!("the {} does not exist; check its name", row.partition)));
+    }
     Ok(match (plan.source.is_log(), rows.len()) {
         (true, 0) => Finding::Warning("the source has no partition or stream yet".into()),
         (true, count) => Finding::Good(format!(
@@ -94,9 +97,10 @@ fn sink(plan: &Plan, sink: &dyn Target, metrics: &Metrics, findings: &mut Vec<Re
             .chain(expiry.into_iter().filter(|_| plan.has_ttl))
             .map(move |words| (key.as_str(), words))
     });
-    findings.push(rehearse(&redis, commands).map(|checked| match checked {
-        true => Finding::Good(format!("Redis at {endpoint} accepts the job's writes")),
-        false => Finding::Warning("the user may not use MULTI, which a `ttl` and this check of its rights need".into()),
+    findings.push(rehearse(&redis, commands).and_then(|checked| match checked {
+        true => Ok(Finding::Good(format!("Redis at {endpoint} accepts the job's writes"))),
+        false if plan.has_ttl => Err(Error::runtime("the user may not use MULTI, which a `ttl` needs")),
+        false => Ok(Finding::Warning("the user's rights are unknown, since it may not use MULTI".into())),
     }));
     findings.push(eviction(&redis, plan.has_ttl));
     findings.push(recovery(&redis, endpoint, recovers && plan.source.is_log()));

@@ -76,15 +76,18 @@ impl Question {
         let mut allowed = vec![Vec::new(); counter.by.len()];
         for condition in &self.conditions {
             // A name is an expression, which may itself hold `=`.
-            let known = counter
-                .by
-                .iter()
-                .find_map(|name| Some((name.as_str(), condition.strip_prefix(name.as_str())?.strip_prefix('=')?)));
+            let known = counter.by.iter().find_map(|name| {
+                let (gap, value) = condition.strip_prefix(name.as_str())?.split_once('=')?;
+                gap.trim().is_empty().then_some((&condition[..name.len() + gap.len()], value))
+            });
             let (name, value) = known
                 .or(condition.split_once('='))
                 .ok_or_else(|| Error::job("`where` takes NAME=VALUE, as in country=DE"))?;
-            let mut part = Vec::new();
-            super::push_part(Some(value.as_bytes()).filter(|value| *value != super::NULL), &mut part);
+            let value = if name.ends_with(' ') { value.trim() } else { value };
+            let quoted =
+                value.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\'')).map(|text| text.replace("''", "'"));
+            let (mut part, bare) = (Vec::new(), Some(value).filter(|value| value.as_bytes() != super::NULL));
+            super::push_part(quoted.as_deref().or(bare).map(str::as_bytes), &mut part);
             allowed[place_of(counter, name)?].push(part.split_off(1));
         }
         Ok(allowed)
@@ -104,12 +107,21 @@ impl Question {
                 Ok(None)
             };
         };
+        if let Some(period) = self.every.filter(|period| *period < finest) {
+            return Err(mistake(
+                counter,
+                format_args!("it is not kept by {}, only by {} and up", period.name(), finest.name()),
+            ));
+        }
         let now = counter.zone.to_datetime(now);
         if let Some(last) = &self.last {
             if self.from.is_some() || self.to.is_some() {
                 return Err(Error::job("give `last`, or `from` and `to`, not both"));
             }
             let length = parse_duration(last).map_err(|problem| Error::job(format!("`last`: {problem}")))?;
+            if !length.as_millis().is_multiple_of(3_600_000) {
+                return Err(Error::job("`last` takes whole hours or days, such as 24h or 30d; `m` is minutes"));
+            }
             let unit = if last.to_lowercase().contains('h') { Period::Hour } else { Period::Day };
             if unit == Period::Hour && finest != unit {
                 return Err(mistake(counter, "it is not kept by hour; give `last` in days, as in 1d for today"));

@@ -145,6 +145,9 @@ impl Reader {
         let mut answer = self
             .fill(Answer { subject: counter.name.clone(), range, columns, rows: Vec::new(), total: 0, notes }, rows)
             .await?;
+        if answer.total == 0 && !question.conditions.is_empty() {
+            answer.notes.push("no key matches; `where` takes one exact value, and may be repeated".into());
+        }
         let time_labels = 2 * usize::from(question.every.is_some());
         answer
             .rows

@@ -87,10 +87,21 @@ impl DatePattern {
         if quoted { Err("a quote in the date pattern is not closed".into()) } else { Ok(Self { parts, letters }) }
     }
 
-    /// `YYYY` is the year of the week, which differs from the calendar's for a few days around New Year.
+    /// For letters that mean something else in other languages' patterns.
     pub fn warning(&self) -> Option<String> {
         let has = |wanted| self.parts.iter().any(|part| matches!(part, Part::Field(letter, _) if *letter == wanted));
-        (has(b'Y') && !has(b'w')).then(|| "`YYYY` without `ww` is wrong around New Year; write `yyyy`".into())
+        let has_hour = b"HhKk".iter().any(|letter| has(*letter));
+        let mistakes = [
+            (has(b'Y') && !has(b'w'), "`YYYY` without `ww` is wrong around New Year; write `yyyy`"),
+            (
+                has(b'm') && !has_hour && (has(b'y') || has(b'Y') || has(b'd')),
+                "`mm` is the minute; write `MM` for the month",
+            ),
+            (has(b'D') && has(b'M'), "`DD` is the day of the year; write `dd`"),
+            (has(b'h') && !has(b'a') && !has(b'B'), "`hh` is the same before and after noon; write `HH`"),
+        ];
+        let found: Vec<_> = mistakes.iter().filter(|(is_made, _)| *is_made).map(|(_, advice)| *advice).collect();
+        (!found.is_empty()).then(|| found.join("; "))
     }
 
     /// Whether the text stays the same all through a minute. A local time's zone does not, where the clocks change.

@@ -47,6 +47,7 @@ pub fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>, ParserError> {
                 )));
             }
             Token::Whitespace(_) => {}
+            Token::Overlap => return Err(ParserError::ParserError(format!("write AND for `&&`{}", token.span.start))),
             // Flink has no shift operator: this closes two types, as in `ARRAY<ARRAY<INT>>`.
             Token::ShiftRight => tokens.extend(std::iter::repeat_n(TokenWithSpan::new(Token::Gt, token.span), 2)),
             _ => tokens.push(token),

@@ -166,6 +166,11 @@ impl Value<'_> {
         let Some(number) = self.as_number() else {
             return self.is_not("a timestamp such as 2026-03-01 14:30:00 or 2026-03-01T14:30:00Z; for another order, give it, as in TO_TIMESTAMP(x, 'dd/MM/yyyy HH:mm')");
         };
+        if (19_000_101.0..21_001_231.0).contains(&number.to_f64()) {
+            return Fault::new(
+                "found a number, expected a timestamp; if it is a date, write TO_TIMESTAMP(x, 'yyyyMMdd')",
+            );
+        }
         let units = [(1e11, 0, "seconds"), (1e14, 3, "milliseconds"), (1e17, 6, "microseconds")];
         let likely = units.into_iter().find(|(below, ..)| number.to_f64().abs() < *below);
         let (_, precision, unit) = likely.unwrap_or((0.0, 9, "nanoseconds"));

@@ -226,10 +226,10 @@ impl Options {
         self.parse(key, parse_duration)
     }
 
-    /// A bare number counts in `unit`.
-    pub fn duration_or(&self, key: &str, unit: &str) -> Result<Option<Duration>> {
+    /// A bare number is milliseconds, as in Flink's options and Redis's.
+    pub fn duration_or_millis(&self, key: &str) -> Result<Option<Duration>> {
         self.parse(key, |text| match text.trim().parse::<u64>() {
-            Ok(number) => parse_duration(&format!("{number}{unit}")),
+            Ok(number) => parse_duration(&format!("{number}ms")),
             Err(_) => parse_duration(text),
         })
     }

@@ -13,7 +13,13 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     if text.ends_with('M') && !text.starts_with('P') {
         return Err("`M` could be minutes or months; write `min`, or days".into());
     }
+    if text.parse::<u64>().is_ok() {
+        return Err(format!("expected a duration with its unit, such as {text}s or {text}d"));
+    }
     let span = text.parse::<Span>().or_else(|_| text.to_lowercase().parse()).ok();
+    if span.is_some_and(|span| span.get_years() != 0 || span.get_months() != 0) {
+        return Err("months and years differ in length; write days, such as 30d or 365d".into());
+    }
     let duration = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()).ok());
     let duration = duration.and_then(|duration| Duration::try_from(duration).ok());
     duration

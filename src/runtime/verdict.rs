@@ -63,6 +63,9 @@ impl<'b> Verdict<'b> {
             Some(Late::Fail) => OnError::Fail,
             Some(Late::DeadLetter) => OnError::DeadLetter,
             _ => {
+                if let Some(first) = messages.iter().find(|origin| !self.is_replayed(**origin)) {
+                    tracing::warn!("dropping late records, from {}; see `window.lateness`", self.place(*first));
+                }
                 output.skips[Skip::Late] += messages.len() as u64;
                 return Ok(());
             }

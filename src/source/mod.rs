@@ -54,6 +54,8 @@ pub trait Connector: fmt::Display + Send + Sync {
 
 pub struct Status {
     pub partition: Partition,
+    /// A stream may be named before its producer has made it.
+    pub exists: bool,
     /// None where the group has no position yet.
     pub position: Option<u128>,
     pub end: u128,

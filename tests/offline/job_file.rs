@@ -23,6 +23,10 @@ fn a_mistake_is_named_with_its_line_and_the_nearest_name() {
             "could be those of",
         ),
         ("name: again", "set twice"),
+        ("sink:\n  connector: print\n\tformat: json", "job.yaml:5:1"),
+        ("pipeline:\n  - filter: a && b", "write AND"),
+        ("sink: {connector: redis-hyperloglog, counters: [{name: a, element: e, ttl: 400}]}", "400s or 400d"),
+        ("sink: {connector: redis-hyperloglog, counters: [{name: a, element: e, ttl: 1y}]}", "365d"),
         ("sink:\n\tconnector: print", "spaces, not tabs"),
         ("parallelism: ${UNSET_VARIABLE}", "UNSET_VARIABLE is not set"),
     ] {
@@ -70,11 +74,14 @@ fn undeclared_fields_have_the_type_of_their_data() {
 }
 
 #[test]
-fn validate_warns_of_a_clock_in_a_key_and_of_the_week_year() {
+fn validate_warns_of_a_clock_in_a_key_and_of_slips_in_date_patterns() {
     let job = |key| job_on("", COUNTER).command("validate", &[&format!("--set=sink.counters[0].key={key}")]).exits(0);
     job("DATE_FORMAT(NOW(), 'yyyy')").says("counted twice");
     job("DATE_FORMAT(ts, 'YYYY-MM')").says("New Year");
+    job("DATE_FORMAT(ts, 'yyyy-mm-dd')").says("is the minute");
+    job("DATE_FORMAT(ts, 'yyyy-MM-DD hh')").says("day of the year").says("noon");
     job("DATE_FORMAT(ts, 'YYYY-ww')").hides("WARN");
+    job("DATE_FORMAT(ts, 'yyyy-MM-dd HH:mm')").hides("WARN");
 }
 
 #[test]

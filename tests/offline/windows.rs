@@ -24,7 +24,9 @@ fn a_record_is_late_once_its_window_is_passed_by_the_lateness() {
         "2026-03-01 11:00:30",
         "2026-03-01 10:59:58",
     ]);
-    let dropped = on(&input, &counted("size: 1h, lateness: 30s, late: drop")).says("1 skipped (late)");
+    let dropped = on(&input, &counted("size: 1h, lateness: 30s, late: drop"))
+        .says("1 skipped (late)")
+        .says("dropping late records");
     assert_rows(
         dropped,
         json!([{"start": "2026-03-01 10:00:00.000", "n": 2}, {"start": "2026-03-01 11:00:00.000", "n": 2}]),

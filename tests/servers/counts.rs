@@ -65,6 +65,12 @@ fn unions_equal_pfcount(job: &Job, oracle: &Redis) {
         assert_eq!(daily, days.map(|day| pfcount(&ENCODED, day..day + 1)).collect::<Vec<_>>());
     }
     assert_eq!(ask(job, "visitors")["total"], pfcount(&ENCODED, 0..50));
+    for condition in ["country='DE'", "country = DE", "country = 'DE'"] {
+        let answer = job.command("count", &["visitors", "--where", condition, "--json"]).rows().remove(0);
+        assert_eq!(answer["total"], pfcount(&["DE"], 0..50), "{condition}");
+    }
+    job.command("count", &["visitors", "--where", "country=de"]).prints("no key matches");
+    job.command("count", &["visitors", "--every", "hour"]).exits(2).says("not kept by hour");
     assert_eq!(ask(job, "visitors:DE:2026-02-2? --union")["total"], pfcount(&["DE"], 0..9));
 }
 

@@ -85,6 +85,8 @@ fn each_form_installs_and_upgrades_under_restricted_and_a_new_job_changes_the_po
     kubernetes.install("readme", CHART, readme.split("```yaml").nth(1).unwrap().split("```").next().unwrap());
     kubernetes.run("helm", &["template", CHART, "--set=replica=2"]).exits(1).says("replica");
     kubernetes.run("helm", &["template", CHART, "--set=job.name=x"]).exits(1).says("as text");
+    kubernetes.run("helm", &["template", CHART, "--set=job=conf/site.yaml"]).exits(1).says("--set-file");
+    kubernetes.run("helm", &["template", CHART, "--set-file=job=benches/jobs/views.sql"]).exits(1).says("jobFormat");
 }
 
 #[test]
@@ -183,7 +185,7 @@ sink:
   username: ${REDIS_USER}
   password: ${file:/secrets/redis/password}
   flush-buffer.timeout: 1h
-  counters: [{key: k, element: e, ttl: \"${TTL}\"}]
+  counters: [{key: k, element: e, ttl: \"${TTL}s\"}]
 ";
     let values = format!(
         "job: |\n  {}

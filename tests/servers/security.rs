@@ -76,6 +76,10 @@ fn validate_connect_names_a_missing_right_a_missing_topic_and_an_evicting_policy
     let key = "--set=sink.counters[0].key=CONCAT('dau:', k)";
     job.command("validate", &["--connect", key]).exits(1).prints("refuse PFADD").prints("allkeys-lru");
     job.command("validate", &["--connect", "--set=source.topic=absent"]).exits(1).prints("does not exist");
+    let closed = format!("--set=source.properties.bootstrap.servers=127.0.0.1:{}", free_port());
+    job.command("validate", &["--connect", &closed]).exits(1).prints("Connection refused");
+    world.redis.tell("ACL SETUSER counter -multi");
+    job.command("validate", &["--connect", key, "--set=sink.ttl=1d"]).exits(1).says("MULTI");
     assert!(world.redis.keys().is_empty());
 }
 

@@ -225,3 +225,12 @@ fn a_bounded_run_with_its_own_start_waits_for_the_live_job_to_leave_the_group() 
     live.terminate().exits(0);
     bounded.wait().exits(0);
 }
+
+#[test]
+fn a_stream_that_does_not_exist_is_named_by_validate_status_and_run() {
+    let stream = Stream::new(Flavor::Redis7);
+    let job = stream.job("");
+    job.command("validate", &["--connect"]).exits(0).prints("stream events does not exist");
+    job.command("status", &[]).exits(0).says("stream events does not exist");
+    job.start(&[]).wait_for_log("stream events does not exist");
+}

@@ -3,6 +3,12 @@
 {{- if kindIs "map" .Values.job }}
 {{- fail "write the job as text, after `job: |`; Helm would sort a mapping's keys and respell its numbers" }}
 {{- end }}
+{{- if regexMatch `^\S+\.(ya?ml|sql)$` (.Values.job | default "") }}
+{{- fail "`job` takes the job's text, not its path; use --set-file job=PATH" }}
+{{- end }}
+{{- if and (eq .Values.jobFormat "yaml") (regexMatch `(?im)^CREATE\s+(TEMPORARY\s+)?TABLE\s` (.Values.job | default "")) }}
+{{- fail "the job is a SQL script; set `jobFormat: sql`" }}
+{{- end }}
 {{- merge (dict (include "pfpipe.jobFile" .) (.Values.job | default (.Files.Get "files/example.yaml"))) .Values.files | toJson -}}
 {{- end -}}
 

@@ -35,6 +35,11 @@ spec:
           for: 30m
           labels: {severity: warning}
           annotations: {summary: Records are being skipped or made dead letters.}
+        - alert: PfpipeLateRecords
+          expr: sum by (namespace, pipeline) (rate(pfpipe_records_skipped_total{ {{- include "pfpipe.series" . }}, reason="late"}[15m])) > 0
+          for: 30m
+          labels: {severity: warning}
+          annotations: {summary: Records keep arriving after their window has closed.}
         - alert: PfpipeReplayed
           expr: sum by (namespace, pipeline) (increase(pfpipe_replays_total{{ $series }}[1h])) > 0
           labels: {severity: info}

@@ -170,8 +170,8 @@ impl Site {
         };
         if !patterns.iter().all(is_own) {
             return Err(Error::job(format!(
-                "a pattern must lie within the job's own keys: {}",
-                self.key_patterns.join(", ")
+                "a pattern must lie within the job's `key` counters, {:?}; ask for a named one with `counter`",
+                self.key_patterns
             )));
         }
         let name = one("counter").or(self.counters.first().map(|first| first.name.clone())).unwrap_or_default();

@@ -38,7 +38,7 @@ pub fn kafka(options: &mut Options, name: &str, warnings: &mut Vec<String>) -> R
         _ => Some(Bound::Earliest),
     };
     let discovery =
-        options.duration_or(DISCOVERY, "ms")?.or(properties.duration_or("partition.discovery.interval.ms", "ms")?);
+        options.duration_or_millis(DISCOVERY)?.or(properties.duration_or_millis("partition.discovery.interval.ms")?);
     Ok(Kafka {
         topics,
         group: properties.text("group.id")?.unwrap_or_else(|| name.into()),

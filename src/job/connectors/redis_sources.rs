@@ -47,7 +47,7 @@ pub fn stream(options: &mut Options, name: &str) -> Result<Streams> {
         consumer: options.text("consumer")?,
         start: bound(options, "startup")?,
         end: bound(options, "bounded")?,
-        claim_after: options.duration_or("claim-after", "ms")?.unwrap_or(Duration::from_secs(30)),
+        claim_after: options.duration_or_millis("claim-after")?.unwrap_or(Duration::from_secs(30)),
         discovery: options.duration("scan.discovery.interval")?.unwrap_or(Duration::from_secs(5)),
     })
 }

@@ -99,7 +99,7 @@ fn limits(options: &Options) -> Result<Limits> {
     Ok(Limits {
         batch_items,
         batch_bytes: options.size("flush-buffer.size")?.unwrap_or(DEFAULT_LIMITS.batch_bytes),
-        linger: options.duration_or("flush-buffer.timeout", "ms")?.unwrap_or(DEFAULT_LIMITS.linger),
+        linger: options.duration_or_millis("flush-buffer.timeout")?.unwrap_or(DEFAULT_LIMITS.linger),
         in_flight: options.number("requests.max-inflight", 1..=10_000)?.unwrap_or(DEFAULT_LIMITS.in_flight),
         buffered_items: buffered.unwrap_or(2 * batch_items),
     })
@@ -107,7 +107,7 @@ fn limits(options: &Options) -> Result<Limits> {
 
 /// A bare number is seconds, as in Redis.
 pub fn read_ttl(options: &Options) -> Result<Option<Duration>> {
-    match options.duration_or("ttl", "s")? {
+    match options.duration("ttl")? {
         Some(ttl) if ttl.as_millis() == 0 => {
             Err(options.error("ttl", "zero would delete the key; leave it out to keep keys"))
         }

@@ -131,6 +131,9 @@ impl Cursor<'_> {
     pub fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
         let mut all = vec![item(self)?];
         while self.take(&Token::Comma) {
+            if self.is(&Token::RParen) {
+                return Err(self.here().error("remove the comma before this `)`"));
+            }
             all.push(item(self)?);
         }
         Ok(all)

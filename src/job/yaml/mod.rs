@@ -33,7 +33,9 @@ pub fn plan(file_name: &str, text: &str, request: &Request) -> Result<Plan> {
 
 /// The Rust API builds the same tree that YAML gives.
 pub fn plan_tree(root: &Node, request: &Request) -> Result<Plan> {
-    let options = Options::flatten(root, "a job, with `name`, `source` and `sink`", &|key| TREES.contains(&key))?;
+    let options = Options::flatten(root, "a job with `name`, `source` and `sink`, or SQL in a .sql file", &|key| {
+        TREES.contains(&key)
+    })?;
     let mut options = apply(options, parse_overrides(&request.overrides)?)?;
     options.check(&[settings::OPTIONS, SECTIONS])?;
     let (source, mut sink_options) = (options.take_section("source")?, options.take_section("sink")?);

@@ -55,8 +55,14 @@ impl<'t> Reader<'t> {
         match self.events.next() {
             Some(Ok((event, span))) => Ok((event, self.locate(&span.start))),
             Some(Err(error)) => {
-                let line = self.text.lines().nth(error.marker().line().saturating_sub(1)).unwrap_or_default();
-                Err(self.locate(error.marker()).error(format_args!("not valid YAML: {}{}", error.info(), hint(line))))
+                let mut lines = self.text.lines().skip(error.marker().line().saturating_sub(1));
+                let (line, next) = (lines.next().unwrap_or_default(), lines.next().unwrap_or_default());
+                // The parser blames a tab on the value before it.
+                let (at, line) = match error.info().contains("tab") && !line.contains('\t') && next.contains('\t') {
+                    true => ((self.place)(error.marker().line() + 1, 1), next),
+                    false => (self.locate(error.marker()), line),
+                };
+                Err(at.error(format_args!("not valid YAML: {}{}", error.info(), hint(line))))
             }
             None => Ok((Event::StreamEnd, (self.place)(1, 1))),
         }

@@ -97,6 +97,13 @@ impl Listener {
         self.rebalance.lock().unwrap_or_else(PoisonError::into_inner).take()
     }
 
+    fn note_trouble(&self, reason: &str, refused: bool) {
+        let mut trouble = self.trouble.lock().unwrap_or_else(PoisonError::into_inner);
+        if !matches!(*trouble, Some((_, true))) {
+            *trouble = Some((reason.to_owned(), refused));
+        }
+    }
+
     pub fn take_trouble(&self) -> Option<(String, bool)> {
         self.trouble.lock().unwrap_or_else(PoisonError::into_inner).take()
     }
@@ -112,8 +119,12 @@ impl Listener {
 
 impl ClientContext for Listener {
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
-        // What matters also arrives as an error, and is reported by the operation that it holds up.
+        // What matters is reported by the operation that it holds up.
         tracing::debug!(target: "librdkafka", "{facility}: {message}");
+        // A refused connection does not also arrive as an error.
+        if facility == "FAIL" {
+            self.note_trouble(message.split_once("]: ").map_or(message, |(_thread, reason)| reason), false);
+        }
     }
 
     fn stats_raw(&self, json: &[u8]) {
@@ -123,9 +134,8 @@ impl ClientContext for Listener {
     fn error(&self, error: KafkaError, reason: &str) {
         let code = error.rdkafka_error_code();
         let refused = code == Some(RDKafkaErrorCode::Authentication) || reason.contains("certificate verify failed");
-        let mut trouble = self.trouble.lock().unwrap_or_else(PoisonError::into_inner);
-        if code != Some(RDKafkaErrorCode::AllBrokersDown) && !matches!(*trouble, Some((_, true))) {
-            *trouble = Some((reason.to_owned(), refused));
+        if code != Some(RDKafkaErrorCode::AllBrokersDown) {
+            self.note_trouble(reason, refused);
         }
     }
 }

@@ -64,6 +64,10 @@ impl Member {
                 return Err(Error::runtime(format!("the group {group} has live members; stop them before --reset")));
             }
         }
+        tracing::info!(
+            "joining the group {}, which first waits for any crashed member to time out",
+            cluster.config.group
+        );
         self.cluster.reading.reset = false;
         self.subscribe(places)
     }

@@ -115,6 +115,7 @@ impl Connector for Kafka {
                 .saturating_sub(commit.as_ref().map_or(0, |commit| commit.position.fresh()).max(firsts[index]));
             Status {
                 partition: partition(&places[index]),
+                exists: true,
                 position: commit.map(|commit| commit.position.offset),
                 end: ends[index],
                 lag: lag as u64,

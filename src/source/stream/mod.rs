@@ -95,6 +95,7 @@ impl Connector for Streams {
         let streams = server.discover()?;
         let status = |(stream, state): (&String, server::State)| Status {
             partition: Partition::Stream(stream.clone()),
+            exists: state.exists,
             position: state.group.as_ref().map(server::Group::oldest_unacknowledged),
             end: state.last + 1,
             lag: state.lag(),

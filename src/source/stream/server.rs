@@ -201,10 +201,14 @@ impl Server {
         self.reading.reset = false;
         let is_awaited = !self.reading.bounded && matches!(self.config.names, Names::Listed(_));
         for (stream, state) in streams.iter().zip(&states).filter(|(_, state)| state.group.is_none()) {
+            if !state.exists {
+                tracing::warn!(
+                    "the stream {stream} does not exist{}",
+                    if is_awaited { "; waiting for it" } else { "" }
+                );
+            }
             if state.exists || is_awaited {
                 self.create_group(stream, state, &start)?;
-            } else {
-                tracing::warn!("the stream {stream} does not exist");
             }
         }
         let states = self.sample(&streams)?;
