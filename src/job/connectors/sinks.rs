@@ -105,7 +105,7 @@ fn limits(options: &Options) -> Result<Limits> {
     })
 }
 
-/// A bare number is seconds, as in Redis.
+/// It needs a unit: a bare number could mean seconds or days, and too short a one loses counts.
 pub fn read_ttl(options: &Options) -> Result<Option<Duration>> {
     match options.duration("ttl")? {
         Some(ttl) if ttl.as_millis() == 0 => {
