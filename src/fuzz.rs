@@ -6,10 +6,11 @@ use bumpalo::Bump;
 use jiff::tz::TimeZone;
 use serde_json::{Value as Json, json};
 
-use crate::expr::{Context, Record, Value};
 use crate::format::{self, avro};
-use crate::job::{self, Plan, Request};
+use crate::job;
 use crate::operator::{Output, Rest};
+use crate::plan::Plan;
+use crate::value::{Context, Record, Value};
 
 const FRAGMENTS: &str = r#"' " ` \ ( ) [ ] { } , : ; . - * % $ ${ & ! -- /* 0 -1 1e999 9223372036854775807 -9223372036854775808
     99999999999999999999999999999999999999999 NULL é 😀 \u \ud800 9999-12-31 0000-01-01 INTERVAL CAST( ARRAY[ yyyy SSS"#;
@@ -43,12 +44,12 @@ fn corpus(name: &str) -> Vec<Json> {
 }
 
 fn plan(job: &Json) -> Option<Plan> {
-    job::plan("job.yaml", job.to_string().as_bytes(), &Request::default()).ok()
+    job::plan("job.yaml", job.to_string().as_bytes(), &[]).ok()
 }
 
 /// Whether the message is accepted.
 fn process(plan: &Plan, payload: &[u8]) -> bool {
-    let (arena, program) = (Bump::new(), &*plan.program);
+    let (arena, program) = (Bump::new(), &plan.program());
     let slots = arena.alloc_slice_fill_copy(program.slots.len(), Value::Null);
     let (mut record, mut out) =
         (Record { slots, cx: Context { arena: &arena, zone: &program.zone } }, Output::new(program.outlets, 0));
@@ -61,15 +62,15 @@ fn job_files_and_scripts() {
     let files = std::fs::read_dir("conf").unwrap().map(|entry| std::fs::read(entry.unwrap().path()).unwrap());
     let mut files: Vec<_> = files.collect();
     files.sort();
-    mutations(&files, 2000, |text| drop(job::plan("job.yaml", text, &Request::default())));
+    mutations(&files, 2000, |text| drop(job::plan("job.yaml", text, &[])));
     let script = |case: &Json| {
         let script =
             case["script"].as_str().unwrap().replace("@SOURCE@", "'connector' = 'filesystem', 'path' = 'input'");
         script.replace("@SINK@", "'connector' = 'redis-hyperloglog'").into_bytes()
     };
     let scripts: Vec<_> = corpus("jobs").iter().map(script).collect();
-    assert!(scripts.iter().any(|text| job::plan("job.sql", text, &Request::default()).is_ok()));
-    mutations(&scripts, 2000, |text| drop(job::plan("job.sql", text, &Request::default())));
+    assert!(scripts.iter().any(|text| job::plan("job.sql", text, &[]).is_ok()));
+    mutations(&scripts, 2000, |text| drop(job::plan("job.sql", text, &[])));
 }
 
 /// The corpus's expressions hold date patterns, regular expressions and JSON paths, which are mutated with them.
@@ -114,7 +115,7 @@ fn text_formats() {
         |payload| {
             for plan in &plans {
                 process(plan, payload);
-                let _ = plan.program.format.fit_to_file(payload);
+                let _ = plan.logical.format.fit_to_file(payload);
             }
         },
     );

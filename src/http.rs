@@ -14,6 +14,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::sync::Semaphore;
 
 use crate::error::{Error, Result};
+use crate::threads::Background;
 
 const MAX_CONNECTIONS: usize = 512;
 const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -44,8 +45,8 @@ pub fn text(status: StatusCode, line: impl std::fmt::Display) -> Response {
     respond(status, "text/plain; charset=utf-8", format!("{line}\n"))
 }
 
-/// Answers `GET`s on a thread of its own, until the process ends.
-pub fn start<Answer>(address: &str, answer: impl Fn(Parts) -> Answer + Send + Sync + 'static) -> Result<()>
+/// Answers `GET`s on a thread of its own, until the result is dropped.
+pub fn start<Answer>(address: &str, answer: impl Fn(Parts) -> Answer + Send + Sync + 'static) -> Result<Background>
 where
     Answer: Future<Output = Response> + Send + 'static,
 {
@@ -56,7 +57,7 @@ where
     tracing::info!("listening on http://{}", listener.local_addr().map_err(unable)?);
     let runtime = crate::threads::tokio_runtime()?;
     let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) }).map_err(unable)?;
-    crate::threads::spawn("http", move || runtime.block_on(accept(listener, Arc::new(answer))))
+    Background::run("http", runtime, accept(listener, Arc::new(answer)))
 }
 
 async fn accept<Answer>(

@@ -3,11 +3,14 @@
 //! [`Job`] builds and runs a pipeline. [`HyperLogLogSink`] is its sink alone, for a program with its own source.
 //! For the speed of the `pfpipe` binary, use `mimalloc` with its `override` feature as the global allocator.
 #![warn(missing_docs)]
+#![deny(unsafe_code)]
 
 mod api;
+mod batch;
 #[doc(hidden)]
 pub mod cli;
 mod counts;
+mod engine;
 mod error;
 mod expr;
 mod format;
@@ -16,18 +19,26 @@ mod fuzz;
 mod http;
 mod hyperloglog;
 mod job;
+mod json;
+mod kafka;
 mod operator;
+mod pipes;
+mod plan;
+mod progress;
 mod redis;
 #[cfg(test)]
 mod reference;
-mod runtime;
 mod secret;
 mod sink;
+mod slots;
 mod source;
 mod suggest;
 mod telemetry;
 mod threads;
+mod units;
+mod value;
+mod watch;
 
 pub use api::{Counter, Expr, HyperLogLogSink, Job, Reducer, Sink, Source, Summary};
+pub use engine::Stop;
 pub use error::{Error, ErrorKind};
-pub use runtime::Stop;

@@ -6,14 +6,15 @@ use std::time::Duration;
 use tokio::sync::{mpsc, oneshot};
 
 use super::parts::{Sink, entry, text};
+use crate::batch::{Elements, Expiry, Grouped, Size, Write};
 use crate::error::{Error, Result};
 use crate::job::connectors::{self, read_ttl};
 use crate::job::options::Options;
 use crate::job::text::Location;
-use crate::operator::{Item, Items};
+use crate::operator::count::check_key;
 use crate::redis::Client;
-use crate::sink::hyperloglog::{Expiry, check_key};
-use crate::sink::{self, Connected, Target};
+use crate::sink::hyperloglog::{Counters, Eviction, KeyRate, Writer};
+use crate::sink::{self, Parcel};
 use crate::telemetry::Metrics;
 
 const QUEUED_CALLS: usize = 1024;
@@ -34,7 +35,8 @@ const QUEUED_CALLS: usize = 1024;
 /// ```
 #[derive(Clone)]
 pub struct HyperLogLogSink {
-    calls: mpsc::Sender<(Items, oneshot::Sender<()>)>,
+    calls: mpsc::Sender<Parcel<Grouped, oneshot::Sender<()>>>,
+    run_limit: Size,
     expiry: Expiry,
     failure: Arc<Mutex<Error>>,
 }
@@ -48,20 +50,27 @@ impl HyperLogLogSink {
         options.check(&connectors::sink_options("redis-hyperloglog"))?;
         let (target, metrics) = (connectors::hyperloglog(&mut options)?, Metrics::new("sink"));
         let client = Client::new(&target.endpoint, &metrics);
-        client.link().await?;
+        let ttl = read_ttl(&options)?;
+        let eviction = Eviction::ask(&*client.link().await?).await?;
+        if let Some(warning) = eviction.judge(ttl.is_some(), target.allows_eviction)? {
+            tracing::warn!("{warning}");
+        }
+        let key_rate = Arc::new(Mutex::new(KeyRate::new(target.new_keys_per_minute)));
         let (calls, mut queue) = mpsc::channel(QUEUED_CALLS);
         let failure = Arc::new(Mutex::new(Error::runtime("the sink's tokio runtime has stopped")));
-        let sink = Self { calls, expiry: Expiry::after(read_ttl(&options)?), failure: Arc::clone(&failure) };
+        let sink =
+            Self { calls, run_limit: target.run_limit(), expiry: Expiry::after(ttl), failure: Arc::clone(&failure) };
         let acknowledge = |callers: Vec<oneshot::Sender<()>>, _, _: Duration| {
             callers.into_iter().for_each(|caller| _ = caller.send(()))
         };
         tokio::spawn(async move {
             loop {
-                let buffer =
-                    target.open(Connected { metrics: metrics.clone(), client: Some(client.clone()), link: None })?;
-                let reporting = Box::new(Reporting { buffer, failure: Arc::clone(&failure) });
+                let writer =
+                    Writer { client: client.clone(), link: None, replicas: target.wait_replicas, on_wrong_type: None };
+                let buffer = Counters::new(writer, Some(Arc::clone(&key_rate)));
+                let reporting = Reporting { buffer, failure: Arc::clone(&failure) };
                 if sink::drive(reporting, target.limits, &mut queue, acknowledge).await.is_ok() {
-                    return Ok::<_, Error>(());
+                    return;
                 }
             }
         });
@@ -72,14 +81,17 @@ impl HyperLogLogSink {
     ///
     /// A key of another type fails the calls that are in flight with it. They may be made again: `PFADD` is idempotent.
     pub async fn add(&self, key: impl AsRef<[u8]>, elements: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Result<()> {
-        let (key, mut items) = (key.as_ref(), Items::default());
+        let (key, mut all) = (key.as_ref(), Elements::default());
         check_key(key).map_err(|fault| Error::bad_record(fault.to_string()))?;
         for element in elements {
-            let item = Item { mark: key.len() as u32, time: self.expiry.0, ..Item::default() };
-            items.push(item, |bytes| [key, element.as_ref()].iter().for_each(|part| bytes.extend_from_slice(part)));
+            all.push(0, Write { key_length: key.len() as u32, expiry: self.expiry }, |bytes| {
+                bytes.extend_from_slice(key);
+                bytes.extend_from_slice(element.as_ref());
+            });
         }
         let (caller, acknowledged) = oneshot::channel();
-        if items.index.is_empty() || self.calls.send((items, caller)).await.is_ok() && acknowledged.await.is_ok() {
+        let call = Parcel::Batch(Grouped::new(&all, self.run_limit), caller);
+        if all.is_empty() || self.calls.send(call).await.is_ok() && acknowledged.await.is_ok() {
             return Ok(());
         }
         Err(self.failure.lock().unwrap_or_else(PoisonError::into_inner).clone())
@@ -88,13 +100,15 @@ impl HyperLogLogSink {
 
 /// Notes why a flush failed before its callers are let go.
 struct Reporting {
-    buffer: Box<dyn sink::Sink>,
+    buffer: Counters,
     failure: Arc<Mutex<Error>>,
 }
 
 impl sink::Sink for Reporting {
-    fn add(&mut self, item: &Item, bytes: &[u8]) {
-        self.buffer.add(item, bytes);
+    type Batch = Grouped;
+
+    fn add(&mut self, batch: &Grouped, part: usize) {
+        self.buffer.add(batch, part);
     }
 
     fn flush(&mut self) -> sink::Flush {

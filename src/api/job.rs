@@ -4,11 +4,12 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use super::parts::{Entries, Expr, Reducer, Sink, Source, entry, list, map, set, text};
+use crate::engine::{self, Run, Stop};
 use crate::error::Result;
+use crate::job::plan_tree;
 use crate::job::text::{Location, Node};
-use crate::job::{Plan, Request, plan_tree};
-use crate::runtime::{self, Options, Stop};
-use crate::sink::Role;
+use crate::plan::Plan;
+use crate::sink::print;
 use crate::telemetry::{Metrics, Skip};
 
 /// A pipeline from a source to a sink. Its operators, options and guarantee are those of a job file.
@@ -207,9 +208,9 @@ impl Job {
             entry("pipeline", list(self.steps.clone())),
             entry("sink", map(sink)),
         ];
-        let mut plan = plan_tree(&map([&self.options[..], &sections].concat()), &Request::default())?;
-        for (_, target) in plan.sinks.iter_mut().filter(|(_, target)| target.role() == Role::Display) {
-            self.sink.observer.iter().for_each(|observer| *target = Arc::new(observer.clone()));
+        let mut plan = plan_tree(&map([&self.options[..], &sections].concat()), &[])?;
+        if let Some(each_row) = &self.sink.each_row {
+            plan.sinks.displays.fill(print::Display::Function(Arc::clone(each_row)));
         }
         plan.check_extent(self.bounded || plan.source.is_bounded()).map(|()| plan)
     }
@@ -228,9 +229,9 @@ impl Job {
     pub fn run_until(&self, stop: &Stop) -> Result<Summary> {
         let plan = self.plan()?;
         plan.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        let (options, metrics) = (Options { bounded: self.bounded, ..Options::default() }, Metrics::new(&plan.name));
+        let metrics = Metrics::new(&plan.name);
         // On a thread of its own, since the caller's may belong to another tokio runtime.
-        let run = || plan.listen_with(&metrics).and_then(|()| runtime::run(&plan, &options, &metrics, stop));
+        let run = || engine::run(&plan, &Run::AsWritten { is_bounded: self.bounded, resets: false }, &metrics, stop);
         std::thread::scope(|scope| scope.spawn(run).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
         Ok(Summary {
             read: metrics.records_in.get(),

@@ -7,8 +7,7 @@ use serde_json::Value;
 
 use crate::job::closure::Closure;
 use crate::job::text::{Location, Node, Text};
-use crate::operator::Item;
-use crate::sink::observer::Observer;
+use crate::sink::print::EachRow;
 
 pub(super) type Entries = Vec<(Text, Node)>;
 
@@ -127,13 +126,13 @@ impl Source {
 pub struct Sink {
     pub(super) options: Entries,
     pub(super) counters: Vec<Node>,
-    pub(super) observer: Option<Observer>,
+    pub(super) each_row: Option<EachRow>,
 }
 
 impl Sink {
     /// A connector by its name in a job file, with no options yet.
     pub fn new(connector: &str) -> Self {
-        Self { options: vec![entry("connector", text(connector))], counters: Vec::new(), observer: None }
+        Self { options: vec![entry("connector", text(connector))], counters: Vec::new(), each_row: None }
     }
 
     /// HyperLogLogs in the Redis at `url`. Add a [`Self::counter`] for each.
@@ -143,8 +142,8 @@ impl Sink {
 
     /// Calls the closure with each record, in order. Like `print`, it makes the job a query, which commits nothing.
     pub fn each(closure: impl Fn(Value) + Send + Sync + 'static) -> Self {
-        let observe = move |_: &Item, line: &[u8]| closure(serde_json::from_slice(line).unwrap_or_default());
-        Self { observer: Some(Observer(Arc::new(observe))), ..Self::new("print") }
+        let each_row = move |line: &[u8]| closure(serde_json::from_slice(line).unwrap_or_default());
+        Self { each_row: Some(Arc::new(each_row)), ..Self::new("print") }
     }
 
     /// Any option that a job file's `sink` takes.

@@ -7,7 +7,7 @@ use super::{JobFile, output, printable, say, table};
 use crate::counts::{Answer, Question, Reader};
 use crate::error::{Error, Result};
 use crate::hyperloglog::STANDARD_ERROR;
-use crate::job::Plan;
+use crate::plan::Plan;
 use crate::redis::Client;
 use crate::suggest::did_you_mean;
 use crate::telemetry::Metrics;
@@ -45,9 +45,9 @@ pub fn client(plan: &Plan) -> Result<Client> {
 impl Count {
     pub fn run(self) -> Result<()> {
         let plan = self.job.plan()?;
-        let (client, names) = (client(&plan)?, || plan.counters.iter().map(|counter| counter.name.as_str()));
-        let counters: Vec<_> = plan
-            .counters
+        let counters = plan.logical.named_counters();
+        let (client, names) = (client(&plan)?, || counters.iter().map(|counter| counter.name.as_str()));
+        let counters: Vec<_> = counters
             .iter()
             .filter(|counter| self.subjects.is_empty() || self.subjects.contains(&counter.name))
             .collect();
@@ -55,7 +55,7 @@ impl Count {
             self.question.is_of_time() || !self.question.by.is_empty() || !self.question.conditions.is_empty();
         let patterns = match &self.subjects[..] {
             [] if asks_of_counters && !counters.is_empty() => Vec::new(),
-            [] => plan.key_patterns.clone(),
+            [] => plan.logical.key_patterns(),
             given => given.iter().filter(|subject| !names().any(|name| name == *subject)).cloned().collect(),
         };
         let is_misspelt = |pattern: &&String| {

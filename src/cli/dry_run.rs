@@ -2,13 +2,10 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
+use crate::engine::{self, Run, Stop};
 use crate::error::Result;
-use crate::job::{OnError, Plan};
-use crate::operator::Item;
-use crate::runtime::{self, Options, Stop};
-use crate::sink::Role;
-use crate::sink::observer::Observer;
-use crate::sink::print::Blackhole;
+use crate::plan::Plan;
+use crate::sink::print::Display;
 use crate::telemetry::Metrics;
 
 pub enum Write {
@@ -23,26 +20,15 @@ pub enum Write {
 /// What the job would write, as far as it gets.
 pub fn dry_run(plan: &mut Plan, message_limit: Option<usize>, metrics: &Metrics) -> (Vec<Write>, Result<()>) {
     let writes = Arc::new(Mutex::new(Vec::new()));
-    let real = plan.sinks.clone();
-    for (_, target) in &mut plan.sinks {
-        let (writes, role) = (Arc::clone(&writes), target.role());
-        let observe = move |item: &Item, bytes: &[u8]| {
-            let (key, rest) = bytes.split_at(item.mark as usize);
-            let [key, rest] = [key, rest].map(|part| String::from_utf8_lossy(part).into_owned());
-            let write = if role == Role::Display { Write::Row(rest) } else { Write::Element { key, element: rest } };
-            writes.lock().unwrap_or_else(PoisonError::into_inner).push(write);
-        };
-        *target = if matches!(role, Role::Commands | Role::DeadLetters) {
-            Arc::new(Blackhole)
-        } else {
-            Arc::new(Observer(Arc::new(observe)))
-        };
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    let kept = Arc::clone(&writes);
+    let keep = move |write| kept.lock().unwrap_or_else(PoisonError::into_inner).push(write);
+    for display in &mut plan.sinks.displays {
+        let keep = keep.clone();
+        *display = Display::Function(Arc::new(move |row| keep(Write::Row(text(row)))));
     }
-    if plan.on_error == OnError::DeadLetter {
-        plan.on_error = OnError::Skip;
-    }
-    let outcome =
-        runtime::run(plan, &Options { backfill: true, message_limit, ..Options::default() }, metrics, &Stop::default());
-    plan.sinks = real;
+    let observer =
+        Arc::new(move |key: &[u8], element: &[u8]| keep(Write::Element { key: text(key), element: text(element) }));
+    let outcome = engine::run(plan, &Run::Dry { message_limit, observer }, metrics, &Stop::default());
     (std::mem::take(&mut writes.lock().unwrap_or_else(PoisonError::into_inner)), outcome)
 }

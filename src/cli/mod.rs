@@ -14,11 +14,13 @@ mod validate;
 
 use std::io::{Read, Write};
 use std::path::PathBuf;
+use std::process::ExitCode;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use crate::error::{Error, Result};
-use crate::job::{self, Plan, Request};
+use crate::job;
+use crate::plan::Plan;
 use crate::telemetry::logs::{self, LogFormat};
 
 /// Keeps unique counts in Redis, and commits a position only after Redis has acknowledged it.
@@ -68,22 +70,18 @@ struct JobFile {
 
 impl JobFile {
     fn plan(&self) -> Result<Plan> {
-        self.plan_for(Request::default())
-    }
-
-    fn plan_for(&self, request: Request) -> Result<Plan> {
         let (name, mut contents) = (self.path.display().to_string(), Vec::new());
         let read = std::fs::File::open(&self.path)
             .and_then(|file| file.take(job::MAX_FILE_BYTES as u64 + 1).read_to_end(&mut contents));
         read.map_err(|error| Error::job(format!("can't read {name}: {error}")))?;
-        let plan = job::plan(&name, &contents, &Request { overrides: self.overrides.clone(), ..request })?;
+        let plan = job::plan(&name, &contents, &self.overrides)?;
         plan.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         Ok(plan)
     }
 }
 
 /// Runs the command that the process's arguments give.
-pub fn main() -> ! {
+pub fn main() -> ExitCode {
     let Cli { command, log_format } = Cli::parse();
     logs::init(log_format);
     let outcome = match command {
@@ -101,18 +99,12 @@ pub fn main() -> ! {
             output(String::from_utf8_lossy(&script))
         }
     };
-    let Some(error) = outcome.err().filter(|error| error.exit_code() != 0) else { exit(0) };
+    let Some(error) = outcome.err().filter(|error| error.exit_code() != 0) else { return ExitCode::SUCCESS };
     match log_format {
         LogFormat::Text => say(format_args!("error: {error}")),
         LogFormat::Json => tracing::error!("{error}"),
     }
-    exit(error.exit_code())
-}
-
-/// The usual way out runs OpenSSL's clean-up, which crashes any thread that is still connecting.
-fn exit(code: u8) -> ! {
-    // SAFETY: it has no preconditions. Whatever writes to stdout has flushed it.
-    unsafe { libc::_exit(code.into()) }
+    error.exit_code().into()
 }
 
 /// Unlike `print!`, it does not panic on a closed pipe.

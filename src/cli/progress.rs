@@ -7,25 +7,30 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressStyle};
 use prometheus::core::Collector;
 
-use crate::job::Plan;
-use crate::sink::Role;
+use crate::error::Result;
+use crate::plan::Plan;
+use crate::sink::print::Display;
 use crate::telemetry::{Metrics, Skip};
+use crate::threads::{self, Thread};
 
 const REDRAW: Duration = Duration::from_millis(100);
 
 /// The bar is wiped when this is dropped.
-pub struct Progress(ProgressBar);
+pub struct Progress {
+    bar: ProgressBar,
+    _drawing: Option<Thread>,
+}
 
 impl Progress {
-    pub fn show(plan: &Plan, metrics: &Metrics) -> Self {
-        let prints = plan.sinks.iter().any(|(_, sink)| sink.to_string() == "print") && std::io::stdout().is_terminal();
-        if prints || !std::io::stderr().is_terminal() {
-            return Self(ProgressBar::hidden());
+    pub fn show(plan: &Plan, metrics: &Metrics) -> Result<Self> {
+        let prints = plan.sinks.displays.iter().any(|display| matches!(display, Display::Print { .. }));
+        if prints && std::io::stdout().is_terminal() || !std::io::stderr().is_terminal() {
+            return Ok(Self { bar: ProgressBar::hidden(), _drawing: None });
         }
         let style = |template| ProgressStyle::with_template(template).expect("a valid template");
         let bar = ProgressBar::no_length().with_style(style("{spinner} {human_pos} records, {elapsed}"));
         let (drawn, metrics) = (bar.clone(), metrics.clone());
-        std::thread::spawn(move || {
+        let drawing = threads::spawn("progress", move || {
             while !drawn.is_finished() {
                 if let (None, total @ 1..) = (drawn.length(), metrics.records_to_read.get()) {
                     drawn.set_length(total as u64);
@@ -34,14 +39,14 @@ impl Progress {
                 drawn.set_position(metrics.records_in.get());
                 std::thread::sleep(REDRAW);
             }
-        });
-        Self(bar)
+        })?;
+        Ok(Self { bar, _drawing: Some(drawing) })
     }
 }
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        self.0.finish_and_clear();
+        self.bar.finish_and_clear();
     }
 }
 
@@ -55,7 +60,7 @@ pub struct Summary<'s> {
 impl fmt::Display for Summary<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { plan, metrics, took, verb } = self;
-        let counts = plan.sinks.iter().any(|(_, sink)| matches!(sink.role(), Role::Counters { .. }));
+        let counts = !plan.sinks.counters.is_empty();
         let (read, written, unit) =
             (metrics.records_in.get(), metrics.records_out.get(), if counts { "elements" } else { "rows" });
         write!(f, "{}: read {read} records and {verb} {written} {unit} in {:.1} s", plan.name, took.as_secs_f64())?;
@@ -63,7 +68,8 @@ impl fmt::Display for Summary<'_> {
             Skip::ALL.iter().map(|(reason, label)| (metrics.skipped(*reason).get(), format!("skipped ({label})")));
         let others = [
             (metrics.dead_letters.get(), "dead letters"),
-            (metrics.records_lost.get(), "lost at the source before they were counted"),
+            (metrics.records_lost.get(), "lost at the source, or to a repair that could not replay them"),
+            (metrics.repaired_records.get(), "records read again by repairs"),
             (metrics.replays.get(), "replays after Redis lost writes"),
         ];
         for (count, what) in

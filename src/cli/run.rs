@@ -7,9 +7,8 @@ use super::progress::{Progress, Summary};
 use super::signals::stop_on_signal;
 use super::{JobFile, say};
 use crate::counts::read_bound;
+use crate::engine;
 use crate::error::{Error, Result};
-use crate::job::Request;
-use crate::runtime::{self, Options};
 use crate::telemetry::Metrics;
 use crate::telemetry::logs::LogFormat;
 
@@ -36,17 +35,22 @@ pub struct Run {
 
 impl Run {
     pub fn run(self, log_format: LogFormat) -> Result<()> {
-        let plan = self.job.plan_for(Request { only: self.only.clone(), ..Request::default() })?;
-        let (from, to) = time_range(self.from.as_deref(), self.to.as_deref(), &plan.program.zone)?;
-        let backfill = from.or(to).is_some() || !self.only.is_empty();
+        let mut plan = self.job.plan()?;
+        if !self.only.is_empty() {
+            plan.keep_only(&self.only)?;
+        }
+        let (from, to) = time_range(self.from.as_deref(), self.to.as_deref(), &plan.logical.zone)?;
         if from.or(to).is_some() && !plan.source.is_log() {
             return Err(Error::job("--from and --to go by `$timestamp`, which this source lacks; use a `filter`"));
         }
-        let options = Options { bounded: self.bounded, reset: self.reset, from, to, backfill, message_limit: None };
+        let run = match from.or(to).is_some() || !self.only.is_empty() {
+            true => engine::Run::Backfill { from, to },
+            false => engine::Run::AsWritten { is_bounded: self.bounded, resets: self.reset },
+        };
         let (metrics, began) = (Metrics::new(&plan.name), std::time::Instant::now());
-        plan.listen_with(&metrics)?;
-        let progress = options.reading(&plan).bounded.then(|| Progress::show(&plan, &metrics));
-        let outcome = runtime::run(&plan, &options, &metrics, &stop_on_signal()?);
+        let (stop, _signals) = stop_on_signal()?;
+        let progress = run.mode(&plan).is_bounded().then(|| Progress::show(&plan, &metrics)).transpose()?;
+        let outcome = engine::run(&plan, &run, &metrics, &stop);
         drop(progress);
         if outcome.is_ok() {
             let summary = Summary { plan: &plan, metrics: &metrics, took: began.elapsed(), verb: "wrote" };

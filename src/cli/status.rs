@@ -2,8 +2,12 @@
 
 use super::{JobFile, output, printable, table};
 use crate::error::{Error, Result};
-use crate::source::{Partition, Status as Row};
+use crate::plan::Plan;
+use crate::progress::{self, MarkerName, Partition, Watch};
+use crate::redis::Blocking;
+use crate::source::Status as Row;
 use crate::telemetry::Metrics;
+use crate::watch;
 
 #[derive(clap::Args)]
 pub struct Status {
@@ -20,21 +24,70 @@ impl Status {
         if !plan.source.is_log() {
             return Err(Error::job("this source keeps no position; only Kafka and Redis streams do"));
         }
-        let rows = plan.source.status(&Metrics::new(&plan.name))?;
+        let metrics = Metrics::new(&plan.name);
+        let rows = plan.source.status(&metrics)?;
         rows.iter().filter(|row| !row.exists).for_each(|row| tracing::warn!("the {} does not exist", row.partition));
+        let repairs =
+            repairs(&plan, &rows, &metrics).inspect_err(|error| tracing::warn!("any repair is unknown: {error}"));
+        let repair = |place: usize| repairs.as_ref().ok().map(|repairs| repairs[place]);
         let number = |row: &Row| matches!(row.partition, Partition::Kafka { .. }).then(|| row.partition.number());
         let position = |row: &Row| row.position.map(|position| row.partition.show(position));
         if self.json {
-            let line = |row: &Row| serde_json::json!({"source": row.partition.name(), "partition": number(row), "position": position(row), "end": row.partition.show(row.end), "lag": row.lag});
-            return output(rows.iter().map(|row| format!("{}\n", line(row))).collect::<String>());
+            let line = |(place, row): (usize, &Row)| {
+                let line = serde_json::json!({
+                    "source": row.partition.name(),
+                    "partition": number(row),
+                    "position": position(row),
+                    "end": row.partition.show(row.extent.end),
+                    "lag": row.lag,
+                    "repair": repair(place),
+                });
+                format!("{line}\n")
+            };
+            return output(rows.iter().enumerate().map(line).collect::<String>());
         }
         let cells = |row: &Row| {
             let [number, position] =
                 [number(row).map(|number| number.to_string()), position(row)].map(|cell| cell.unwrap_or("-".into()));
-            vec![printable(row.partition.name()), number, position, row.partition.show(row.end), row.lag.to_string()]
+            vec![
+                printable(row.partition.name()),
+                number,
+                position,
+                row.partition.show(row.extent.end),
+                row.lag.to_string(),
+            ]
         };
         let header = ["source", "partition", "position", "end", "lag"].map(String::from).to_vec();
         let lines = table::aligned(&[header].into_iter().chain(rows.iter().map(cells)).collect::<Vec<_>>(), 4);
-        output(format_args!("{}\ntotal lag: {}\n", lines.join("\n"), rows.iter().map(|row| row.lag).sum::<u64>()))
+        output(format_args!("{}\ntotal lag: {}\n", lines.join("\n"), rows.iter().map(|row| row.lag).sum::<u64>()))?;
+        match (0..rows.len()).filter_map(repair).sum::<u64>() {
+            0 => Ok(()),
+            records => output(format_args!("repair: {records} records to read again, since Redis lost their writes\n")),
+        }
     }
+}
+
+/// For each row, the records whose writes its markers say that Redis lacks.
+fn repairs(plan: &Plan, rows: &[Row], metrics: &Metrics) -> Result<Vec<u64>> {
+    let mut repairs = vec![0; rows.len()];
+    for (sink, config) in plan.sinks.counters.iter().enumerate() {
+        let marked = rows.iter().enumerate().filter_map(|(place, row)| Some((place, row.marked.as_ref()?)));
+        let marked: Vec<_> = marked.filter(|(_, (_, commit))| !commit.marker_slots(sink).is_empty()).collect();
+        if marked.is_empty() {
+            continue;
+        }
+        let redis = Blocking::new(&config.endpoint, metrics)?;
+        let link = redis.link()?;
+        for (place, (name, commit)) in marked {
+            let mut watches = vec![Watch::Off; sink];
+            watches.push(Watch::On(watch::shards_named(&link, sink, commit.marker_slots(sink))));
+            let keys = progress::places(&watches, &MarkerName::Lasting(name.clone()), Some(commit));
+            let markers = redis.wait(watch::read_markers(&link, &keys.iter().collect::<Vec<_>>()))?;
+            let found: Vec<_> =
+                keys.iter().zip(markers).filter_map(|(key, marker)| Some((key.shard, marker?))).collect();
+            repairs[place] =
+                progress::records_to_repair(&watches, commit, &rows[place].extent, &found).max(repairs[place]);
+        }
+    }
+    Ok(repairs)
 }

@@ -8,8 +8,7 @@ use serde_json::Value as Json;
 use super::dry_run::{Write, dry_run};
 use super::{JobFile, output};
 use crate::error::{Error, Result};
-use crate::job::{Expectation, Request};
-use crate::source::sample::Sample;
+use crate::source::sample::{Expectation, Sample};
 use crate::telemetry::Metrics;
 
 #[derive(clap::Args)]
@@ -20,13 +19,15 @@ pub struct Test {
 
 impl Test {
     pub fn run(self) -> Result<()> {
-        let mut plan = self.job.plan_for(Request { without_ttl: true, ..Request::default() })?;
+        let mut plan = self.job.plan()?;
+        // So that the tests don't start to fail as their dates age.
+        plan.logical.drop_ttl();
         let tests = std::mem::take(&mut plan.tests);
         if tests.is_empty() {
             return Err(Error::job("the job has no `tests`; each has an `input` of records, and the keys to `expect`"));
         }
         // A test's few records need not have every field, and its expectation catches a misspelt one.
-        plan.undeclared.clear();
+        plan.logical.undeclared.clear();
         let mut failed = 0;
         for test in &tests {
             plan.source = Arc::new(Sample::Examples(test.input.clone(), Arc::clone(&plan.sample_format)));

@@ -1,15 +1,14 @@
 //! `pfpipe validate`.
 
-use std::collections::HashMap;
-
 use super::{JobFile, output};
 use crate::error::{Error, Result};
-use crate::job::Plan;
+use crate::plan::Plan;
 use crate::redis::reply::{self, Refusal};
 use crate::redis::{Blocking, Endpoint, Request};
-use crate::runtime::recovery::{LinkSockets, Markers};
-use crate::sink::{Role, Target};
+use crate::sink::hyperloglog::Eviction;
+use crate::slots::slot_of;
 use crate::telemetry::Metrics;
+use crate::watch::{self, Opened, Watcher};
 
 #[derive(clap::Args)]
 pub struct Validate {
@@ -38,7 +37,7 @@ impl Validate {
         }
         let metrics = Metrics::new(&plan.name);
         let mut findings = vec![source(&plan, &metrics)];
-        plan.sinks.iter().for_each(|(_, sink)| self::sink(&plan, &**sink, &metrics, &mut findings));
+        sinks(&plan, &metrics, &mut findings);
         for finding in &findings {
             match finding {
                 Ok(Finding::Good(text)) => output(format_args!("ok        {text}\n")),
@@ -52,7 +51,7 @@ impl Validate {
 
 fn source(plan: &Plan, metrics: &Metrics) -> Result<Finding> {
     let rows = plan.source.status(metrics)?;
-    if let Some(endpoint) = plan.source.redis().filter(|_| plan.writes_to_redis()) {
+    if let Some(endpoint) = plan.source.redis().filter(|_| plan.sinks.write_to_redis()) {
         let commands = rows.iter().map(|row| row.partition.name()).flat_map(|stream| {
             let read = vec!["XREADGROUP", "GROUP", "g", "c", "STREAMS", stream, ">"];
             [read, vec!["XACK", stream, "g", "0-1"], vec!["XGROUP", "CREATE", stream, "g", "0"]]
@@ -73,37 +72,46 @@ fn source(plan: &Plan, metrics: &Metrics) -> Result<Finding> {
     })
 }
 
-fn sink(plan: &Plan, sink: &dyn Target, metrics: &Metrics, findings: &mut Vec<Result<Finding>>) {
-    let Some(endpoint) = sink.redis() else {
-        return findings.extend(sink.check().transpose().map(|checked| checked.map(Finding::Good)));
-    };
-    let redis = match Blocking::new(endpoint, metrics).and_then(|redis| redis.link().map(|_| redis)) {
-        Ok(redis) => redis,
-        Err(error) => return findings.push(Err(error)),
-    };
-    let Role::Counters { recovers } = sink.role() else {
-        return findings.push(Ok(Finding::Good(format!("{sink}: connected"))));
-    };
-    let stems = plan.counters.iter().map(|counter| {
+fn sinks(plan: &Plan, metrics: &Metrics, findings: &mut Vec<Result<Finding>>) {
+    let connect = |endpoint: &Endpoint| Blocking::new(endpoint, metrics).and_then(|redis| redis.link().map(|_| redis));
+    for endpoint in &plan.sinks.commands {
+        findings.push(connect(endpoint).map(|_| Finding::Good(format!("foreach at {endpoint}: connected"))));
+    }
+    for (number, sink) in plan.sinks.counters.iter().enumerate() {
+        match connect(&sink.endpoint) {
+            Ok(redis) => {
+                let has_ttl = plan.logical.has_ttl(number);
+                findings.push(writes(plan, &redis, &sink.endpoint, has_ttl));
+                findings.push(eviction(&redis, has_ttl, sink.allows_eviction));
+                findings.push(recovery(&redis, &sink.endpoint, sink.recovery && plan.source.is_log()));
+            }
+            Err(error) => findings.push(Err(error)),
+        }
+    }
+    if let Some(letters) = &plan.sinks.dead_letters {
+        let connected = letters.redis().map(|endpoint| connect(endpoint).map(|_| format!("{letters}: connected")));
+        findings.extend(connected.or_else(|| letters.check().transpose()).map(|checked| checked.map(Finding::Good)));
+    }
+}
+
+fn writes(plan: &Plan, redis: &Blocking, endpoint: &Endpoint, has_ttl: bool) -> Result<Finding> {
+    let stems = plan.logical.named_counters().into_iter().map(|counter| {
         format!("{}{}", counter.name, if counter.by.len() + counter.every.len() > 0 { ":x" } else { "" })
     });
-    let keys: Vec<_> = stems
-        .chain(plan.key_patterns.iter().filter(|pattern| *pattern != "*").map(|pattern| pattern.replace('\\', "")))
-        .collect();
+    let patterns = plan.logical.key_patterns().into_iter().filter(|pattern| pattern != "*");
+    let keys: Vec<_> = stems.chain(patterns.map(|pattern| pattern.replace('\\', ""))).collect();
     let commands = keys.iter().flat_map(|key| {
         let expiry = [vec!["PTTL", key], vec!["PEXPIRE", key, "1"], vec!["PEXPIREAT", key, "1"]];
         [vec!["PFADD", key]]
             .into_iter()
-            .chain(expiry.into_iter().filter(|_| plan.has_ttl))
+            .chain(expiry.into_iter().filter(|_| has_ttl))
             .map(move |words| (key.as_str(), words))
     });
-    findings.push(rehearse(&redis, commands).and_then(|checked| match checked {
+    match rehearse(redis, commands)? {
         true => Ok(Finding::Good(format!("Redis at {endpoint} accepts the job's writes"))),
-        false if plan.has_ttl => Err(Error::runtime("the user may not use MULTI, which a `ttl` needs")),
+        false if has_ttl => Err(Error::runtime("the user may not use MULTI, which a `ttl` needs")),
         false => Ok(Finding::Warning("the user's rights are unknown, since it may not use MULTI".into())),
-    }));
-    findings.push(eviction(&redis, plan.has_ttl));
-    findings.push(recovery(&redis, endpoint, recovers && plan.source.is_log()));
+    }
 }
 
 /// Redis checks a transaction's commands as they are queued, so they can be tried on a socket that is then closed.
@@ -112,7 +120,7 @@ fn rehearse<'c>(redis: &Blocking, commands: impl Iterator<Item = (&'c str, Vec<&
     let primaries = link.primaries();
     for (key, words) in commands {
         let socket = redis.wait(link.connect(
-            primaries.iter().position(|primary| primary.owns(crate::redis::slot_of(key.as_bytes()))).unwrap_or(0),
+            primaries.iter().position(|primary| primary.slots.contains(slot_of(key.as_bytes()))).unwrap_or(0),
         ))?;
         if redis.wait(socket.query::<()>(&redis::cmd("MULTI"))).is_err() {
             return Ok(false);
@@ -132,22 +140,12 @@ fn rehearse<'c>(redis: &Blocking, commands: impl Iterator<Item = (&'c str, Vec<&
     Ok(true)
 }
 
-fn eviction(redis: &Blocking, has_ttl: bool) -> Result<Finding> {
-    let link = redis.link()?;
-    for primary in 0..link.primaries().len() {
-        let replies = redis.wait(link.send_to(primary, Request::default().with(redis::cmd("INFO").arg("memory"))))?;
-        let Ok(info) = reply::parse_last::<String>(replies) else {
-            return Ok(Finding::Warning("the eviction policy is unknown, since the user may not use INFO".into()));
-        };
-        let facts: HashMap<_, _> = info.lines().filter_map(|line| line.split_once(':')).collect();
-        let policy = facts.get("maxmemory_policy").copied().unwrap_or_default();
-        if policy.starts_with("allkeys") || policy.starts_with("volatile") && has_ttl {
-            return Ok(Finding::Warning(format!(
-                "the eviction policy {policy} may delete counters, which nothing repairs; use noeviction"
-            )));
-        }
-    }
-    Ok(Finding::Good("the eviction policy leaves the counters alone".into()))
+fn eviction(redis: &Blocking, has_ttl: bool, is_allowed: bool) -> Result<Finding> {
+    let eviction = redis.wait(Eviction::ask(&*redis.link()?))?;
+    Ok(match eviction.judge(has_ttl, is_allowed)? {
+        Some(warning) => Finding::Warning(warning),
+        None => Finding::Good("the eviction policy leaves the counters alone".into()),
+    })
 }
 
 fn recovery(redis: &Blocking, endpoint: &Endpoint, is_wanted: bool) -> Result<Finding> {
@@ -155,9 +153,20 @@ fn recovery(redis: &Blocking, endpoint: &Endpoint, is_wanted: bool) -> Result<Fi
         return Ok(Finding::Warning("recovery is off for this job, so writes that Redis loses stay lost".into()));
     }
     let link = redis.link()?;
-    let refusal = redis.wait(async { Markers::new(LinkSockets::open(link).await?, 0, &[], 0).refusal().await })?;
-    Ok(match refusal {
-        Some(refusal) => Finding::Warning(format!("recovery is off, since Redis at {endpoint} answers {refusal}")),
-        None => Finding::Good("recovery is available".into()),
+    Ok(match redis.wait(Watcher::open(link, 0, 0))? {
+        Opened::Refused(refusal) => {
+            Finding::Warning(format!("recovery is off, since Redis at {endpoint} answers {refusal}"))
+        }
+        Opened::Watching(watcher) => {
+            let deleted = watch::delete(&watcher.link, watcher.witness().into_iter());
+            redis.wait(async {
+                deleted.await;
+                Ok(())
+            })?;
+            Finding::Good(match watcher.shards().iter().any(|shard| shard.is_behind_proxy) {
+                true => "recovery is available; this address may hide several shards, and their briefest losses".into(),
+                false => "recovery is available".into(),
+            })
+        }
     })
 }

@@ -7,9 +7,9 @@ use jiff::civil::DateTime;
 
 use super::{NamedCounter, Period};
 use crate::error::{Error, Result};
-use crate::expr::{Value, time};
-use crate::job::parse_duration;
 use crate::suggest::did_you_mean;
+use crate::units::parse_duration;
+use crate::value::{Value, time};
 
 #[derive(Debug, Clone, Default, clap::Args)]
 pub struct Question {

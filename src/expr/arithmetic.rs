@@ -2,9 +2,9 @@
 
 use jiff::{SignedDuration, Span};
 
-use super::decimal::{Decimal, MAX_PRECISION};
-use super::number::Number;
-use super::{Fault, Type, Value, time};
+use crate::value::decimal::{Decimal, MAX_PRECISION};
+use crate::value::number::Number;
+use crate::value::{Fault, Type, Value, time};
 
 const MILLIS_A_DAY: i64 = 86_400_000;
 

@@ -1,8 +1,8 @@
 //! `CAST`: which conversions exist, and what they give.
 
-use super::decimal::Decimal;
-use super::number::Number;
-use super::{Context, Fault, Type, Value, time};
+use crate::value::decimal::Decimal;
+use crate::value::number::Number;
+use crate::value::{Context, Fault, Type, Value, time};
 
 pub fn is_possible(from: &Type, to: &Type) -> bool {
     use Type::*;

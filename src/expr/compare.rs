@@ -2,7 +2,8 @@
 
 use std::cmp::Ordering;
 
-use super::{Context, Fault, Type, Value, cast};
+use super::cast;
+use crate::value::{Context, Fault, Type, Value};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Comparison {

@@ -5,7 +5,8 @@ use sqlparser::ast::{AccessExpr, BinaryOperator, CastKind, Expr, Function, Ident
 use super::arithmetic::Arithmetic;
 use super::compare::Comparison;
 use super::like::Matching;
-use super::{CompileError, FieldPath, Node, Type, Typed, Value, functions, literal, operators, parse, syntax};
+use super::{CompileError, FieldPath, Form, Node, Typed, form, functions, literal, operators, parse, syntax};
+use crate::value::{Type, Value};
 
 /// Evaluation recurses, on threads with small stacks.
 const MAX_DEPTH: usize = 128;
@@ -31,7 +32,7 @@ pub trait Names {
 }
 
 pub fn compile(expr: &Expr, names: &mut dyn Names) -> Result<Typed, CompileError> {
-    Compiler { names, depth: 0, loose: false, volatile: None }.compile(expr)
+    Compiler { names, depth: 0, loose: false, volatile: None, parts: Vec::new() }.compile(expr)
 }
 
 struct Compiler<'a> {
@@ -40,6 +41,7 @@ struct Compiler<'a> {
     /// Of the parts compiled so far inside the current one.
     loose: bool,
     volatile: Option<&'static str>,
+    parts: Vec<Form>,
 }
 
 type Built = Result<Typed, CompileError>;
@@ -51,13 +53,21 @@ impl Compiler<'_> {
         }
         self.depth += 1;
         let (loose, volatile) = (std::mem::take(&mut self.loose), self.volatile.take());
+        let siblings = std::mem::take(&mut self.parts);
+        let computed = self.names.computed(expr).transpose()?;
+        let operation = form::operation(expr).filter(|_| computed.is_none());
         let mut built = match expr {
-            _ if let Some(computed) = self.names.computed(expr) => computed?,
+            _ if let Some(computed) = computed => computed,
             Expr::Nested(inner) => self.compile(inner)?,
             Expr::BinaryOp { left, op, right } => self.binary(expr, left, op, right)?,
             Expr::Function(function) => self.function(function)?,
             _ => self.other(expr)?,
         };
+        let parts = std::mem::replace(&mut self.parts, siblings);
+        if let Some(operation) = operation {
+            built.form = Form::call(&operation, &parts);
+        }
+        self.parts.push(built.form.clone());
         built.loose |= self.loose;
         built.volatile = built.volatile.or(self.volatile);
         built.warning.take().into_iter().for_each(|warning| self.names.warn(warning));
@@ -219,7 +229,12 @@ impl Compiler<'_> {
         steps.iter().try_fold(root, |outer, step| match step {
             AccessExpr::Dot(Expr::Identifier(name)) => self.fields(outer, std::slice::from_ref(name)),
             AccessExpr::Subscript(Subscript::Index { index }) => {
-                let element = operators::element(outer, self.compile(index)?)?;
+                let index = self.compile(index)?;
+                let form = match index.literal_text() {
+                    Some(name) => outer.form.field(name),
+                    None => Form::call("ELEMENT", [&outer.form, &index.form]),
+                };
+                let element = Typed { form, ..operators::element(outer, index)? };
                 Ok(self.noted(element))
             }
             _ => Err(format!("`{step}` is neither a field nor an index").into()),

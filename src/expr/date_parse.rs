@@ -3,8 +3,8 @@
 use jiff::civil::{Date, DateTime, Time};
 use jiff::tz::TimeZone;
 
-use super::date_pattern::{DatePattern, Letters, MONTHS, Part, WEEKDAYS};
-use super::time;
+use super::date_pattern::{DatePattern, Letters, Part, WEEKDAYS};
+use crate::value::time::{self, MONTHS};
 
 #[derive(Default)]
 struct Fields {

@@ -2,7 +2,7 @@
 
 use fancy_regex::{Captures, Regex};
 
-use super::Fault;
+use crate::value::Fault;
 
 const LINE_BREAKS: [char; 5] = ['\n', '\r', '\u{85}', '\u{2028}', '\u{2029}'];
 const POSIX_CLASSES: [&str; 13] = [

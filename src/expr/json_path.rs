@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering::{self, Equal, Greater, Less};
 
-use super::Value;
+use crate::value::Value;
 
 #[derive(Debug, Clone)]
 enum Step {

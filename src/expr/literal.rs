@@ -2,9 +2,10 @@
 
 use sqlparser::ast::{self, DataType, DateTimeField, Expr, Interval};
 
-use super::decimal::Decimal;
-use super::number::Number;
-use super::{CompileError, Node, Type, Typed, Value, time};
+use super::{CompileError, Node, Typed};
+use crate::value::decimal::Decimal;
+use crate::value::number::Number;
+use crate::value::{Type, Value, time};
 
 pub fn plain(literal: &ast::Value) -> Result<Typed, CompileError> {
     match literal {

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::node::Apply;
-use super::{Context, Fault, Value};
+use crate::value::{Context, Fault, Value};
 
 /// Until then some zones were off by seconds, so their minutes were not UTC's.
 const FIRST_YEAR: u32 = u32::from_be_bytes(*b"1973");

@@ -10,8 +10,7 @@ pub mod compare;
 mod compile;
 mod date_parse;
 mod date_pattern;
-mod decimal;
-mod fault;
+mod form;
 pub mod functions;
 mod java_regex;
 mod json_path;
@@ -19,30 +18,21 @@ mod like;
 mod literal;
 mod minute;
 mod node;
-mod number;
 mod operators;
-pub mod ordering;
-pub mod pack;
 pub mod parse;
 pub mod syntax;
-mod text;
-pub mod time;
 pub mod type_syntax;
 mod typed;
-mod types;
-mod value;
 
 pub use compile::{Names, compile};
-pub use decimal::Decimal;
-pub use fault::{Blame, Fault};
+pub use form::Form;
 pub use minute::Minute;
-pub use node::{Context, Node, Record, choose};
+pub use node::{Node, choose};
 pub use operators::{array, field, row};
 pub use parse::parse_type;
-pub use text::decode_base64;
 pub use typed::{FieldPath, Typed};
-pub use types::Type;
-pub use value::Value;
+
+use crate::value::{Fault, Record, Value};
 
 /// Why an expression or a type can't be compiled.
 #[derive(Debug, thiserror::Error)]

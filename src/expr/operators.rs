@@ -4,8 +4,9 @@ use super::arithmetic::{self, Arithmetic};
 use super::compare::{self, Comparison};
 use super::like::Matching;
 use super::typed::nodes;
-use super::{CompileError, Fault, Node, Type, Typed, Value, cast, time};
+use super::{CompileError, Node, Typed, cast};
 use crate::suggest::did_you_mean;
+use crate::value::{Fault, Type, Value, time};
 
 type Built = Result<Typed, CompileError>;
 
@@ -141,7 +142,12 @@ pub fn field(row: Typed, name: &str) -> Built {
         other => return Err(format!("{other} has no field `{name}`").into()),
     };
     let origin = row.origin.map(|path| [path, vec![name.to_owned()]].concat());
-    Ok(Typed { origin, volatile: row.volatile, ..Typed::new(Node::Field(row.node.into(), name.into()), ty) })
+    Ok(Typed {
+        origin,
+        form: row.form.field(name),
+        volatile: row.volatile,
+        ..Typed::new(Node::Field(row.node.into(), name.into()), ty)
+    })
 }
 
 /// `array[1]` and `map['key']`.

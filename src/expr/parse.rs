@@ -6,7 +6,8 @@ use sqlparser::keywords::{Keyword, RESERVED_FOR_IDENTIFIER};
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
 
-use super::{CompileError, Type, syntax, type_syntax};
+use super::{CompileError, syntax, type_syntax};
+use crate::value::Type;
 
 /// A chain such as `a + a + ...` nests without parentheses, so only a limit on length keeps the stack safe.
 pub const MAX_TOKENS: usize = 8192;

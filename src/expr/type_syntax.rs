@@ -4,9 +4,9 @@ use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
 
-use super::Type;
-use super::decimal::MAX_PRECISION;
 use crate::suggest::did_you_mean;
+use crate::value::Type;
+use crate::value::decimal::MAX_PRECISION;
 
 const MAX_TYPE_DEPTH: usize = 32;
 /// `CHAR(n)` pads each value to its length.

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{CompileError, Context, Fault, Node, Type, Value, cast};
+use super::{CompileError, Form, Node, cast};
+use crate::value::{Context, Fault, Type, Value};
 
 /// The names that lead from the payload's top to a field, passing through any arrays.
 pub type FieldPath = Vec<String>;
@@ -11,6 +12,7 @@ pub type FieldPath = Vec<String>;
 pub struct Typed {
     pub node: Node,
     pub ty: Type,
+    pub form: Form,
     /// Set where the value is an undeclared field of the payload, unchanged.
     pub origin: Option<FieldPath>,
     /// Made from something of no declared type, and so not held to Flink's narrow spellings.
@@ -23,7 +25,7 @@ pub struct Typed {
 
 impl Typed {
     pub fn new(node: Node, ty: Type) -> Self {
-        Self { loose: ty == Type::Any, node, ty, origin: None, volatile: None, warning: None }
+        Self { loose: ty == Type::Any, node, ty, form: Form::default(), origin: None, volatile: None, warning: None }
     }
 
     pub fn constant(value: Value<'static>, ty: Type) -> Self {
@@ -35,14 +37,21 @@ impl Typed {
     where
         F: for<'a> Fn(&[Value<'a>], Context<'a>) -> Result<Value<'a>, Fault> + Send + Sync + 'static,
     {
-        Self::new(Node::Call(nodes(arguments), Arc::new(apply)), ty)
+        let (form, nodes) = applied_to(arguments);
+        Self { form, ..Self::new(Node::Call(nodes, Arc::new(apply)), ty) }
     }
 
     pub fn call_with_nulls<F>(arguments: impl IntoIterator<Item = Typed>, ty: Type, apply: F) -> Self
     where
         F: for<'a> Fn(&[Value<'a>], Context<'a>) -> Result<Value<'a>, Fault> + Send + Sync + 'static,
     {
-        Self::new(Node::CallWithNulls(nodes(arguments), Arc::new(apply)), ty)
+        let (form, nodes) = applied_to(arguments);
+        Self { form, ..Self::new(Node::CallWithNulls(nodes, Arc::new(apply)), ty) }
+    }
+
+    /// Says that it is `operation` of the given parts.
+    pub fn formed<'f>(self, operation: &str, parts: impl IntoIterator<Item = &'f Form>) -> Self {
+        Self { form: Form::call(operation, parts), ..self }
     }
 
     pub fn literal_text(&self) -> Option<&str> {
@@ -82,7 +91,9 @@ impl Typed {
 
     pub fn cast_to(self, to: Type) -> Self {
         let from = self.ty.clone();
+        let (operation, operand) = (format!("CAST AS {to}"), self.form.clone());
         Self::call([self], to.clone(), move |values, cx| cast::cast(values[0], &from, &to, cx))
+            .formed(&operation, [&operand])
     }
 
     /// Brings alternatives, such as the branches of a `CASE`, to one type.
@@ -95,6 +106,12 @@ impl Typed {
         let convert = |one: Typed| if is_ready(&one.ty) { one } else { one.cast_to(common.clone()) };
         Ok((alternatives.into_iter().map(convert).collect(), common))
     }
+}
+
+/// The compiler names the function afterwards. One that the planner adds stays nameless.
+fn applied_to(arguments: impl IntoIterator<Item = Typed>) -> (Form, Vec<Node>) {
+    let arguments: Vec<_> = arguments.into_iter().collect();
+    (Form::call("", arguments.iter().map(|argument| &argument.form)), nodes(arguments))
 }
 
 pub(super) fn nodes(expressions: impl IntoIterator<Item = Typed>) -> Vec<Node> {

@@ -2,13 +2,13 @@
 
 use jiff::tz::TimeZone;
 
-use super::json;
 use crate::expr::cast::{cast, each_part};
-use crate::expr::{Context, Fault, Type, Value, decode_base64, time};
+use crate::json;
+use crate::value::{Context, Fault, Type, Value, decode_base64, time};
 
 /// What becomes of a value that does not fit its type.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Misfit {
+pub enum OnParseError {
     #[default]
     Fails,
     /// `ignore-parse-errors`. To give the same NULLs as Flink, a timestamp must be spelt as its standard says.
@@ -16,13 +16,20 @@ pub enum Misfit {
 }
 
 #[inline]
-pub fn convert<'a>(value: Value<'a>, to: &Type, misfit: Misfit, cx: Context<'a>) -> Result<Value<'a>, Fault> {
-    match (value, to, misfit) {
+pub fn convert<'a>(
+    value: Value<'a>,
+    to: &Type,
+    on_parse_error: OnParseError,
+    cx: Context<'a>,
+) -> Result<Value<'a>, Fault> {
+    match (value, to, on_parse_error) {
         (Value::Null, ..) | (Value::Text(_), Type::String, _) | (Value::Int(_), Type::BigInt, _) => Ok(value),
         (Value::Int(number), Type::Int, _) if i32::try_from(number).is_ok() => Ok(value),
-        (.., Misfit::Fails) => change(value, to, misfit, cx),
-        (Value::Text(text), _, Misfit::IsNull { iso_8601 }) if !is_standard(text, to, iso_8601) => Ok(Value::Null),
-        _ => Ok(change(value, to, misfit, cx).unwrap_or(Value::Null)),
+        (.., OnParseError::Fails) => change(value, to, on_parse_error, cx),
+        (Value::Text(text), _, OnParseError::IsNull { iso_8601 }) if !is_standard(text, to, iso_8601) => {
+            Ok(Value::Null)
+        }
+        _ => Ok(change(value, to, on_parse_error, cx).unwrap_or(Value::Null)),
     }
 }
 
@@ -38,12 +45,12 @@ fn is_standard(text: &str, to: &Type, iso_8601: bool) -> bool {
     parts.is_some_and(|(date, time)| time.len() >= shortest && time::is_sql_spelling(&format!("{date} {time}")))
 }
 
-fn change<'a>(value: Value<'a>, to: &Type, misfit: Misfit, cx: Context<'a>) -> Result<Value<'a>, Fault> {
+fn change<'a>(value: Value<'a>, to: &Type, on_parse_error: OnParseError, cx: Context<'a>) -> Result<Value<'a>, Fault> {
     match (value, to) {
         // Flink reads Protobuf's timestamp as a row, and Avro's as a number or on the UTC clock.
         (Value::Instant(at, _), Type::Row(_)) => {
             let parts = [("seconds", Value::Int(at.as_second())), ("nanos", Value::Int(at.subsec_nanosecond().into()))];
-            change(Value::Row(cx.arena.alloc(parts)), to, misfit, cx)
+            change(Value::Row(cx.arena.alloc(parts)), to, on_parse_error, cx)
         }
         (Value::Instant(at, digits), Type::BigInt) => {
             Ok(Value::Int((at.as_nanosecond() / 10i128.pow(9 - u32::from(digits))) as i64))
@@ -51,7 +58,7 @@ fn change<'a>(value: Value<'a>, to: &Type, misfit: Misfit, cx: Context<'a>) -> R
         (Value::Instant(at, digits), Type::Timestamp(_)) => {
             cast(Value::Timestamp(TimeZone::UTC.to_datetime(at), digits), &Type::Any, to, cx)
         }
-        _ if to.is_composite() => each_part(value, to, cx, |part, to| convert(part, to, misfit, cx)),
+        _ if to.is_composite() => each_part(value, to, cx, |part, to| convert(part, to, on_parse_error, cx)),
         // A declared length is not enforced on input.
         _ if to.is_text() && value.is_composite() => Ok(Value::Text(json::to_text(value, json::Style::FlinkField, cx))),
         _ if to.is_text() => value.text(cx).map(Value::Text),

@@ -2,14 +2,15 @@
 
 use std::fmt;
 
-use super::{Decoded, Each, Fields, Format, Misfit, json, utf8};
-use crate::expr::{Fault, Record, Value};
+use super::{Decoded, Each, Fields, Format, OnParseError, utf8};
+use crate::json;
 use crate::telemetry::Skip;
+use crate::value::{Fault, Record, Value};
 
 const METADATA: &[&str] = &["$op", "$ts_ms", "$source", "$before"];
 
 pub struct Debezium {
-    pub misfit: Misfit,
+    pub on_parse_error: OnParseError,
 }
 
 impl fmt::Display for Debezium {
@@ -30,10 +31,10 @@ impl Debezium {
             _ if change.is_null() => return Ok(Some(Skip::Tombstone)),
             (Value::Text("d" | "t"), _) => return Ok(Some(Skip::Delete)),
             // Flink can't read an update without `before`, and under `ignore-parse-errors` leaves it out.
-            (Value::Text("u"), _) if self.misfit != Misfit::Fails && change.field("before").is_null() => {
+            (Value::Text("u"), _) if self.on_parse_error != OnParseError::Fails && change.field("before").is_null() => {
                 return Ok(Some(Skip::Unparsable));
             }
-            (Value::Text("c" | "r" | "u"), after @ Value::Row(_)) => fields.fill(after, self.misfit, record)?,
+            (Value::Text("c" | "r" | "u"), after @ Value::Row(_)) => fields.fill(after, self.on_parse_error, record)?,
             _ => {
                 return Err(Fault::new("not a Debezium change: expected `op` of c, r, u or d, and the row in `after`"));
             }
@@ -56,7 +57,7 @@ impl Format for Debezium {
         match self.read(payload, fields, record) {
             Ok(None) => each(record).map(|()| None),
             Ok(skipped) => Ok(skipped),
-            Err(fault) => self.misfit.refuse(fault),
+            Err(fault) => self.on_parse_error.refuse(fault),
         }
     }
 

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use bumpalo::Bump;
 use jiff::tz::TimeZone;
 
-use super::{Decoded, Each, Fields, Format, Misfit, check_size, json};
-use crate::expr::{Context, Fault, Record, pack};
+use super::{Decoded, Each, Fields, Format, OnParseError, check_size};
+use crate::json;
+use crate::value::{Context, Fault, Record, pack};
 
 /// With `payload-field` and its format, if the job names them.
 pub struct Entry(pub Option<(String, Arc<dyn Format>)>);
@@ -32,7 +33,7 @@ impl Format for Entry {
     ) -> Decoded {
         let row = pack::unpack(payload, record.cx.arena);
         let Some((name, format)) = &self.0 else {
-            fields.fill(row, Misfit::Fails, record)?;
+            fields.fill(row, OnParseError::Fails, record)?;
             return each(record).map(|()| None);
         };
         let payload =

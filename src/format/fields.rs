@@ -2,8 +2,8 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::convert::{Misfit, convert};
-use crate::expr::{Fault, Record, Type, Value};
+use super::convert::{OnParseError, convert};
+use crate::value::{Fault, Record, Type, Value};
 
 #[derive(Debug, Clone)]
 pub struct Field {
@@ -59,28 +59,33 @@ impl Fields {
         self.named.get(self.first_alike[digest(name)] as usize..)?.iter().find(|field| field.name.as_bytes() == name)
     }
 
+    #[inline(always)]
+    pub fn slot_of(&self, name: &str) -> Option<usize> {
+        self.find(name).map(|field| field.slot)
+    }
+
     pub fn clear(&self, record: &mut Record<'_>) {
         self.named.iter().for_each(|field| record.slots[field.slot] = Value::Null);
     }
 
     /// Takes the fields from a row that is decoded already.
-    pub fn fill<'a>(&self, row: Value<'a>, misfit: Misfit, record: &mut Record<'a>) -> Result<(), Fault> {
+    pub fn fill<'a>(&self, row: Value<'a>, on_parse_error: OnParseError, record: &mut Record<'a>) -> Result<(), Fault> {
         self.named.iter().for_each(|field| record.slots[field.slot] = row.field(&field.name));
         if let Some(slot) = self.whole {
             record.slots[slot] = row;
         }
-        self.convert(misfit, record)
+        self.convert(on_parse_error, record)
     }
 
     /// Gives each declared field its type.
     #[inline]
-    pub fn convert(&self, misfit: Misfit, record: &mut Record<'_>) -> Result<(), Fault> {
-        if self.has_types { self.convert_declared(misfit, record) } else { Ok(()) }
+    pub fn convert(&self, on_parse_error: OnParseError, record: &mut Record<'_>) -> Result<(), Fault> {
+        if self.has_types { self.convert_declared(on_parse_error, record) } else { Ok(()) }
     }
 
-    fn convert_declared(&self, misfit: Misfit, record: &mut Record<'_>) -> Result<(), Fault> {
+    fn convert_declared(&self, on_parse_error: OnParseError, record: &mut Record<'_>) -> Result<(), Fault> {
         for field in self.named.iter().filter(|field| !matches!(field.ty, Type::Any)) {
-            record.slots[field.slot] = convert(record.slots[field.slot], &field.ty, misfit, record.cx)
+            record.slots[field.slot] = convert(record.slots[field.slot], &field.ty, on_parse_error, record.cx)
                 .map_err(|fault| fault.within(format_args!("field `{}`", field.name)))?;
         }
         Ok(())

@@ -14,16 +14,15 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
-pub use convert::{Misfit, convert};
+pub use convert::{OnParseError, convert};
 pub use fields::{Field, Fields};
 
 use jiff::tz::TimeZone;
 
-use crate::expr::{Context, Fault, Record, Value, pack};
 use crate::telemetry::Skip;
+use crate::value::{Context, Fault, MAX_DEPTH, Record, Value, pack, too_deep};
 
 pub const MAX_MESSAGE_BYTES: usize = 16 * 1024 * 1024;
-pub const MAX_DEPTH: usize = 128;
 
 /// Takes each record of a message in turn.
 pub type Each<'e, 'a> = &'e mut dyn FnMut(&mut Record<'a>) -> Result<(), Fault>;
@@ -70,7 +69,7 @@ pub trait Format: fmt::Display + Send + Sync {
     }
 }
 
-impl Misfit {
+impl OnParseError {
     /// For a message that can't be read at all.
     #[cold]
     fn refuse(self, fault: Fault) -> Decoded {
@@ -98,11 +97,6 @@ pub fn each_row(format: &dyn Format, payload: &[u8], zone: &TimeZone, each: &mut
         each(record.slots[0]);
         Ok(())
     })
-}
-
-#[cold]
-fn too_deep() -> Fault {
-    Fault::new(format!("the message is nested more than {MAX_DEPTH} deep"))
 }
 
 pub fn check_size(payload: &[u8]) -> Result<(), Fault> {

@@ -8,16 +8,16 @@ use prost_reflect::{
     DescriptorPool, DynamicMessage, FieldDescriptor, FileDescriptor, Kind, MessageDescriptor, ReflectMessage,
 };
 
-use super::{Decoded, Each, Fields, Format, Misfit, zigzag};
-use crate::expr::{Fault, Record, Value};
+use super::{Decoded, Each, Fields, Format, OnParseError, zigzag};
 use crate::suggest::did_you_mean;
+use crate::value::{Fault, Record, Value};
 
 pub struct Protobuf {
     file: FileDescriptor,
     /// Otherwise the frame says which, or it is the file's first.
     message: Option<MessageDescriptor>,
     pub read_default_values: bool,
-    pub misfit: Misfit,
+    pub on_parse_error: OnParseError,
 }
 
 impl fmt::Display for Protobuf {
@@ -53,7 +53,12 @@ impl Protobuf {
                 )
             })
         };
-        Ok(Self { message: message.map(find).transpose()?, file, read_default_values: false, misfit: Misfit::Fails })
+        Ok(Self {
+            message: message.map(find).transpose()?,
+            file,
+            read_default_values: false,
+            on_parse_error: OnParseError::Fails,
+        })
     }
 
     /// Takes Confluent's frame off, if there is one: a zero, a schema's id, and the path to a message in the file.
@@ -77,7 +82,7 @@ impl Protobuf {
         let message = DynamicMessage::decode(ty.clone(), payload)
             .map_err(|_| Fault::new(format!("not a Protobuf {}", ty.full_name())))?;
         let row = self.row(&message, &|name| fields.whole.is_some() || fields.find(name).is_some(), record.cx.arena);
-        fields.fill(row, self.misfit, record)
+        fields.fill(row, self.on_parse_error, record)
     }
 
     fn row<'a>(&self, message: &DynamicMessage, is_wanted: &dyn Fn(&str) -> bool, arena: &'a Bump) -> Value<'a> {
@@ -150,7 +155,7 @@ impl Format for Protobuf {
     ) -> Decoded {
         match self.read(payload, fields, record) {
             Ok(()) => each(record).map(|()| None),
-            Err(fault) => self.misfit.refuse(fault),
+            Err(fault) => self.on_parse_error.refuse(fault),
         }
     }
 }

@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use super::{Decoded, Each, Fields, Format, Misfit};
+use super::{Decoded, Each, Fields, Format, OnParseError};
 use crate::expr::charset::Charset;
-use crate::expr::{Context, Fault, Record, Type, Value};
+use crate::value::{Context, Fault, Record, Type, Value};
 
 pub struct Raw {
     pub name: String,
@@ -55,7 +55,7 @@ impl Format for Raw {
         each: Each<'_, 'a>,
     ) -> Decoded {
         let row = record.cx.arena.alloc([(self.name.as_str(), self.value(payload, record.cx)?)]);
-        fields.fill(Value::Row(row), Misfit::Fails, record)?;
+        fields.fill(Value::Row(row), OnParseError::Fails, record)?;
         each(record).map(|()| None)
     }
 }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use serde_json::Value as Json;
 
-use crate::expr::{Context, Expression, Fault, Record, Type, Typed, Value, pack};
-use crate::format::json;
+use crate::expr::{Expression, Typed};
+use crate::json;
 use crate::operator::reducer::{Accumulated, Reducer};
+use crate::value::{Context, Fault, Record, Type, Value, pack};
 
 /// It is given the accumulator, which is null outside a reducer, and the record.
 type Function = dyn Fn(Json, &Json) -> Result<Json, String> + Send + Sync;

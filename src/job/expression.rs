@@ -2,7 +2,8 @@
 
 use super::text::{Location, Style, Text};
 use crate::error::{Error, Result};
-use crate::expr::{self, CompileError, Names, Typed};
+use crate::expr::{self, CompileError, Expression, Names, Typed};
+use crate::plan::logical::Operand;
 
 const SHOWN_CHARS: usize = 100;
 
@@ -29,7 +30,8 @@ impl Term {
     pub fn row(parts: &[Term], at: &Location) -> Self {
         let text = parts.iter().map(|part| part.text.as_str()).collect::<Vec<_>>().join(", ");
         let volatile = parts.iter().find_map(|part| part.typed.volatile);
-        Self::new(Typed { volatile, ..expr::row(parts.iter().map(|part| part.typed.clone()).collect()) }, &text, at)
+        let row = expr::row(parts.iter().map(|part| part.typed.clone()).collect());
+        Self::new(Typed { volatile, ..row.formed("ROW", parts.iter().map(|part| &part.typed.form)) }, &text, at)
     }
 
     /// Applies a check of the type, such as [`Typed::boolean`].
@@ -40,8 +42,12 @@ impl Term {
         }
     }
 
+    pub fn operand(&self) -> Operand {
+        Operand { expression: Expression::new(self.typed.node.clone(), self.label()), form: self.typed.form.clone() }
+    }
+
     /// What a bad record's message calls it.
-    pub fn label(&self) -> String {
+    fn label(&self) -> String {
         match &self.at {
             Location::File(name, line, _) => format!("`{}` ({name}:{line})", shorten(&self.text)),
             _ => format!("`{}`", shorten(&self.text)),

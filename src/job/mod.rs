@@ -6,39 +6,25 @@ mod editor_schema;
 mod expression;
 mod interpolate;
 pub mod options;
-mod plan;
 mod planner;
 mod scope;
 mod settings;
 mod sql;
 pub mod text;
-mod units;
 mod yaml;
 
 pub use editor_schema::editor_schema;
 #[cfg(test)]
 pub use editor_schema::reference;
-pub use plan::{OnError, Plan};
-pub use units::parse_duration;
-pub use yaml::examples::{Expectation, Test};
 pub use yaml::plan_tree;
 
 use crate::error::{Error, Result};
+use crate::plan::{OnError, Plan};
 
 pub const MAX_FILE_BYTES: usize = 1 << 20;
 
-/// What a command asks of a job besides what its file says.
-#[derive(Debug, Clone, Default)]
-pub struct Request {
-    /// The `key=value` arguments of `--set`.
-    pub overrides: Vec<String>,
-    /// The names of the counters to keep. With any, `foreach` is left out too.
-    pub only: Vec<String>,
-    /// So that a job's tests don't start to fail as their dates age.
-    pub without_ttl: bool,
-}
-
-pub fn plan(file_name: &str, contents: &[u8], request: &Request) -> Result<Plan> {
+/// `overrides` are the `key=value` arguments of `--set`.
+pub fn plan(file_name: &str, contents: &[u8], overrides: &[String]) -> Result<Plan> {
     if contents.len() > MAX_FILE_BYTES {
         return Err(Error::job(format!("{file_name}: a job file may have at most {} MiB", MAX_FILE_BYTES >> 20)));
     }
@@ -48,8 +34,8 @@ pub fn plan(file_name: &str, contents: &[u8], request: &Request) -> Result<Plan>
     }
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     if file_name.to_lowercase().ends_with(".sql") {
-        sql::plan(file_name, &text, request)
+        sql::plan(file_name, &text, overrides)
     } else {
-        yaml::plan(file_name, &text, request)
+        yaml::plan(file_name, &text, overrides)
     }
 }

@@ -4,10 +4,10 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use super::text::{Location, Node, Style, Text, unknown};
-use super::units::{parse_duration, parse_size};
 use crate::error::{Error, Result};
 use crate::secret::Secret;
 use crate::suggest::did_you_mean;
+use crate::units::{parse_duration, parse_size};
 
 /// An option's name, its kind and what it is for. One table drives checking and the editors' schema.
 #[derive(Debug, Clone, Copy)]

@@ -1,9 +1,11 @@
 //! The names that an expression can see at one point of a pipeline, and the slots behind them.
 
-use crate::expr::{self, CompileError, FieldPath, Names, Node, Type, Typed};
+use crate::expr::{self, CompileError, FieldPath, Form, Names, Node, Typed};
 use crate::format::{Field, Fields};
+use crate::plan::logical::Slot;
 use crate::source::Metadata;
 use crate::suggest::did_you_mean;
+use crate::value::Type;
 
 #[derive(Clone, Default)]
 pub struct Scope {
@@ -12,6 +14,8 @@ pub struct Scope {
     pub rest: Rest,
     /// False for a result of many records, which has none of the source's `$` fields.
     pub has_message: bool,
+    /// In a reducer. It is no field of the record, so `$record` lacks it.
+    pub acc: Option<Typed>,
 }
 
 /// Where the fields that are not named come from.
@@ -42,21 +46,13 @@ impl Scope {
             named: self.named.iter().filter(|(name, _)| name.starts_with('$')).cloned().collect(),
             rest: Rest::Nowhere,
             has_message: self.has_message,
+            acc: None,
         }
     }
 
     pub fn visible(&self) -> impl Iterator<Item = &(String, Typed)> {
         self.named.iter().filter(|(name, _)| !name.starts_with('$'))
     }
-}
-
-/// Stages count from 1 here, and 0 is the source's.
-pub struct Slot {
-    pub name: String,
-    /// The first stage that fills it.
-    pub filled: usize,
-    /// The last stage that reads it.
-    pub read: Option<usize>,
 }
 
 /// Hands out slots. A field of the source gets one when it is first named, so only those are decoded.
@@ -89,29 +85,8 @@ impl Slots {
     }
 
     pub fn fresh(&mut self, name: &str, stage: usize) -> usize {
-        self.all.push(Slot { name: name.into(), filled: stage, read: None });
+        self.all.push(Slot { name: name.into(), filled: stage });
         self.all.len() - 1
-    }
-
-    pub fn read(&mut self, slot: usize, stage: usize) {
-        self.all[slot].read = self.all[slot].read.max(Some(stage));
-    }
-
-    /// Those that must travel with a record into the stage.
-    pub fn carried_into(&self, stage: usize) -> Vec<usize> {
-        (0..self.all.len())
-            .filter(|slot| self.all[*slot].filled < stage && self.all[*slot].read >= Some(stage))
-            .collect()
-    }
-
-    /// What was named but is never read, such as most of a SQL table's columns, is not decoded.
-    pub fn drop_unread(&mut self) {
-        let is_read = |slot: usize| self.all[slot].read.is_some();
-        self.metadata.retain(|(_, slot)| is_read(*slot));
-        let mut fields = Fields::default();
-        self.fields.named().iter().filter(|field| is_read(field.slot)).for_each(|field| fields.add(field.clone()));
-        fields.whole = self.fields.whole.filter(|slot| is_read(*slot));
-        self.fields = fields;
     }
 
     pub fn declared(&self, name: &str) -> Option<&Type> {
@@ -127,7 +102,7 @@ impl Slots {
             self.fields.add(Field { name: name.into(), ty: ty.clone(), slot });
             slot
         });
-        Typed { origin, ..Typed::new(Node::Slot(slot), ty) }
+        Typed { origin, form: Form::source_field(name), ..Typed::new(Node::Slot(slot), ty) }
     }
 
     pub fn metadata(&mut self, name: &str) -> Option<Typed> {
@@ -141,7 +116,7 @@ impl Slots {
                 self.metadata.push((wanted, slot));
                 slot
             });
-        Some(Typed::new(Node::Slot(slot), wanted.ty()))
+        Some(Typed { form: Form::source_field(name), ..Typed::new(Node::Slot(slot), wanted.ty()) })
     }
 
     /// `$record`: all of the scope's fields as a row.
@@ -160,12 +135,14 @@ impl Slots {
         };
         scope.visible().for_each(|(name, value)| named.bind(name, value.clone()));
         let types = named.named.iter().map(|(name, value)| (name.clone(), value.ty.clone())).collect();
+        let form = Form::call("$record", named.named.iter().map(|(_, value)| &value.form));
         let fields: Vec<_> = named.named.into_iter().map(|(name, value)| (name.into(), value.node)).collect();
-        match base {
+        let record = match base {
             Some(base) if fields.is_empty() => Typed::new(base, Type::Any),
             Some(base) => Typed::new(Node::Row(Some(base.into()), fields), Type::Any),
             None => Typed::new(Node::Row(None, fields), Type::Row(types)),
-        }
+        };
+        Typed { form, ..record }
     }
 }
 
@@ -185,6 +162,7 @@ impl Resolver<'_> {
             .chain(["$record"]);
         let metadata = metadata.filter(|name| self.scope.has_message || *name == "$record");
         let known = self.scope.named.iter().map(|(name, _)| name.as_str()).chain(metadata);
+        let known = known.chain(self.scope.acc.as_ref().map(|_| "acc"));
         let known = known.filter(|known| known.starts_with('$') == name.starts_with('$'));
         if name.starts_with("$window_") {
             return format!("`{name}` is only in the results of an operator with state, in a job with a `window`")
@@ -196,6 +174,9 @@ impl Resolver<'_> {
 
 impl Names for Resolver<'_> {
     fn resolve(&mut self, name: &str) -> Result<Typed, CompileError> {
+        if let Some(acc) = self.scope.acc.as_ref().filter(|_| name == "acc") {
+            return Ok(acc.clone());
+        }
         if let Some(known) =
             self.scope.get(name).cloned().or_else(|| self.scope.has_message.then(|| self.slots.metadata(name))?)
         {

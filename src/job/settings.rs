@@ -8,9 +8,9 @@ use super::OnError;
 use super::options::{Kind, Options, Spec};
 use super::text::{Location, Text};
 use crate::error::Result;
-use crate::expr::time;
 use crate::operator::window::{Late, Window};
 use crate::suggest::nearest;
+use crate::value::time;
 
 const MAX_DEFAULT_PARALLELISM: usize = 8;
 const POLICIES: &[&str] = &["fail", "skip", "dead-letter"];

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use super::keys::Keys;
 use super::stage::{State, Stateful};
-use crate::expr::ordering::{self, Direction};
-use crate::expr::{Fault, Record};
+use crate::value::ordering::{self, Direction};
+use crate::value::{Fault, Record};
 
 /// Each names the slots that it looks at.
+#[derive(Debug, Clone)]
 pub enum Hold {
     Sort(Vec<(usize, Direction)>),
     Distinct(usize),

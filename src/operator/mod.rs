@@ -3,9 +3,12 @@
 //! A [`Program`] is cut into stages wherever records must meet: at an operator with state, or a move between shards.
 //! Within a stage a record goes down chains of operators, each of which calls the next.
 
+pub mod count;
 pub mod fold;
+pub mod foreach;
 pub mod hold;
 mod keys;
+pub mod named;
 mod output;
 pub mod reducer;
 pub mod stage;
@@ -15,11 +18,12 @@ pub mod window;
 use std::sync::Arc;
 
 use jiff::tz::TimeZone;
-pub use output::{Bad, Item, Items, NO_MESSAGE, Output};
+pub use output::{Bad, Outlets, Output};
 
-use crate::expr::{Fault, Record};
+use crate::expr::FieldPath;
 use crate::format::{Fields, Format};
 use crate::source::Metadata;
+use crate::value::{Fault, Record};
 
 pub type Chain = Vec<Arc<dyn Operator>>;
 
@@ -57,20 +61,15 @@ pub struct Program {
     pub state_limit: usize,
     /// Their names.
     pub slots: Vec<String>,
-    pub outlets: usize,
+    /// The payload's fields that are read but not declared.
+    pub undeclared: Vec<FieldPath>,
+    pub outlets: Outlets,
     pub zone: TimeZone,
 }
 
+#[derive(Clone)]
 pub struct Windowing {
     pub window: window::Window,
-    /// The outlet that has each record's time.
-    pub clock: usize,
     pub start_slot: usize,
     pub end_slot: usize,
-}
-
-impl Program {
-    pub fn has_state(&self) -> bool {
-        self.stages.iter().any(|stage| stage.state.is_some())
-    }
 }

@@ -2,7 +2,8 @@
 
 use std::any::Any;
 
-use crate::expr::{Expression, Fault, Node, Record, Value, pack};
+use crate::expr::{Expression, Node};
+use crate::value::{Fault, Record, Value, pack};
 
 pub enum Accumulated {
     /// No record has been folded in yet.

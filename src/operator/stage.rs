@@ -1,17 +1,16 @@
 //! Where records meet: the operator that sends them to a shard, and the state that waits for them there.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use super::{Chain, Operator, Output, Rest};
-use crate::expr::{Fault, Record, Value, ordering, pack};
-use crate::redis::slot_of;
+use crate::batch;
+use crate::slots::slot_of;
+use crate::value::{Fault, Record, Value, ordering, pack};
 
 pub struct Stage {
-    /// The outlet whose items arrive here. An item's `mark` picks the shard, and its `time` is its window.
-    pub inlet: usize,
-    /// Whether they come straight from the source.
+    /// Whether its records come straight from the source.
     pub is_entry: bool,
-    /// The slots that each item holds.
+    /// The slots that each record holds.
     pub carried: Vec<usize>,
     /// With none, records pass straight on.
     pub state: Option<Arc<dyn Stateful>>,
@@ -48,7 +47,7 @@ pub trait State {
     fn close(self: Box<Self>, emit: &mut dyn FnMut(u64, &[u8]));
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Route {
     Stay,
     First,
@@ -57,10 +56,9 @@ pub enum Route {
 }
 
 pub struct Exchange {
-    pub outlet: usize,
+    pub stage: usize,
     pub route: Route,
-    /// Known only once the whole plan is.
-    pub carried: Arc<OnceLock<Vec<usize>>>,
+    pub carried: Vec<usize>,
 }
 
 impl Operator for Exchange {
@@ -79,8 +77,11 @@ impl Operator for Exchange {
             }
             .into(),
         };
-        let window = out.window.clone()?;
-        let slots = self.carried.get().into_iter().flatten();
-        out.emit(self.outlet, shard, window, |bytes| slots.for_each(|slot| pack::pack(record.slots[*slot], bytes)))
+        let route = batch::Route { shard, window: out.window.clone()? };
+        out.input.emit(&mut out.records[self.stage], route, |bytes| {
+            for slot in &self.carried {
+                pack::pack(record.slots[*slot], bytes);
+            }
+        })
     }
 }

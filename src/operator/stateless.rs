@@ -1,8 +1,11 @@
 //! Operators that look at one record at a time. `map` and `set` are both assignments: only their scope differs.
 
 use super::{Operator, Output, Rest};
-use crate::expr::{Expression, Fault, Record, Value};
+use crate::batch::Line;
+use crate::expr::Expression;
+use crate::json;
 use crate::telemetry::Skip;
+use crate::value::{Fault, Record, Value};
 
 pub struct Filter(pub Expression);
 
@@ -45,5 +48,20 @@ impl Operator for FlatMap {
             record.slots[self.slot] = *element;
             rest.run(record, out)
         })
+    }
+}
+
+/// Makes a JSON line of each record.
+pub struct WriteLine {
+    pub row: Expression,
+    pub outlet: usize,
+}
+
+impl Operator for WriteLine {
+    fn apply<'a>(&'a self, record: &mut Record<'a>, out: &mut Output, rest: Rest<'a>) -> Result<(), Fault> {
+        let row = self.row.eval(record)?;
+        out.input
+            .emit(&mut out.lines[self.outlet], Line, |line| json::write(row, json::Style::Plain, record.cx, line))?;
+        rest.run(record, out)
     }
 }

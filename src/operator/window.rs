@@ -7,7 +7,8 @@ use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Operator, Output, Rest};
-use crate::expr::{Expression, Fault, Record, Value};
+use crate::expr::Expression;
+use crate::value::{Fault, Record, Value};
 
 const EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
 
@@ -56,8 +57,6 @@ pub struct Clock {
     pub time: Expression,
     /// The slot of `$timestamp`, where the source has one.
     pub arrival: Option<usize>,
-    /// Its items have only a `time`.
-    pub outlet: usize,
 }
 
 impl Clock {
@@ -80,7 +79,7 @@ impl Operator for Clock {
     fn apply<'a>(&'a self, record: &mut Record<'a>, out: &mut Output, rest: Rest<'a>) -> Result<(), Fault> {
         let time = self.read(record);
         if let Ok(time) = time {
-            out.emit(self.outlet, 0, time.as_millisecond(), |_| {})?;
+            out.input.time = out.input.time.max(Some(time.as_millisecond()));
         }
         // A record with no time is bad only if it gets as far as a window.
         out.window = time.map(|time| self.window.containing(record.cx.zone.to_datetime(time)));

@@ -3,30 +3,36 @@
 use std::sync::Arc;
 
 use redis::{Cmd, FromRedisValue, Value};
-use tokio::runtime::Runtime;
 
 use super::{Client, Endpoint, Link, Request, reply};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::telemetry::Metrics;
+use crate::threads::{Cancel, Runtime, tokio_runtime};
 
+/// It must be made and dropped on such a thread too.
 pub struct Blocking {
     client: Client,
-    /// Taken only when this is dropped.
-    runtime: Option<Runtime>,
+    cancel: Cancel,
+    runtime: Runtime,
 }
 
 impl Blocking {
     pub fn new(endpoint: &Endpoint, metrics: &Metrics) -> Result<Self> {
-        Ok(Self { client: Client::new(endpoint, metrics), runtime: Some(crate::threads::tokio_runtime()?) })
+        Self::of(&Client::new(endpoint, metrics), &Cancel::default())
     }
 
-    /// With sockets of its own, for another thread.
-    pub fn another(&self) -> Result<Self> {
-        Ok(Self { client: self.client.unshared(), runtime: Some(crate::threads::tokio_runtime()?) })
+    /// With sockets of its own. Its calls fail at once when `cancel` is set.
+    pub fn of(client: &Client, cancel: &Cancel) -> Result<Self> {
+        Ok(Self { client: client.unshared(), cancel: cancel.clone(), runtime: tokio_runtime()? })
     }
 
-    pub fn wait<T>(&self, work: impl Future<Output = T>) -> T {
-        self.runtime.as_ref().expect("not dropped yet").block_on(work)
+    pub fn wait<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.runtime.block_on(async {
+            tokio::select! {
+                outcome = work => outcome,
+                () = self.cancel.wait() => Err(Error::outage("the job is ending")),
+            }
+        })
     }
 
     pub fn link(&self) -> Result<Arc<Link>> {
@@ -41,12 +47,5 @@ impl Blocking {
     /// Runs one command on the server that holds `key`.
     pub fn query<T: FromRedisValue>(&self, key: impl AsRef<[u8]>, command: &Cmd) -> Result<T> {
         reply::parse_last(self.send(&[Request::for_key(key).with(command)])?.pop().unwrap_or_default())
-    }
-}
-
-impl Drop for Blocking {
-    /// The usual way would panic on a tokio thread.
-    fn drop(&mut self) {
-        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
     }
 }

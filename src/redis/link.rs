@@ -58,12 +58,19 @@ impl Link {
         self.routes().topology.is_cluster()
     }
 
+    pub fn says_standalone(&self) -> bool {
+        self.routes().topology.says_standalone
+    }
+
     pub fn is_broken(&self) -> bool {
         self.failure.borrow().is_some()
     }
 
     pub fn fail(&self, error: Error) -> Error {
-        self.failure.send_if_modified(|failure| failure.is_none() && failure.replace(error.clone()).is_none());
+        // The first failure is the cause of any others.
+        if !self.is_broken() {
+            self.failure.send_replace(Some(error.clone()));
+        }
         error
     }
 

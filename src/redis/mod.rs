@@ -7,12 +7,12 @@ mod blocking;
 mod client;
 mod connection;
 mod endpoint;
+mod info;
 mod link;
 mod replies;
 pub mod reply;
 mod request;
 mod scan;
-mod slots;
 mod tls;
 mod topology;
 
@@ -20,12 +20,17 @@ pub use blocking::Blocking;
 pub use client::Client;
 pub use connection::Connection;
 pub use endpoint::{Address, Credentials, Endpoint, RedisUrl, Sentinel};
+pub use info::Info;
 pub use link::Link;
 pub use request::{Request, push_argument};
 pub use scan::{Scan, may_match};
-pub use slots::{slot_of, tag_for};
 pub use tls::Tls;
 pub use topology::Primary;
 
 /// Keys that pfpipe keeps for itself start with this.
 pub const RESERVED_PREFIX: &str = "pfpipe:";
+
+/// One of pfpipe's own keys, in the given hash slot.
+pub fn own_key(slot: u16, name: impl std::fmt::Display) -> String {
+    format!("{RESERVED_PREFIX}{{{}}}:{name}", crate::slots::tag_for(slot))
+}

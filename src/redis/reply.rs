@@ -3,7 +3,7 @@
 use redis::{FromRedisValue, ServerError, Value};
 
 use crate::error::{Error, Result};
-use crate::expr::{self, pack};
+use crate::value::{self, pack};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Refusal {
@@ -71,8 +71,8 @@ pub fn parse_last<T: FromRedisValue>(mut replies: Vec<Value>) -> Result<T> {
 }
 
 /// A string as text where it can be. Anything else is NULL.
-pub fn scalar(reply: &Value) -> expr::Value<'_> {
-    if let Value::BulkString(bytes) = reply { expr::Value::text_or_bytes(bytes) } else { expr::Value::Null }
+pub fn scalar(reply: &Value) -> value::Value<'_> {
+    if let Value::BulkString(bytes) = reply { value::Value::text_or_bytes(bytes) } else { value::Value::Null }
 }
 
 /// Names and values in turn, as a packed row.

@@ -2,7 +2,7 @@
 
 use redis::Cmd;
 
-use super::slot_of;
+use crate::slots::slot_of;
 
 /// Commands that are sent together, to the owner of one slot. To follow a redirect, it must be a single command or
 /// a single transaction.

@@ -1,25 +1,16 @@
 //! Which server holds which keys.
 
-use std::ops::RangeInclusive;
-
 use redis::Value;
 
 use super::reply::{self, Refusal};
-use super::slots::SLOTS;
 use super::{Address, Connection, Request, Sentinel};
 use crate::error::{Error, Result};
+use crate::slots::{SLOTS, Slots};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Primary {
     pub address: Address,
-    /// In order.
-    pub slots: Vec<RangeInclusive<u16>>,
-}
-
-impl Primary {
-    pub fn owns(&self, slot: u16) -> bool {
-        self.slots.iter().any(|range| range.contains(&slot))
-    }
+    pub slots: Slots,
 }
 
 #[derive(Debug, Clone)]
@@ -28,6 +19,8 @@ pub struct Topology {
     pub primaries: Vec<Primary>,
     /// A cluster's nodes, replicas included. Empty for a single server.
     pub nodes: Vec<Address>,
+    /// It answered as only Redis itself does when it is no cluster. A proxy says something else.
+    pub says_standalone: bool,
 }
 
 impl Topology {
@@ -39,33 +32,33 @@ impl Topology {
                 Err(Error::runtime(format!("can't log in to Redis at {address}: {}", reply::describe(error))))
             }
             Some(error) if reply::classify(error) == Refusal::NotNow => Err(reply::to_error(error)),
-            Some(_) => {
-                let primary = Primary { address: address.clone(), slots: vec![0..=SLOTS - 1] };
-                Ok(Self { primaries: vec![primary], nodes: Vec::new() })
+            Some(error) => {
+                let primary = Primary { address: address.clone(), slots: Slots::all() };
+                let says_standalone = reply::classify(error) == Refusal::Denied
+                    || error.details().is_some_and(|text| text.contains("cluster support disabled"));
+                Ok(Self { primaries: vec![primary], nodes: Vec::new(), says_standalone })
             }
             None => Self::of_cluster(reply::parse_last(replies)?, address),
         }
     }
 
     fn of_cluster(ranges: Vec<Vec<Value>>, asked: &Address) -> Result<Self> {
-        let mut topology = Self { primaries: Vec::new(), nodes: Vec::new() };
+        let mut topology = Self { primaries: Vec::new(), nodes: Vec::new(), says_standalone: false };
         for range in ranges {
             let mut parts = range.into_iter();
             let mut bound = || reply::parse::<u16>(parts.next().unwrap_or_default());
-            let slots = bound()?..=bound()?.min(SLOTS - 1);
+            let mut slots = Slots::default();
+            slots.insert(bound()?, bound()?.min(SLOTS - 1));
             let nodes: Vec<_> = parts.map(|node| node_address(node, asked)).collect::<Result<_>>()?;
             match topology.primaries.iter_mut().find(|primary| Some(&primary.address) == nodes.first()) {
-                Some(primary) => primary.slots.push(slots),
+                Some(primary) => primary.slots.extend(&slots),
                 None => {
-                    topology
-                        .primaries
-                        .extend(nodes.first().cloned().map(|address| Primary { address, slots: vec![slots] }));
+                    topology.primaries.extend(nodes.first().cloned().map(|address| Primary { address, slots }));
                     topology.nodes.extend(nodes);
                 }
             }
         }
         topology.primaries.sort_by(|a, b| a.address.cmp(&b.address));
-        topology.primaries.iter_mut().for_each(|primary| primary.slots.sort_by_key(|range| *range.start()));
         if topology.primaries.is_empty() {
             return Err(Error::outage(format!("the Redis Cluster at {asked} serves no slots")));
         }
@@ -80,7 +73,9 @@ impl Topology {
     pub fn owners(&self) -> Vec<u16> {
         let mut owners = vec![0; SLOTS.into()];
         for (index, primary) in self.primaries.iter().enumerate() {
-            primary.slots.iter().cloned().flatten().for_each(|slot| owners[usize::from(slot)] = index as u16);
+            for slot in primary.slots.iter() {
+                owners[usize::from(slot)] = index as u16;
+            }
         }
         owners
     }

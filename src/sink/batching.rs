@@ -1,4 +1,4 @@
-//! Gathers items into flushes, under the limits of Flink's async sink, and acknowledges them in order.
+//! Gathers batches into flushes, under the limits of Flink's async sink, and acknowledges them in order.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -9,8 +9,8 @@ use tokio::sync::mpsc::Receiver;
 use tokio::time::Instant;
 
 use super::{Flush, Sink};
-use crate::error::{Error, Result};
-use crate::operator::Items;
+use crate::batch::{Parts, Size};
+use crate::error::Result;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Limits {
@@ -27,102 +27,111 @@ impl Limits {
         Self { batch_items: 8192, batch_bytes: 1 << 20, linger: Duration::ZERO, in_flight: 1, buffered_items: 16_384 };
 }
 
-/// Items on their way, and the receipts that are due once they and all before them are acknowledged.
-struct Group<Receipt> {
-    items: usize,
-    bytes: usize,
+pub enum Parcel<Batch, Receipt> {
+    /// It is not empty. The receipt is due once it and all before it are acknowledged.
+    Batch(Batch, Receipt),
+    /// What has come so far is not to wait for more.
+    Flush,
+}
+
+/// What one flush holds.
+struct Load<Receipt> {
+    size: Size,
     receipts: Vec<Receipt>,
 }
 
-struct Buffer<Receipt> {
-    sink: Box<dyn Sink>,
+struct Buffer<S, Receipt> {
+    sink: S,
     limits: Limits,
-    open: Group<Receipt>,
+    open: Load<Receipt>,
     deadline: Option<Instant>,
-    ready: VecDeque<(Flush, Group<Receipt>)>,
-    waiting_items: usize,
-    waiting_bytes: usize,
+    ready: VecDeque<(Flush, Load<Receipt>)>,
+    /// All that is open or ready.
+    waiting: Size,
 }
 
-/// Runs until `deliveries` is closed and all is acknowledged. On an error, the receipts not yet due are dropped.
-/// `flushed` hears of each flush: its receipts, its items and how long it took.
-pub async fn drive<Receipt>(
-    sink: Box<dyn Sink>,
+/// Runs until `parcels` is closed and all is acknowledged. On an error, the receipts not yet due are dropped.
+/// `flushed` hears of each flush: its receipts, the items that it wrote and how long it took.
+pub async fn drive<S: Sink, Receipt>(
+    sink: S,
     limits: Limits,
-    deliveries: &mut Receiver<(Items, Receipt)>,
+    parcels: &mut Receiver<Parcel<S::Batch, Receipt>>,
     mut flushed: impl FnMut(Vec<Receipt>, usize, Duration),
 ) -> Result<()> {
-    let open = Group::empty();
     let mut buffer =
-        Buffer { sink, limits, open, deadline: None, ready: VecDeque::new(), waiting_items: 0, waiting_bytes: 0 };
+        Buffer { sink, limits, open: Load::empty(), deadline: None, ready: VecDeque::new(), waiting: Size::default() };
     let mut in_flight = FuturesOrdered::new();
-    let mut accepting = true;
+    let mut is_open = true;
     loop {
         while in_flight.len() < limits.in_flight
-            && let Some((flush, group)) = buffer.next(!accepting)
+            && let Some((flush, load)) = buffer.next()
         {
             let began = Instant::now();
-            in_flight.push_back(async move { flush.await.map(|()| (group, began.elapsed())) });
+            in_flight.push_back(async move { (flush.await, load, began.elapsed()) });
         }
         let deadline = buffer.deadline.filter(|_| in_flight.len() < limits.in_flight);
         tokio::select! {
             biased;
-            Some(done) = in_flight.next() => {
-                let (group, took) = done?;
-                flushed(group.receipts, group.items, took);
+            Some((outcome, load, took)) = in_flight.next() => {
+                flushed(load.receipts, load.size.items - outcome?.left_out, took);
             }
-            delivery = deliveries.recv(), if accepting && buffer.has_room() => match delivery {
-                Some((items, receipt)) => buffer.add(&items, receipt),
-                None => accepting = false,
+            parcel = parcels.recv(), if is_open && buffer.has_room() => match parcel {
+                Some(Parcel::Batch(batch, receipt)) => buffer.add(&batch, receipt),
+                Some(Parcel::Flush) => buffer.cut(),
+                None => {
+                    buffer.cut();
+                    is_open = false;
+                }
             },
             () = tokio::time::sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {}
-            else => return Ok::<_, Error>(()),
+            else => return Ok(()),
         }
     }
 }
 
-impl<Receipt> Group<Receipt> {
+impl<Receipt> Load<Receipt> {
     fn empty() -> Self {
-        Self { items: 0, bytes: 0, receipts: Vec::new() }
+        Self { size: Size::default(), receipts: Vec::new() }
     }
 }
 
-impl<Receipt> Buffer<Receipt> {
+impl<S: Sink, Receipt> Buffer<S, Receipt> {
     fn has_room(&self) -> bool {
-        self.waiting_items < self.limits.buffered_items && self.waiting_bytes / 2 < self.limits.batch_bytes
+        self.waiting.items < self.limits.buffered_items && self.waiting.bytes / 2 < self.limits.batch_bytes
     }
 
-    /// `items` is not empty.
-    fn add(&mut self, items: &Items, receipt: Receipt) {
-        for (item, bytes) in items.iter() {
-            if self.open.items == self.limits.batch_items || self.open.bytes + bytes.len() > self.limits.batch_bytes {
+    fn add(&mut self, batch: &S::Batch, receipt: Receipt) {
+        for part in 0..batch.parts() {
+            let (size, open) = (batch.size(part), self.open.size);
+            if open.items + size.items > self.limits.batch_items || open.bytes + size.bytes > self.limits.batch_bytes {
                 self.cut();
             }
-            self.sink.add(item, bytes);
-            self.open.items += 1;
-            self.open.bytes += bytes.len();
-            self.waiting_bytes += bytes.len();
+            self.sink.add(batch, part);
+            for total in [&mut self.open.size, &mut self.waiting] {
+                total.items += size.items;
+                total.bytes += size.bytes;
+            }
         }
-        self.waiting_items += items.index.len();
         self.open.receipts.push(receipt);
         self.deadline.get_or_insert_with(|| Instant::now() + self.limits.linger);
     }
 
     fn cut(&mut self) {
-        if self.open.items > 0 {
-            self.ready.push_back((self.sink.flush(), std::mem::replace(&mut self.open, Group::empty())));
+        if self.open.size.items > 0 {
+            self.ready.push_back((self.sink.flush(), std::mem::replace(&mut self.open, Load::empty())));
         }
         self.deadline = None;
     }
 
-    fn next(&mut self, at_once: bool) -> Option<(Flush, Group<Receipt>)> {
-        let is_full = self.open.items == self.limits.batch_items || self.open.bytes >= self.limits.batch_bytes;
-        if self.ready.is_empty() && (at_once || is_full || self.deadline.is_some_and(|due| due <= Instant::now())) {
+    fn next(&mut self) -> Option<(Flush, Load<Receipt>)> {
+        let open = self.open.size;
+        let is_full = open.items >= self.limits.batch_items || open.bytes >= self.limits.batch_bytes;
+        if self.ready.is_empty() && (is_full || self.deadline.is_some_and(|due| due <= Instant::now())) {
             self.cut();
         }
-        let (flush, group) = self.ready.pop_front()?;
-        self.waiting_items -= group.items;
-        self.waiting_bytes -= group.bytes;
-        Some((flush, group))
+        let (flush, load) = self.ready.pop_front()?;
+        self.waiting.items -= load.size.items;
+        self.waiting.bytes -= load.size.bytes;
+        Some((flush, load))
     }
 }

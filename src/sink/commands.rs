@@ -1,155 +1,93 @@
-//! `foreach`: a Redis command for each record, pipelined, in order, at least once.
+//! Sends the commands of `foreach`: pipelined, in order for each key, and at least once.
 
-use std::fmt;
+use std::collections::HashMap;
 
-use super::hyperloglog::check_reserved;
-use super::{Connected, Flush, Role, Sink, Target};
+use super::{Flush, Flushed, Sink};
+use crate::batch::Commands;
 use crate::error::{Error, Result};
-use crate::expr::{Expression, Fault, Record};
-use crate::operator::{Item, Operator, Output, Rest};
 use crate::redis::reply::{self, Refusal};
-use crate::redis::{Client, Endpoint, Request, slot_of};
+use crate::redis::{Client, Request};
 use crate::telemetry::{Backoff, Service};
 
-/// These would change what the shared connection is, or never answer.
-const REFUSED: &str = "AUTH CLIENT DISCARD EXEC HELLO MONITOR MULTI PSUBSCRIBE PSYNC QUIT RESET SELECT SSUBSCRIBE \
-    SUBSCRIBE SYNC UNSUBSCRIBE PUNSUBSCRIBE SUNSUBSCRIBE WATCH BLPOP BRPOP BLMOVE BLMPOP BRPOPLPUSH BZPOPMIN BZPOPMAX BZMPOP";
+/// A command, and the digest of its key.
+pub type Keyed = (u32, Request);
 
-/// Only their first argument is a key. Of any other command, each argument may be.
-const ONE_KEY: &str = "APPEND GEOADD GETSET HDEL HINCRBY HINCRBYFLOAT HMSET HSET HSETNX JSON.SET LPUSH LREM LSET PFADD \
-    PSETEX PUBLISH RPUSH SADD SET SETEX SETNX SETRANGE SREM XADD ZADD ZINCRBY ZREM";
-
-pub fn check_command(words: &[String]) -> Result<(), String> {
-    match words.first().map(|name| name.to_uppercase()) {
-        Some(name) if REFUSED.split_whitespace().any(|refused| refused == name) => {
-            Err(format!("{name} can't be pipelined"))
-        }
-        Some(_) => Ok(()),
-        None => Err("name a Redis command".into()),
-    }
-}
-
-/// Its items are commands as they go on the wire. `mark` is the hash slot.
-pub struct Foreach {
-    command: Vec<String>,
-    arguments: Vec<Expression>,
-    outlet: usize,
-    has_one_key: bool,
-    is_script: bool,
-}
-
-impl Foreach {
-    pub fn new(command: Vec<String>, arguments: Vec<Expression>, outlet: usize) -> Self {
-        let name = command[0].to_uppercase();
-        let has_one_key = ONE_KEY.split_whitespace().any(|known| known == name);
-        Self {
-            command,
-            arguments,
-            outlet,
-            has_one_key,
-            is_script: name.starts_with("EVAL") || name.starts_with("FCALL"),
-        }
-    }
-}
-
-impl Operator for Foreach {
-    fn apply<'a>(&'a self, record: &mut Record<'a>, out: &mut Output, rest: Rest<'a>) -> Result<(), Fault> {
-        let mut words: Vec<_> = self.command.iter().map(String::as_bytes).collect();
-        for argument in &self.arguments {
-            let word =
-                argument.bytes(record)?.ok_or_else(|| argument.blame(Fault::new("a command's argument is NULL")))?;
-            if words.len() == 1 || !self.has_one_key {
-                check_reserved(word).map_err(|fault| argument.blame(fault))?;
-            }
-            words.push(word);
-        }
-        let key = words.get(if self.is_script { 3 } else { self.command.len() });
-        let mut request = Request::default();
-        request.push(&words);
-        out.emit(self.outlet, key.map_or(0, |key| slot_of(key)).into(), 0, |bytes| bytes.extend(request.bytes))?;
-        rest.run(record, out)
-    }
-}
-
-pub struct Commands(pub Endpoint);
-
-impl fmt::Display for Commands {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "foreach at {}", self.0)
-    }
-}
-
-impl Target for Commands {
-    fn role(&self) -> Role {
-        Role::Commands
-    }
-
-    fn redis(&self) -> Option<&Endpoint> {
-        Some(&self.0)
-    }
-
-    fn open(&self, connected: Connected) -> Result<Box<dyn Sink>> {
-        Ok(Box::new(Pipeline { client: connected.client(&self.0), requests: Vec::new() }))
-    }
-}
-
-struct Pipeline {
+pub struct Pipeline {
     client: Client,
-    requests: Vec<Request>,
+    commands: Vec<Keyed>,
+}
+
+impl Pipeline {
+    pub fn new(client: &Client) -> Self {
+        Self { client: client.clone(), commands: Vec::new() }
+    }
 }
 
 impl Sink for Pipeline {
-    fn add(&mut self, item: &Item, bytes: &[u8]) {
-        self.requests.push(Request { slot: item.mark as u16, bytes: bytes.into(), replies: 1 });
+    type Batch = Commands;
+
+    fn add(&mut self, commands: &Commands, part: usize) {
+        let (command, bytes) = commands.get(part);
+        self.commands.push((command.key, Request { slot: command.slot, bytes: bytes.into(), replies: 1 }));
     }
 
     fn flush(&mut self) -> Flush {
-        let (client, requests) = (self.client.clone(), std::mem::take(&mut self.requests));
-        let describe = |request: &Request| {
-            let words: Vec<Vec<u8>> = redis::parse_redis_value(&request.bytes)
-                .ok()
-                .and_then(|words| reply::parse(words).ok())
-                .unwrap_or_default();
-            let shown: Vec<_> = words
-                .iter()
-                .take(2)
-                .map(|word| String::from_utf8_lossy(word).escape_debug().take(200).collect::<String>())
-                .collect();
-            format!("`{}` of a foreach", shown.join(" "))
-        };
-        Box::pin(async move { send_in_order(&client, &requests, &describe).await })
+        let (client, commands) = (self.client.clone(), std::mem::take(&mut self.commands));
+        Box::pin(async move { send_in_order(&client, &commands, &describe).await })
     }
 }
 
-/// After a refusal, all that followed it is sent again too, so that each key still ends with its last command.
+fn describe(request: &Request) -> String {
+    let words: Vec<Vec<u8>> =
+        redis::parse_redis_value(&request.bytes).ok().and_then(|words| reply::parse(words).ok()).unwrap_or_default();
+    let shown = |word: &Vec<u8>| String::from_utf8_lossy(word).escape_debug().take(200).collect::<String>();
+    format!("`{}` of a foreach", words.iter().take(2).map(shown).collect::<Vec<_>>().join(" "))
+}
+
+/// A refused command is sent again until it is taken. Only then are the later ones for its key, so that each key still
+/// ends with its last command. Other keys' commands are not repeated.
 pub async fn send_in_order(
     client: &Client,
-    requests: &[Request],
+    commands: &[Keyed],
     describe: &(dyn Fn(&Request) -> String + Sync),
-) -> Result<()> {
+) -> Result<Flushed> {
     let mut backoff = Backoff::new(client.metrics(), Service::Redis);
-    let mut pending: Vec<_> = requests.iter().collect();
-    loop {
-        let answers = match async { client.link().await?.send(&pending).await }.await {
+    let mut due: Vec<&Keyed> = commands.iter().collect();
+    // For each key whose command was refused, those that follow it.
+    let mut waiting: HashMap<u32, Vec<&Keyed>> = HashMap::new();
+    while !due.is_empty() {
+        let requests: Vec<_> = due.iter().map(|(_, request)| request).collect();
+        let answers = match async { client.link().await?.send(&requests).await }.await {
             Ok(answers) => answers,
             Err(error) => {
                 backoff.wait(error).await?;
                 continue;
             }
         };
-        let Some((first, error)) =
-            answers.iter().enumerate().find_map(|(index, replies)| Some((index, reply::first_error(replies)?)))
-        else {
-            return Ok(());
-        };
-        if !matches!(reply::classify(error), Refusal::NotNow | Refusal::Denied) {
-            return Err(Error::runtime(format!(
-                "Redis refused {}: {}",
-                describe(pending[first]),
-                reply::describe(error)
-            )));
+        let mut blocked: HashMap<u32, Vec<&Keyed>> = HashMap::new();
+        let mut next = Vec::new();
+        let mut cause = None;
+        for (command @ (key, request), replies) in due.into_iter().zip(&answers) {
+            let followers = waiting.remove(key).unwrap_or_default();
+            match (blocked.get_mut(key), reply::first_error(replies)) {
+                (Some(later), _) => later.push(command),
+                (None, None) => next.extend(followers),
+                (None, Some(error)) if matches!(reply::classify(error), Refusal::NotNow | Refusal::Denied) => {
+                    next.push(command);
+                    blocked.insert(*key, followers);
+                    cause = Some(reply::to_error(error));
+                }
+                (None, Some(error)) => {
+                    let (command, refusal) = (describe(request), reply::describe(error));
+                    return Err(Error::runtime(format!("Redis refused {command}: {refusal}")));
+                }
+            }
         }
-        backoff.wait(reply::to_error(error)).await?;
-        pending.drain(..first);
+        if let Some(cause) = cause {
+            backoff.wait(cause).await?;
+        }
+        due = next;
+        waiting = blocked;
     }
+    Ok(Flushed::default())
 }

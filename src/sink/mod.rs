@@ -1,76 +1,54 @@
-//! Where results go. Each sink has an operator, which makes items on the workers, and a [`Sink`], which sends them.
+//! Where results go. Each [`Sink`] takes its own kind of batch, and gathers it into flushes.
 
 mod batching;
 pub mod commands;
 pub mod dead_letters;
 pub mod hyperloglog;
-pub mod observer;
 pub mod print;
 
-use std::fmt;
 use std::sync::Arc;
 
-pub use batching::{Limits, drive};
+pub use batching::{Limits, Parcel, drive};
+use dead_letters::DeadLetters;
 use futures_util::future::BoxFuture;
+use hyperloglog::HyperLogLog;
+use print::Display;
 
+use crate::batch::Parts;
 use crate::error::Result;
-use crate::operator::Item;
-use crate::redis::{Client, Endpoint, Link};
-use crate::telemetry::Metrics;
+use crate::redis::Endpoint;
 
 /// It resolves once all that it holds is acknowledged, and waits out any outage that it can.
-pub type Flush = BoxFuture<'static, Result<()>>;
+pub type Flush = BoxFuture<'static, Result<Flushed>>;
 
-pub trait Sink: Send {
-    fn add(&mut self, item: &Item, bytes: &[u8]);
+#[derive(Debug, Default)]
+pub struct Flushed {
+    /// Items that were refused for good, and dealt with as bad records.
+    pub left_out: usize,
+}
+
+pub trait Sink: Send + 'static {
+    type Batch: Parts + Send + Sync;
+
+    fn add(&mut self, batch: &Self::Batch, part: usize);
 
     /// Takes all that was added since the last flush.
     fn flush(&mut self) -> Flush;
 }
 
-/// A sink as a job describes it, with nothing connected yet.
-pub trait Target: fmt::Display + Send + Sync {
-    fn role(&self) -> Role;
-
-    fn limits(&self) -> Limits {
-        Limits::IN_ORDER
-    }
-
-    fn redis(&self) -> Option<&Endpoint> {
-        None
-    }
-
-    /// For `validate --connect`, of a target that is not in Redis: what was found, if there was anything to look at.
-    fn check(&self) -> Result<Option<String>> {
-        Ok(None)
-    }
-
-    fn open(&self, connected: Connected) -> Result<Box<dyn Sink>>;
+/// A job's sinks as it describes them, with nothing connected yet. A plan's steps name them by their place here.
+#[derive(Clone, Default)]
+pub struct Sinks {
+    pub counters: Vec<Arc<HyperLogLog>>,
+    pub displays: Vec<Display>,
+    /// Of `foreach`.
+    pub commands: Vec<Endpoint>,
+    pub dead_letters: Option<Arc<DeadLetters>>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Role {
-    /// Its writes can be repeated without harm, and are if Redis loses them and `recovers` is set.
-    Counters {
-        recovers: bool,
-    },
-    /// Its writes are not repeated below the commit.
-    Commands,
-    DeadLetters,
-    /// It writes nothing that lasts.
-    Display,
-}
-
-pub struct Connected {
-    pub metrics: Metrics,
-    /// There for a target that names a Redis.
-    pub client: Option<Client>,
-    /// Under recovery, the one link that the sink may use.
-    pub link: Option<Arc<Link>>,
-}
-
-impl Connected {
-    fn client(&self, endpoint: &Endpoint) -> Client {
-        self.client.clone().unwrap_or_else(|| Client::new(endpoint, &self.metrics))
+impl Sinks {
+    /// A job that does not is a query.
+    pub fn write_to_redis(&self) -> bool {
+        !self.counters.is_empty() || !self.commands.is_empty()
     }
 }

@@ -1,103 +1,76 @@
-//! The `print` and `blackhole` sinks.
+//! The sinks that show rows and keep nothing: `print`, `blackhole`, and a function of the Rust API.
 
 use std::fmt;
 use std::io::{self, Write};
+use std::sync::Arc;
 
-use super::{Connected, Flush, Role, Sink, Target};
-use crate::error::{Error, Result};
-use crate::expr::{Expression, Fault, Record};
-use crate::format::json;
-use crate::operator::{Item, Operator, Output, Rest};
+use super::{Flush, Flushed, Sink};
+use crate::batch::Lines;
+use crate::error::Error;
+use crate::pipes::Pipe;
+use crate::threads::Cancel;
 
-/// Makes a JSON line of each record.
-pub struct WriteLine {
-    pub row: Expression,
-    pub outlet: usize,
+/// It is given each row as JSON.
+pub type EachRow = Arc<dyn Fn(&[u8]) + Send + Sync>;
+
+#[derive(Clone)]
+pub enum Display {
+    Print { prefix: String, standard_error: bool },
+    Blackhole,
+    Function(EachRow),
 }
 
-impl Operator for WriteLine {
-    fn apply<'a>(&'a self, record: &mut Record<'a>, out: &mut Output, rest: Rest<'a>) -> Result<(), Fault> {
-        let row = self.row.eval(record)?;
-        out.emit(self.outlet, 0, 0, |line| json::write(row, json::Style::Plain, record.cx, line))?;
-        rest.run(record, out)
-    }
-}
-
-#[derive(Debug, Clone, Default)]
-pub struct Print {
-    /// Starts each line.
-    pub prefix: String,
-    pub standard_error: bool,
-}
-
-impl fmt::Display for Print {
+impl fmt::Display for Display {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("print")
+        f.write_str(match self {
+            Self::Print { .. } => "print",
+            Self::Blackhole => "blackhole",
+            Self::Function(_) => "a function",
+        })
     }
 }
 
-impl Target for Print {
-    fn role(&self) -> Role {
-        Role::Display
-    }
-
-    fn open(&self, _: Connected) -> Result<Box<dyn Sink>> {
-        Ok(Box::new(Lines { config: self.clone(), text: Vec::new() }))
-    }
-}
-
-struct Lines {
-    config: Print,
+pub struct Printer {
+    display: Display,
     text: Vec<u8>,
+    cancel: Cancel,
 }
 
-impl Sink for Lines {
-    fn add(&mut self, _: &Item, line: &[u8]) {
-        [self.config.prefix.as_bytes(), line, b"\n"].iter().for_each(|part| self.text.extend_from_slice(part));
-    }
-
-    fn flush(&mut self) -> Flush {
-        write_out(std::mem::take(&mut self.text), self.config.standard_error)
+impl Printer {
+    pub fn new(display: &Display, cancel: &Cancel) -> Self {
+        Self { display: display.clone(), text: Vec::new(), cancel: cancel.clone() }
     }
 }
 
-/// On another thread, since a full pipe blocks.
-pub fn write_out(text: Vec<u8>, standard_error: bool) -> Flush {
-    let write = move || {
-        if standard_error {
-            io::stderr().write_all(&text)
-        } else {
-            io::stdout().write_all(&text).and_then(|()| io::stdout().flush())
+impl Sink for Printer {
+    type Batch = Lines;
+
+    fn add(&mut self, lines: &Lines, part: usize) {
+        let (_, line) = lines.get(part);
+        match &self.display {
+            Display::Print { prefix, .. } => {
+                self.text.extend_from_slice(prefix.as_bytes());
+                self.text.extend_from_slice(line);
+                self.text.push(b'\n');
+            }
+            Display::Blackhole => {}
+            Display::Function(each) => each(line),
         }
-    };
-    Box::pin(async move {
-        let written = tokio::task::spawn_blocking(write).await.map_err(io::Error::other).flatten();
-        written.map_err(Error::from_output)
-    })
-}
-
-pub struct Blackhole;
-
-impl fmt::Display for Blackhole {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("blackhole")
-    }
-}
-
-impl Target for Blackhole {
-    fn role(&self) -> Role {
-        Role::Display
     }
 
-    fn open(&self, _: Connected) -> Result<Box<dyn Sink>> {
-        Ok(Box::new(Self))
-    }
-}
-
-impl Sink for Blackhole {
-    fn add(&mut self, _: &Item, _: &[u8]) {}
-
+    /// On another thread, since a full pipe blocks.
     fn flush(&mut self) -> Flush {
-        Box::pin(async { Ok(()) })
+        let Display::Print { standard_error, .. } = self.display else {
+            return Box::pin(async { Ok(Flushed::default()) });
+        };
+        let (text, cancel) = (std::mem::take(&mut self.text), self.cancel.clone());
+        let write = move || match standard_error {
+            true => Pipe::standard(io::stderr(), &cancel)?.write_all(&text),
+            false => Pipe::standard(io::stdout(), &cancel)?.write_all(&text),
+        };
+        Box::pin(async move {
+            let written = tokio::task::spawn_blocking(write).await.map_err(io::Error::other).flatten();
+            written.map(|()| Flushed::default()).map_err(Error::from_output)
+        })
     }
 }

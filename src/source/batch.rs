@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::Position;
 use crate::format::{Format, MAX_MESSAGE_BYTES};
+use crate::progress::{self, Offset, Position, Reach, Read, ReadId};
 
 /// Large enough that handing it between threads costs nothing, and small enough to stay in a core's cache.
 const TARGET_BYTES: usize = 512 * 1024;
@@ -22,7 +22,7 @@ pub struct Batch {
 /// Its parts are places in the batch's bytes.
 #[derive(Clone, Default)]
 pub struct Message {
-    pub offset: u128,
+    pub offset: Offset,
     /// Milliseconds since 1970.
     pub timestamp: Option<i64>,
     pub payload: Option<Range<u32>>,
@@ -31,22 +31,11 @@ pub struct Message {
     pub headers: Option<Range<u32>>,
 }
 
-/// Consecutive messages of one lane. One with none still says how far the lane has got.
+/// Consecutive messages of one read.
+#[derive(Clone)]
 pub struct Run {
-    pub lane: usize,
-    pub messages: Range<usize>,
-    /// The lane's position once these are counted.
-    pub after: Position,
-    pub reach: Reach,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Reach {
-    Behind,
-    /// The lane has nothing more for now.
-    CaughtUp,
-    /// A bounded read of the lane is over.
-    Ended,
+    pub read: Arc<Read>,
+    pub span: progress::Run,
 }
 
 impl Batch {
@@ -81,7 +70,7 @@ impl Batch {
     }
 
     /// Adds a message whose payload is a packed row. Of one that is too large, it keeps enough for it to be refused.
-    pub fn add_packed(&mut self, offset: u128, timestamp: Option<i64>, write: impl FnOnce(&mut Vec<u8>)) {
+    pub fn add_packed(&mut self, offset: Offset, timestamp: Option<i64>, write: impl FnOnce(&mut Vec<u8>)) {
         let most = self.bytes.len() + MAX_MESSAGE_BYTES + 1;
         let payload = self.store_with(|bytes| {
             write(bytes);
@@ -95,54 +84,52 @@ impl Batch {
         place.as_ref().map(|place| &self.bytes[place.start as usize..place.end as usize])
     }
 
-    /// Gives the messages added since the last run to `lane`.
-    pub fn end_run(&mut self, lane: usize, after: Position, reach: Reach) {
-        let first = self.runs.last().map_or(0, |run| run.messages.end);
-        self.runs.push(Run { lane, messages: first..self.messages.len(), after, reach });
+    /// Gives the messages added since the last run to `read`.
+    pub fn end_run(&mut self, read: &Arc<Read>, after: Position, reach: Reach) -> &mut progress::Run {
+        let first = self.runs.last().map_or(0, |run| run.span.messages.end);
+        let span = progress::Run { read: read.id, messages: first..self.messages.len(), after, reach, deleted: 0 };
+        &mut self.runs.push_mut(Run { read: Arc::clone(read), span }).span
     }
 
     /// Keeps the first `count` messages.
     pub fn truncate(&mut self, count: usize) {
-        if count < self.messages.len() {
-            let positions = self.positions_before(count);
-            self.messages.truncate(count);
-            self.runs.truncate(positions.len());
-            if let Some((run, (_, after))) = self.runs.last_mut().zip(positions.last()) {
-                (run.messages.end, run.after, run.reach) = (count, *after, Reach::Behind);
-            }
-        }
+        let Some(cut) = self.messages.get(count) else { return };
+        let place = self.runs.partition_point(|run| run.span.messages.end <= count);
+        self.runs.truncate(place + 1);
+        let span = &mut self.runs[place].span;
+        span.after = span.before(count, cut.offset);
+        span.messages.end = count;
+        span.reach = Reach::Behind;
+        self.messages.truncate(count);
     }
 
     /// Keeps the first `count` messages, and gives the others.
     pub fn split_off(&mut self, count: usize) -> Self {
-        let later = self.runs.iter().filter(|run| run.messages.end > count);
-        let shifted =
-            |run: &Run| Run { messages: run.messages.start.saturating_sub(count)..run.messages.end - count, ..*run };
-        let rest = Self {
-            bytes: self.bytes.clone(),
-            messages: self.messages[count..].to_vec(),
-            runs: later.map(shifted).collect(),
-            format: self.format.clone(),
-        };
+        let place = self.runs.partition_point(|run| run.span.messages.end <= count);
+        let mut runs = self.runs[place..].to_vec();
+        for Run { span, .. } in &mut runs {
+            span.messages = span.messages.start.saturating_sub(count)..span.messages.end - count;
+        }
+        // The first part has told of them.
+        runs[0].span.deleted = 0;
+        let messages = self.messages[count..].to_vec();
         self.truncate(count);
-        rest
+        Self { bytes: self.bytes.clone(), messages, runs, format: self.format.clone() }
     }
 
-    pub fn run_of(&self, message: usize) -> &Run {
-        &self.runs[self.runs.partition_point(|run| run.messages.end <= message)]
+    pub fn read_of(&self, message: usize) -> &Read {
+        &self.runs[self.runs.partition_point(|run| run.span.messages.end <= message)].read
     }
 
-    /// Each run's lane and position, counting only the messages before `end`.
-    pub fn positions_before(&self, end: usize) -> Vec<(usize, Position)> {
-        let mut positions = Vec::with_capacity(self.runs.len());
-        for run in &self.runs {
-            if run.messages.end > end {
-                let offset = self.messages[end].offset.min(run.after.offset);
-                let taken = run.after.taken.saturating_sub((run.messages.end - end) as u64);
-                positions.push((run.lane, Position { offset, taken, window: None }));
+    /// Where each read stands, counting only the messages before `end`.
+    pub fn positions_before(&self, end: usize) -> Vec<(ReadId, Position)> {
+        let mut positions = Vec::new();
+        for Run { span, .. } in &self.runs {
+            if span.messages.end > end {
+                positions.push((span.read, span.before(end, self.messages[end].offset)));
                 break;
             }
-            positions.push((run.lane, run.after));
+            positions.push((span.read, span.after));
         }
         positions
     }

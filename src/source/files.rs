@@ -1,17 +1,19 @@
 //! The `filesystem` source: a file, a folder or standard input, with a message on each line.
 
+use std::collections::{HashMap, VecDeque};
 use std::fmt;
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{
-    Batch, Commit, Connector, Lane, Message, Metadata, Partition, Position, Reach, Reader, Reading, Source, Status,
-};
+use super::{Batch, Connector, Fixed, Message, Metadata, OpenReader, Opening, Reader, Source, Status};
 use crate::error::{Error, Result};
 use crate::format::{Format, MAX_MESSAGE_BYTES};
+use crate::pipes::Pipe;
+use crate::progress::{self, Partition, Position, Reach, ReadId};
 use crate::telemetry::Metrics;
+use crate::threads::Cancel;
 
 const LEAST_READ: usize = 16 * 1024;
 const SAMPLE_LINE_BYTES: u64 = 256 * 1024;
@@ -35,15 +37,24 @@ impl Connector for Files {
         &[("$file", Metadata::Name)]
     }
 
-    fn is_bounded(&self) -> bool {
-        true
+    fn open(&self, _: &Opening) -> Result<(Box<dyn Source>, OpenReader)> {
+        let paths = self.paths()?;
+        let source = Fixed(Some(paths.iter().map(|path| partition(path)).collect()));
+        let format = Arc::clone(&self.format);
+        let open_reader = move |cancel: &Cancel| {
+            let (paths, format, cancel) = (paths.clone(), Arc::clone(&format), cancel.clone());
+            Ok(Box::new(FileReader { paths, format, cancel, reads: HashMap::new(), current: None }) as Box<dyn Reader>)
+        };
+        Ok((Box::new(source), Arc::new(open_reader)))
     }
 
-    fn is_log(&self) -> bool {
-        false
+    fn status(&self, _: &Metrics) -> Result<Vec<Status>> {
+        self.paths().map(|_| Vec::new())
     }
+}
 
-    fn open(&self, _: &Reading, _: &Metrics) -> Result<Box<dyn Source>> {
+impl Files {
+    fn paths(&self) -> Result<VecDeque<PathBuf>> {
         let root = Path::new(self.path.strip_prefix("file://").unwrap_or(&self.path));
         let mut paths = Vec::new();
         list(root, &mut paths).map_err(|error| unreadable(root, &error))?;
@@ -51,12 +62,17 @@ impl Connector for Files {
             std::path::absolute(path).is_ok_and(|path| pattern.is_match(&path.to_string_lossy()))
         };
         paths.retain(|path| self.pattern.as_ref().is_none_or(|pattern| matches(pattern, path)));
-        Ok(Box::new(FileReader { paths, format: Arc::clone(&self.format), lane: 0, current: None }))
+        Ok(paths.into())
     }
+}
 
-    fn status(&self, metrics: &Metrics) -> Result<Vec<Status>> {
-        self.open(&Reading::default(), metrics).map(|_| Vec::new())
-    }
+/// No two paths give the same one, even where they are not UTF-8.
+fn partition(path: &Path) -> Partition {
+    Partition::File(match path.to_str() {
+        Some(STDIN) => "standard input".into(),
+        Some(name) => name.into(),
+        None => format!("{path:?}").into(),
+    })
 }
 
 /// Like Flink, it leaves out names such as `_SUCCESS` and `.part-0.inprogress`.
@@ -75,41 +91,46 @@ fn unreadable(path: &Path, error: &io::Error) -> Error {
     Error::runtime(format!("can't read {}: {error}", path.display()))
 }
 
+/// Reads one file after another.
 struct FileReader {
-    paths: Vec<PathBuf>,
+    /// The first is being read.
+    paths: VecDeque<PathBuf>,
     format: Arc<dyn Format>,
-    lane: usize,
+    cancel: Cancel,
+    reads: HashMap<Partition, Arc<progress::Read>>,
     current: Option<Lines>,
 }
 
-impl Source for FileReader {
-    fn claim(&mut self) -> Result<Option<Vec<Lane>>> {
-        let lane = |path: &PathBuf| {
-            let name = if path == STDIN { "standard input".into() } else { path.display().to_string() };
-            Lane { partition: Arc::new(Partition::File(name)), commit: Commit::default(), marker: None, size: None }
-        };
-        Ok(Some(self.paths.iter().map(lane).collect()))
-    }
-
-    fn reader(&mut self, _: &[Position]) -> Result<Box<dyn Reader>> {
-        Ok(Box::new(Self { paths: self.paths.clone(), format: Arc::clone(&self.format), lane: 0, current: None }))
-    }
-}
-
 impl Reader for FileReader {
-    fn read(&mut self, batch: &mut Batch) -> Result<bool> {
-        let Some(path) = self.paths.get(self.lane) else { return Ok(false) };
+    fn start(&mut self, reads: &[Arc<progress::Read>]) {
+        self.reads.extend(reads.iter().map(|read| (read.partition.clone(), Arc::clone(read))));
+    }
+
+    /// Files are stopped only all together.
+    fn stop(&mut self, _: ReadId) {
+        self.paths.clear();
+    }
+
+    fn read(&mut self, batch: &mut Batch) -> Result<()> {
+        let Some((path, read)) = self.paths.front().and_then(|path| Some((path, self.reads.get(&partition(path))?)))
+        else {
+            self.cancel.sleep(crate::threads::CANCEL_DELAY);
+            return Ok(());
+        };
         let lines = match &mut self.current {
             Some(lines) => lines,
-            closed => closed.insert(Lines::open(path, &self.format).map_err(|error| unreadable(path, &error))?),
+            closed => {
+                closed.insert(Lines::open(path, &self.format, &self.cancel).map_err(|error| unreadable(path, &error))?)
+            }
         };
         let more = lines.fill(batch);
         let reach = if matches!(more, Ok(false)) { Reach::Ended } else { Reach::Behind };
-        batch.end_run(self.lane, Position::at(lines.number + 1), reach);
+        batch.end_run(read, Position::at(lines.number + 1), reach);
         if !more.map_err(|error| unreadable(path, &error))? {
-            (self.current, self.lane) = (None, self.lane + 1);
+            self.current = None;
+            self.paths.pop_front();
         }
-        Ok(true)
+        Ok(())
     }
 }
 
@@ -125,9 +146,8 @@ struct Lines {
 }
 
 impl Lines {
-    fn open(path: &Path, format: &Arc<dyn Format>) -> io::Result<Self> {
-        let file: Box<dyn Read + Send> =
-            if path == STDIN { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+    fn open(path: &Path, format: &Arc<dyn Format>, cancel: &Cancel) -> io::Result<Self> {
+        let file = if path == STDIN { Pipe::standard(io::stdin(), cancel) } else { Pipe::open(path, cancel) }?;
         let mut file = BufReader::new(file);
         let plain: Box<dyn Read + Send> = match file.fill_buf()? {
             [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(file)),

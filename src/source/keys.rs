@@ -6,12 +6,14 @@ use std::sync::Arc;
 
 use redis::Value as Reply;
 
-use super::{Batch, Commit, Connector, Lane, Metadata, Partition, Position, Reach, Reader, Reading, Source, Status};
+use super::{Batch, Connector, Fixed, Metadata, OpenReader, Opening, Reader, Source, Status};
 use crate::error::Result;
-use crate::expr::{Value, pack};
+use crate::progress::{Offset, Partition, Position, Reach, Read, ReadId};
 use crate::redis::reply::{self, Refusal};
-use crate::redis::{Blocking, Endpoint, Request, Scan};
-use crate::telemetry::{Backoff, Metrics, Service};
+use crate::redis::{Blocking, Client, Endpoint, Request, Scan};
+use crate::telemetry::Metrics;
+use crate::threads::Cancel;
+use crate::value::{Value, pack};
 
 const KEYS_AT_ONCE: usize = 512;
 
@@ -33,20 +35,24 @@ impl Connector for Keys {
         &[]
     }
 
-    fn is_bounded(&self) -> bool {
-        true
-    }
-
-    fn is_log(&self) -> bool {
-        false
-    }
-
     fn redis(&self) -> Option<&Endpoint> {
         Some(&self.endpoint)
     }
 
-    fn open(&self, _: &Reading, metrics: &Metrics) -> Result<Box<dyn Source>> {
-        Ok(Box::new(Scanner::new(self, Blocking::new(&self.endpoint, metrics)?, metrics)))
+    fn open(&self, opening: &Opening) -> Result<(Box<dyn Source>, OpenReader)> {
+        let (config, client) = (self.clone(), Client::new(&self.endpoint, &opening.metrics));
+        let open_reader = move |cancel: &Cancel| {
+            Ok(Box::new(Scanner {
+                config: config.clone(),
+                scan: None,
+                redis: Blocking::of(&client, cancel)?,
+                seen: Default::default(),
+                unread: VecDeque::new(),
+                count: 0,
+                read: None,
+            }) as Box<dyn Reader>)
+        };
+        Ok((Box::new(Fixed(Some(vec![Partition::Keys]))), Arc::new(open_reader)))
     }
 
     fn status(&self, metrics: &Metrics) -> Result<Vec<Status>> {
@@ -62,46 +68,28 @@ struct Scanner {
     /// `SCAN` may repeat a key, and it starts over on a new connection.
     seen: foldhash::HashSet<Box<[u8]>>,
     unread: VecDeque<Vec<u8>>,
-    read: u128,
-    backoff: Backoff,
-    metrics: Metrics,
-}
-
-impl Source for Scanner {
-    fn claim(&mut self) -> Result<Option<Vec<Lane>>> {
-        self.redis.link()?;
-        Ok(Some(vec![Lane {
-            partition: Arc::new(Partition::Keys),
-            commit: Commit::default(),
-            marker: None,
-            size: None,
-        }]))
-    }
-
-    fn reader(&mut self, _: &[Position]) -> Result<Box<dyn Reader>> {
-        Ok(Box::new(Self::new(&self.config, self.redis.another()?, &self.metrics)))
-    }
+    count: Offset,
+    read: Option<Arc<Read>>,
 }
 
 impl Reader for Scanner {
-    fn read(&mut self, batch: &mut Batch) -> Result<bool> {
-        match self.read_page(batch) {
-            Err(error) if error.is_outage() => {
-                self.scan = None;
-                std::thread::sleep(self.backoff.failed(&error));
-                Ok(true)
-            }
-            outcome => outcome.inspect(|_| self.backoff.reset()),
-        }
+    fn start(&mut self, reads: &[Arc<Read>]) {
+        self.read = reads.first().cloned();
+    }
+
+    fn stop(&mut self, _: ReadId) {
+        self.read = None;
+    }
+
+    fn read(&mut self, batch: &mut Batch) -> Result<()> {
+        let Some(read) = self.read.clone() else { return Ok(()) };
+        let has_more = self.read_page(batch).inspect_err(|_| self.scan = None)?;
+        batch.end_run(&read, Position::at(self.count + 1), if has_more { Reach::Behind } else { Reach::Ended });
+        Ok(())
     }
 }
 
 impl Scanner {
-    fn new(config: &Keys, redis: Blocking, metrics: &Metrics) -> Self {
-        let (config, backoff, metrics) = (config.clone(), Backoff::new(metrics, Service::Source), metrics.clone());
-        Self { config, scan: None, redis, seen: Default::default(), unread: VecDeque::new(), read: 0, backoff, metrics }
-    }
-
     fn read_page(&mut self, batch: &mut Batch) -> Result<bool> {
         if self.unread.is_empty() {
             let scan = match &mut self.scan {
@@ -122,14 +110,13 @@ impl Scanner {
         for (key, value) in
             keys.iter().zip(values).filter(|(_, value)| value.as_ref().is_none_or(|(kind, _)| kind != "none"))
         {
-            self.read += 1;
-            batch.add_packed(self.read, None, |out| {
+            self.count += 1;
+            batch.add_packed(self.count, None, |out| {
                 pack::begin_row(if value.is_some() { 3 } else { 1 }, out);
                 pack::field("key", Value::text_or_bytes(key), out);
                 value.inspect(|(kind, value)| pack_value(kind, value, out));
             });
         }
-        batch.end_run(0, Position::at(self.read + 1), Reach::Behind);
         Ok(true)
     }
 

@@ -1,26 +1,30 @@
-//! Where records come from, and where progress is kept.
+//! Where records come from, and where their commits are kept.
 //!
-//! A [`Source`] says which partitions this process reads, its lanes, and stores their commits. A [`Reader`] reads one
-//! fixed set of lanes from given positions. To rewind, or when the lanes change, the runtime asks for a new reader.
+//! A [`Source`] tells which partitions this process has, answers questions about them and stores their commits. A
+//! [`Reader`] reads them from the positions that it is given. Neither decides anything: that is for `progress`.
 
 mod batch;
 pub mod files;
 pub mod kafka;
 pub mod keys;
-mod position;
 pub mod sample;
 pub mod stream;
 
 use std::fmt;
 use std::sync::Arc;
 
-pub use batch::{Batch, Message, Reach};
-pub use position::{Commit, Position, WindowPosition};
+pub use batch::{Batch, Message};
 
-use crate::error::Result;
-use crate::expr::Type;
+use crate::error::{Error, Result};
+use crate::kafka::Properties;
+use crate::progress::{
+    Claim, ClaimRequest, Commit, Committed, Duty, Event, Extent, Listing, Offset, Partition, Position, Read, ReadId,
+    RunMode, State, Witness,
+};
 use crate::redis::Endpoint;
 use crate::telemetry::Metrics;
+use crate::threads::Cancel;
+use crate::value::Type;
 
 /// A source as a job describes it, with nothing connected yet.
 pub trait Connector: fmt::Display + Send + Sync {
@@ -28,16 +32,29 @@ pub trait Connector: fmt::Display + Send + Sync {
     fn metadata(&self) -> &'static [(&'static str, Metadata)];
 
     /// Whether it ends by itself.
-    fn is_bounded(&self) -> bool;
+    fn is_bounded(&self) -> bool {
+        true
+    }
 
     /// Whether it keeps a position, and so can be given a time range.
-    fn is_log(&self) -> bool;
+    fn is_log(&self) -> bool {
+        false
+    }
+
+    /// `scan.startup.mode`, where the job names one.
+    fn startup(&self) -> Option<&Bound> {
+        None
+    }
+
+    fn fails_on_data_loss(&self) -> bool {
+        false
+    }
 
     fn redis(&self) -> Option<&Endpoint> {
         None
     }
 
-    fn kafka(&self) -> Option<&kafka::Properties> {
+    fn kafka(&self) -> Option<&Properties> {
         None
     }
 
@@ -46,140 +63,163 @@ pub trait Connector: fmt::Display + Send + Sync {
         false
     }
 
-    fn open(&self, reading: &Reading, metrics: &Metrics) -> Result<Box<dyn Source>>;
+    /// Called on the thread that the source then stays on.
+    fn open(&self, opening: &Opening) -> Result<(Box<dyn Source>, OpenReader)>;
 
     /// Looks without changing anything, and fails if the source can't be read. Only a log has rows.
     fn status(&self, metrics: &Metrics) -> Result<Vec<Status>>;
 }
+
+/// Makes a reader, which gives up whatever it waits for once the flag is set.
+pub type OpenReader = Arc<dyn Fn(&Cancel) -> Result<Box<dyn Reader>> + Send + Sync>;
 
 pub struct Status {
     pub partition: Partition,
     /// A stream may be named before its producer has made it.
     pub exists: bool,
     /// None where the group has no position yet.
-    pub position: Option<u128>,
-    pub end: u128,
+    pub position: Option<Offset>,
+    pub extent: Extent,
     pub lag: u64,
+    /// What its markers are called, and the commit that they are compared with.
+    pub marked: Option<(Arc<str>, Commit)>,
 }
 
 /// How a run uses its source.
-#[derive(Debug, Clone, Default)]
-pub struct Reading {
-    /// False for a query or a backfill.
-    pub commits: bool,
-    pub bounded: bool,
-    /// One process reads all the input, in order, as windows need.
-    pub exclusive: bool,
-    pub reset: bool,
-    /// Of a backfill, in place of the job's own.
-    pub start: Option<Bound>,
+#[derive(Clone)]
+pub struct Opening {
+    pub mode: RunMode,
+    /// With any, one process reads all the input, in order.
+    pub state: State,
+    /// Where a partition starts that does not go on from its commit.
+    pub start: Bound,
+    /// The group's history is to be forgotten first.
+    pub resets: bool,
     /// Whether keys and headers are worth copying.
     pub keys: bool,
     pub headers: bool,
+    pub metrics: Metrics,
+    pub cancel: Cancel,
 }
 
-/// Each call may block. An outage is an error of that kind, and the call is then made again.
-pub trait Source: Send {
-    /// Upkeep, done several times a second. True once the lanes from the last `claim` are out of date.
-    fn watch(&mut self) -> Result<bool> {
-        Ok(false)
+impl Opening {
+    /// For a command that only looks.
+    pub fn to_look(metrics: &Metrics) -> Self {
+        Self {
+            mode: RunMode::Query,
+            state: State::None,
+            start: Bound::Earliest,
+            resets: false,
+            keys: false,
+            headers: false,
+            metrics: metrics.clone(),
+            cancel: Cancel::default(),
+        }
     }
+}
 
-    /// Lets go of the old lanes and gives the current ones. None while they are not known yet.
-    fn claim(&mut self) -> Result<Option<Vec<Lane>>>;
+/// An answer about several partitions, which leaves out those that are out of reach.
+pub struct Partial<T> {
+    pub each: Vec<T>,
+    /// Why, for one that is left out.
+    pub trouble: Option<Error>,
+}
 
-    /// `starts` has a position for each lane.
-    fn reader(&mut self, starts: &[Position]) -> Result<Box<dyn Reader>>;
+impl<T> Default for Partial<T> {
+    fn default() -> Self {
+        Self { each: Vec::new(), trouble: None }
+    }
+}
 
-    /// Each commit comes with its lane's number.
-    fn commit(&mut self, _commits: &[(usize, Commit)]) -> Result<()> {
+impl<T> From<Vec<T>> for Partial<T> {
+    fn from(each: Vec<T>) -> Self {
+        Self { each, trouble: None }
+    }
+}
+
+impl<T> Partial<T> {
+    /// An outage leaves the item out. Any other error fails the whole answer.
+    pub fn push(&mut self, item: Result<T>) -> Result<()> {
+        match item {
+            Ok(item) => self.each.push(item),
+            Err(error) if error.is_outage() => self.trouble = Some(error),
+            Err(error) => return Err(error),
+        }
         Ok(())
     }
 
-    /// The records after each lane's commit. Fails if the source is out of reach.
-    fn lags(&mut self) -> Result<Vec<u64>> {
+    pub fn whole(self) -> Result<Vec<T>> {
+        self.trouble.map_or(Ok(self.each), Err)
+    }
+}
+
+/// Each call may block. After an outage, which is an error of that kind, it is made again.
+///
+/// All but `poll` carry out the [`crate::progress::Action`] of the same name. The defaults suit a source that is no log.
+pub trait Source {
+    /// Upkeep, done several times a second. It tells of partitions that come and go, even if it then fails.
+    fn poll(&mut self, events: &mut Vec<Event>) -> Result<()>;
+
+    fn claim(&mut self, requests: &[ClaimRequest], _witness: &Witness) -> Result<Partial<(Partition, Claim)>> {
+        let claim = Claim {
+            duty: Duty::Own,
+            committed: Committed::Nothing,
+            startup: Position::default(),
+            until: None,
+            extent: Extent::default(),
+            marker: None,
+            since: None,
+        };
+        Ok(requests.iter().map(|request| (request.partition.clone(), claim.clone())).collect::<Vec<_>>().into())
+    }
+
+    fn measure(&mut self, _partitions: &[Partition]) -> Result<Partial<(Partition, Extent)>> {
+        Ok(Partial::default())
+    }
+
+    /// The witness of a shared stream's keeper, as of the last `measure`.
+    fn keeper(&self) -> Option<Witness> {
+        None
+    }
+
+    fn list(&mut self, _young_since: i64) -> Result<Vec<Listing>> {
         Ok(Vec::new())
+    }
+
+    /// Gives the partitions whose commits it has accepted.
+    fn commit(&mut self, _commits: &[(Partition, Commit)], _keeper: Option<&Witness>) -> Result<Partial<Partition>> {
+        Ok(Partial::default())
+    }
+
+    fn release(&mut self, _partitions: &[Partition]) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// The source of partitions that are all known at the start, and keep no position.
+pub struct Fixed(pub Option<Vec<Partition>>);
+
+impl Source for Fixed {
+    fn poll(&mut self, events: &mut Vec<Event>) -> Result<()> {
+        events.extend(self.0.take().map(Event::Assigned));
+        Ok(())
     }
 }
 
 pub trait Reader: Send {
-    /// Adds what arrives within a moment. False at the end of a bounded read. What was added counts even on an error.
-    fn read(&mut self, batch: &mut Batch) -> Result<bool>;
-}
+    fn start(&mut self, reads: &[Arc<Read>]);
 
-#[derive(Debug, Clone)]
-pub struct Lane {
-    pub partition: Arc<Partition>,
-    /// Where the group stands, or else where it is to start.
-    pub commit: Commit,
-    /// None where the lane can't be read again.
-    pub marker: Option<MarkerName>,
-    /// Records to read in a bounded run, roughly.
-    pub size: Option<u64>,
-}
+    /// Forgets a read that has not had its final run.
+    fn stop(&mut self, read: ReadId);
 
-/// What a lane's marker is called in the sink's Redis.
-#[derive(Debug, Clone)]
-pub struct MarkerName {
-    pub name: String,
-    /// It serves this run alone, which commits nothing.
-    pub temporary: bool,
-}
+    fn pause(&mut self, _read: ReadId, _is_paused: bool) {}
 
-impl MarkerName {
-    pub fn temporary() -> Self {
-        Self { name: format!("run:{:016x}", fastrand::u64(..)), temporary: true }
-    }
-}
+    /// Adds what arrives within a moment. What was added counts even on an error, and after an outage it is called again.
+    fn read(&mut self, batch: &mut Batch) -> Result<()>;
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Partition {
-    Kafka { topic: String, number: i32 },
-    Stream(String),
-    Keys,
-    File(String),
-}
-
-impl Partition {
-    pub fn name(&self) -> &str {
-        match self {
-            Self::Kafka { topic: name, .. } | Self::Stream(name) | Self::File(name) => name,
-            Self::Keys => "keys",
-        }
-    }
-
-    pub fn number(&self) -> i32 {
-        if let Self::Kafka { number, .. } = self { *number } else { 0 }
-    }
-
-    /// An offset, an entry's id or a line, as users write it.
-    pub fn show(&self, offset: u128) -> String {
-        match self {
-            Self::Stream(_) => format!("{}-{}", offset >> 64, offset as u64),
-            _ => offset.to_string(),
-        }
-    }
-
-    pub fn at(&self, offset: u128) -> String {
-        let unit = match self {
-            Self::Kafka { .. } => "offset",
-            Self::Stream(_) => "entry",
-            Self::Keys => "key number",
-            Self::File(_) => "line",
-        };
-        format!("{self} {unit} {}", self.show(offset))
-    }
-}
-
-impl fmt::Display for Partition {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = self.name().escape_debug();
-        match self {
-            Self::Kafka { number, .. } => write!(f, "topic {name} partition {number}"),
-            Self::Stream(_) => write!(f, "stream {name}"),
-            Self::Keys => f.write_str("the scan's"),
-            Self::File(_) => write!(f, "{name}"),
-        }
+    /// Whether it has heard from its servers since its last outage.
+    fn is_connected(&self) -> bool {
+        true
     }
 }
 
@@ -217,17 +257,4 @@ pub enum Bound {
     Timestamp(i64),
     /// By partition.
     Offsets(Vec<(i32, i64)>),
-}
-
-impl Reading {
-    /// The start that applies to this run, given the job's own, if it names one.
-    pub fn start(&self, configured: Option<&Bound>) -> Bound {
-        match (&self.start, configured) {
-            (Some(start), _) => start.clone(),
-            (None, Some(Bound::GroupOffsets) | None) if self.reset => Bound::Earliest,
-            (None, Some(start)) => start.clone(),
-            (None, None) if self.commits => Bound::GroupOffsets,
-            (None, None) => Bound::Earliest,
-        }
-    }
 }

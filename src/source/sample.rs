@@ -1,16 +1,31 @@
 //! Stands in for a job's source under `try --input` and `test`.
 
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt;
 use std::sync::Arc;
 
+use serde_json::Value as Json;
+
 use super::files::Files;
-use super::{
-    Batch, Commit, Connector, Lane, Message, Metadata, Partition, Position, Reach, Reader, Reading, Source, Status,
-};
+use super::{Batch, Connector, Fixed, Message, Metadata, OpenReader, Opening, Reader, Source, Status};
 use crate::error::Result;
-use crate::format::Format;
-use crate::format::json::Json;
+use crate::format::{self, Format};
+use crate::progress::{Offset, Partition, Position, Reach, Read, ReadId};
 use crate::telemetry::Metrics;
+use crate::threads::Cancel;
+
+/// One of a job's own `tests`.
+pub struct Test {
+    pub name: String,
+    pub input: Vec<Example>,
+    pub expectation: Expectation,
+}
+
+pub enum Expectation {
+    Elements(BTreeMap<String, BTreeSet<String>>),
+    Rows(Vec<Json>),
+    Error(String),
+}
 
 #[derive(Debug, Clone, Default)]
 pub struct Example {
@@ -42,21 +57,22 @@ impl Connector for Sample {
         &[]
     }
 
-    fn is_bounded(&self) -> bool {
-        true
-    }
-
-    fn is_log(&self) -> bool {
-        false
-    }
-
-    fn open(&self, reading: &Reading, metrics: &Metrics) -> Result<Box<dyn Source>> {
-        Ok(match self {
-            Self::File(files) => Box::new(Stamped(files.open(reading, metrics)?)),
-            Self::Examples(examples, format) => {
-                Box::new(Examples { all: examples.clone(), format: Arc::clone(format), next: 0 })
+    fn open(&self, opening: &Opening) -> Result<(Box<dyn Source>, OpenReader)> {
+        match self.clone() {
+            Self::File(files) => {
+                let (source, open_reader) = files.open(opening)?;
+                let stamped = move |cancel: &Cancel| Ok(Box::new(Stamped(open_reader(cancel)?)) as Box<dyn Reader>);
+                Ok((source, Arc::new(stamped)))
             }
-        })
+            Self::Examples(examples, format) => {
+                let partitions: BTreeSet<_> = examples.iter().map(Example::partition).collect();
+                let open_reader = move |_: &Cancel| {
+                    let (unread, format) = (examples.clone().into(), Arc::clone(&format));
+                    Ok(Box::new(Examples { unread, format, reads: BTreeMap::new(), number: 0 }) as Box<dyn Reader>)
+                };
+                Ok((Box::new(Fixed(Some(partitions.into_iter().collect()))), Arc::new(open_reader)))
+            }
+        }
     }
 
     fn status(&self, _: &Metrics) -> Result<Vec<Status>> {
@@ -64,72 +80,70 @@ impl Connector for Sample {
     }
 }
 
+impl Example {
+    fn partition(&self) -> Partition {
+        Partition::File(self.source.as_deref().unwrap_or("input").into())
+    }
+}
+
 fn now() -> i64 {
     jiff::Timestamp::now().as_millisecond()
 }
 
-struct Stamped<Inner>(Inner);
+struct Stamped(Box<dyn Reader>);
 
-impl Source for Stamped<Box<dyn Source>> {
-    fn claim(&mut self) -> Result<Option<Vec<Lane>>> {
-        self.0.claim()
+impl Reader for Stamped {
+    fn start(&mut self, reads: &[Arc<Read>]) {
+        self.0.start(reads);
     }
 
-    fn reader(&mut self, starts: &[Position]) -> Result<Box<dyn Reader>> {
-        Ok(Box::new(Stamped(self.0.reader(starts)?)))
+    fn stop(&mut self, read: ReadId) {
+        self.0.stop(read);
+    }
+
+    fn read(&mut self, batch: &mut Batch) -> Result<()> {
+        let outcome = self.0.read(batch);
+        let now = now();
+        for message in &mut batch.messages {
+            message.timestamp = Some(now);
+        }
+        outcome
     }
 }
 
-impl Reader for Stamped<Box<dyn Reader>> {
-    fn read(&mut self, batch: &mut Batch) -> Result<bool> {
-        let (more, now) = (self.0.read(batch), now());
-        batch.messages.iter_mut().for_each(|message| message.timestamp = Some(now));
-        more
-    }
-}
-
-#[derive(Clone)]
 struct Examples {
-    all: Vec<Example>,
+    unread: VecDeque<Example>,
     format: Arc<dyn Format>,
-    next: usize,
-}
-
-impl Examples {
-    fn sources(&self) -> Vec<Option<&String>> {
-        self.all
-            .iter()
-            .map(|example| example.source.as_ref())
-            .collect::<std::collections::BTreeSet<_>>()
-            .into_iter()
-            .collect()
-    }
-}
-
-impl Source for Examples {
-    fn claim(&mut self) -> Result<Option<Vec<Lane>>> {
-        let partition = |source: Option<&String>| Arc::new(Partition::File(source.cloned().unwrap_or("input".into())));
-        let lane = |source| Lane { partition: partition(source), commit: Commit::default(), marker: None, size: None };
-        Ok(Some(self.sources().into_iter().map(lane).collect()))
-    }
-
-    fn reader(&mut self, _: &[Position]) -> Result<Box<dyn Reader>> {
-        Ok(Box::new(self.clone()))
-    }
+    reads: BTreeMap<Partition, Arc<Read>>,
+    /// Of the last one read, from 1.
+    number: Offset,
 }
 
 impl Reader for Examples {
-    fn read(&mut self, batch: &mut Batch) -> Result<bool> {
-        let Some(example) = self.all.get(self.next) else { return Ok(false) };
-        self.next += 1;
+    fn start(&mut self, reads: &[Arc<Read>]) {
+        self.reads.extend(reads.iter().map(|read| (read.partition.clone(), Arc::clone(read))));
+    }
+
+    fn stop(&mut self, _: ReadId) {
+        self.unread.clear();
+    }
+
+    fn read(&mut self, batch: &mut Batch) -> Result<()> {
+        let Some(example) = self.unread.pop_front() else {
+            for read in std::mem::take(&mut self.reads).values() {
+                batch.end_run(read, Position::at(self.number + 1), Reach::Ended);
+            }
+            return Ok(());
+        };
+        self.number += 1;
         let [payload, key] =
             [&example.payload, &example.key].map(|part| part.as_ref().map(|text| batch.store(text.as_bytes())));
         let headers = example.headers.as_ref().map(|packed| batch.store(packed));
-        let (offset, timestamp) = (self.next as u128, example.timestamp.or(Some(now())));
-        batch.messages.push(Message { offset, timestamp, payload, key, headers });
-        batch.format = Some(if example.is_json { Arc::new(Json::default()) } else { Arc::clone(&self.format) });
-        let lane = self.sources().iter().position(|source| *source == example.source.as_ref()).unwrap_or(0);
-        batch.end_run(lane, Position::at(offset + 1), Reach::Behind);
-        Ok(true)
+        let timestamp = example.timestamp.or(Some(now()));
+        batch.messages.push(Message { offset: self.number, timestamp, payload, key, headers });
+        batch.format =
+            Some(if example.is_json { Arc::new(format::json::Json::default()) } else { Arc::clone(&self.format) });
+        batch.end_run(&self.reads[&example.partition()], Position::at(self.number + 1), Reach::Behind);
+        Ok(())
     }
 }

@@ -8,11 +8,12 @@ use hyper::StatusCode;
 use super::{Metrics, Service};
 use crate::error::Result;
 use crate::http::{self, Response};
+use crate::threads::Background;
 
 /// No batch takes this long. An outage does not count, since a restart would not end it.
 const WEDGED_AFTER: Duration = Duration::from_secs(120);
 
-pub fn start(address: &str, metrics: &Metrics) -> Result<()> {
+pub fn start(address: &str, metrics: &Metrics) -> Result<Background> {
     let metrics = metrics.clone();
     http::start(address, move |request| std::future::ready(answer(request.uri.path(), &metrics, WEDGED_AFTER)))
 }

@@ -25,10 +25,11 @@ pub enum Skip {
     OutOfRange,
     Unparsable,
     BadRecord,
+    WrongType,
 }
 
 impl Skip {
-    pub const ALL: [(Skip, &str); 11] = [
+    pub const ALL: [(Skip, &str); 12] = [
         (Self::Filtered, "filtered"),
         (Self::Tombstone, "tombstone"),
         (Self::Empty, "empty_message"),
@@ -40,12 +41,21 @@ impl Skip {
         (Self::OutOfRange, "outside_from_to"),
         (Self::Unparsable, "ignored_parse_error"),
         (Self::BadRecord, "bad_record"),
+        (Self::WrongType, "wrong_type"),
     ];
 }
 
 /// A count for each reason, kept by one thread.
 #[derive(Debug, Clone, Default)]
 pub struct Skips([u64; Skip::ALL.len()]);
+
+impl Skips {
+    pub fn add(&mut self, other: &Skips) {
+        for (own, more) in self.0.iter_mut().zip(other.0) {
+            *own += more;
+        }
+    }
+}
 
 impl Index<Skip> for Skips {
     type Output = u64;
@@ -114,6 +124,8 @@ pub struct Metrics {
     pub commits: IntCounter,
     pub commit_failures: IntCounter,
     pub replays: IntCounter,
+    pub repair_records: IntGauge,
+    pub repaired_records: IntCounter,
     pub recovery_enabled: IntGauge,
     pub partitions: IntGauge,
     pub unseen_fields: IntGaugeVec,
@@ -141,7 +153,10 @@ impl Metrics {
             skipped: counters("records_skipped_total", "Records or counter writes left out.", "reason"),
             bad_records: counter("bad_records_total", "Records that could not be processed."),
             dead_letters: counter("dead_letters_total", "Dead letters written."),
-            records_lost: counter("records_lost_total", "Records deleted at the source before they were counted."),
+            records_lost: counter(
+                "records_lost_total",
+                "Records that could not be counted, or counted again after a loss.",
+            ),
             lag: gauges("lag_records", "Records not yet committed, by owned partition.", &["source", "partition"]),
             event_time_lag: add(&registry, Gauge::with_opts(event_time_lag)),
             flush_size: histogram("flush_size_records", "Elements or rows in a flush.", 4.0),
@@ -151,6 +166,8 @@ impl Metrics {
             commits: counter("commits_total", "Positions committed."),
             commit_failures: counter("commit_failures_total", "Commits that the source did not accept."),
             replays: counter("replays_total", "Partitions read again because Redis lost acknowledged writes."),
+            repair_records: gauge("repair_records", "Records that a repair has yet to read again."),
+            repaired_records: counter("repaired_records_total", "Records that a repair has read again."),
             recovery_enabled: gauge("recovery_enabled", "1 where writes that Redis loses are repaired."),
             partitions: gauge("partitions", "Partitions, streams or files being read. 0 on a standby."),
             unseen_fields: gauges("unseen_field", "1 for a field that the job names and no record had.", &["field"]),
@@ -161,7 +178,9 @@ impl Metrics {
             registry,
         };
         // A series that starts at zero shows its first increase.
-        metrics.add_skips(&Skips::default());
+        for (reason, _) in Skip::ALL {
+            metrics.skipped(reason);
+        }
         for service in Service::ALL {
             metrics.retries.with_label_values(&[service.label()]);
             metrics.waiting.with_label_values(&[service.label()]);
@@ -174,7 +193,9 @@ impl Metrics {
     }
 
     pub fn add_skips(&self, skips: &Skips) {
-        Skip::ALL.iter().for_each(|(reason, _)| self.skipped(*reason).inc_by(skips[*reason]));
+        for (reason, _) in Skip::ALL.into_iter().filter(|(reason, _)| skips[*reason] > 0) {
+            self.skipped(reason).inc_by(skips[reason]);
+        }
     }
 
     pub fn retried(&self, service: Service) {

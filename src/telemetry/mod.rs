@@ -7,4 +7,4 @@ mod metrics;
 mod pulse;
 
 pub use backoff::Backoff;
-pub use metrics::{Metrics, Service, Skip, Skips};
+pub use metrics::{Metrics, Service, Skip, Skips, Waiting};

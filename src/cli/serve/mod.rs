@@ -62,16 +62,17 @@ impl Serve {
                 self.listen
             )));
         }
-        let (client, room, stop) = (count::client(&plan)?, Semaphore::new(QUERIES_AT_ONCE), stop_on_signal()?);
+        let (client, room) = (count::client(&plan)?, Semaphore::new(QUERIES_AT_ONCE));
+        let (stop, _signals) = stop_on_signal()?;
         let site = Arc::new(Site {
             job: plan.name,
-            counters: plan.counters,
-            key_patterns: plan.key_patterns,
+            counters: plan.logical.named_counters(),
+            key_patterns: plan.logical.key_patterns(),
             client,
             token,
             room,
         });
-        http::start(&self.listen, move |request| Arc::clone(&site).answer(request))?;
+        let _server = http::start(&self.listen, move |request| Arc::clone(&site).answer(request))?;
         tokio_runtime()?.block_on(stop.requested());
         Ok(())
     }

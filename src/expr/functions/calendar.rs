@@ -7,8 +7,9 @@ use jiff::{SignedDuration, Span};
 use super::Body::Build;
 use super::{Built, Computed, Function};
 use crate::expr::arithmetic::Arithmetic;
-use crate::expr::{CompileError, Context, Fault, Node, Type, Typed, Value, cast, time};
+use crate::expr::{CompileError, Node, Typed, cast};
 use crate::suggest::did_you_mean;
+use crate::value::{Context, Fault, Type, Value, time};
 
 const DAY: i64 = 86_400_000_000_000;
 

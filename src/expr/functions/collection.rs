@@ -8,7 +8,8 @@ use super::Body::{Build, Plain};
 use super::conditional::furthest;
 use super::{Apply, Built, Computed, Function, array, optional_integer, string};
 use crate::expr::typed::nodes;
-use crate::expr::{CompileError, Context, Fault, Node, Type, Typed, Value, compare, operators, ordering};
+use crate::expr::{CompileError, Node, Typed, compare, operators};
+use crate::value::{Context, Fault, Type, Value, ordering};
 
 type Entry<'a> = (Value<'a>, Value<'a>);
 

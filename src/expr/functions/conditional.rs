@@ -5,9 +5,10 @@ use std::cmp::Ordering;
 use super::Body::{Build, WithNulls};
 use super::{Built, Computed, Function};
 use crate::expr::compare::{self, Comparison};
-use crate::expr::number::Number;
 use crate::expr::typed::nodes;
-use crate::expr::{Context, Fault, Node, Type, Typed, Value, operators};
+use crate::expr::{Node, Typed, operators};
+use crate::value::number::Number;
+use crate::value::{Context, Fault, Type, Value};
 
 #[rustfmt::skip]
 pub const FUNCTIONS: &[Function] = &[

@@ -5,9 +5,10 @@ use openssl::hash::{MessageDigest, hash};
 
 use super::Body::{Build, Plain};
 use super::{Built, Computed, Function, owned};
+use crate::expr::Typed;
 use crate::expr::charset::Charset;
 use crate::expr::node::check_length;
-use crate::expr::{Context, Fault, Type, Typed, Value, decode_base64};
+use crate::value::{Context, Fault, Type, Value, decode_base64};
 
 #[rustfmt::skip]
 pub const FUNCTIONS: &[Function] = &[

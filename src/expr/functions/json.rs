@@ -3,8 +3,9 @@
 use super::Body::{Build, Plain, WithNulls};
 use super::{Built, Computed, Function, Prepared};
 use crate::expr::json_path::JsonPath;
-use crate::expr::{Context, Fault, Type, Typed, Value, cast, parse_type};
-use crate::format::json::{self, Style};
+use crate::expr::{Typed, cast, parse_type};
+use crate::json::{self, Style};
+use crate::value::{Context, Fault, Type, Value};
 
 #[rustfmt::skip]
 pub const FUNCTIONS: &[Function] = &[

@@ -17,8 +17,9 @@ use std::sync::{Arc, Mutex};
 pub use calendar::overlaps;
 pub use json::is_json;
 
-use super::{CompileError, Context, Fault, Type, Typed, Value, parse_type};
+use super::{CompileError, Typed, parse_type};
 use crate::suggest::did_you_mean;
+use crate::value::{Context, Fault, Type, Value};
 
 type Built = Result<Typed, CompileError>;
 type Computed<'a> = Result<Value<'a>, Fault>;

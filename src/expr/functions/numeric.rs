@@ -5,9 +5,10 @@ use std::f64::consts;
 use super::Body::{Build, Plain, Volatile};
 use super::{Built, Computed, Function, calendar, optional_integer, owned};
 use crate::expr::arithmetic::{Arithmetic, negate};
-use crate::expr::decimal::{Decimal, MAX_PRECISION, Rounding};
-use crate::expr::number::Number;
-use crate::expr::{Context, Fault, Type, Typed, Value, operators};
+use crate::expr::{Typed, operators};
+use crate::value::decimal::{Decimal, MAX_PRECISION, Rounding};
+use crate::value::number::Number;
+use crate::value::{Context, Fault, Type, Value};
 
 #[rustfmt::skip]
 pub const FUNCTIONS: &[Function] = &[

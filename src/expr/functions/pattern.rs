@@ -4,7 +4,8 @@ use super::Body::Build;
 use super::{Built, Computed, Function, Prepared, array, optional_integer, owned, text_or_null};
 use crate::expr::java_regex::{JavaRegex, Match};
 use crate::expr::node::check_length;
-use crate::expr::{Context, Fault, Node, Type, Typed, Value};
+use crate::expr::{Node, Typed};
+use crate::value::{Context, Fault, Type, Value};
 
 #[rustfmt::skip]
 pub const FUNCTIONS: &[Function] = &[

@@ -3,7 +3,7 @@
 use super::Body::WithNulls;
 use super::{Computed, Function, owned};
 use crate::expr::node::check_length;
-use crate::expr::{Context, Decimal, Value};
+use crate::value::{Context, Decimal, Value};
 
 pub const FUNCTIONS: &[Function] = &[Function(
     "PRINTF(pattern[, value, ...]) STRING",

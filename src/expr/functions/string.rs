@@ -3,7 +3,8 @@
 use super::Body::{Build, Plain, WithNulls};
 use super::{Built, Computed, Function, optional_integer, owned, text_or_null};
 use crate::expr::node::check_length;
-use crate::expr::{Context, Fault, Typed, Value, operators};
+use crate::expr::{Typed, operators};
+use crate::value::{Context, Fault, Value};
 
 #[rustfmt::skip]
 pub const FUNCTIONS: &[Function] = &[

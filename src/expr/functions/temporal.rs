@@ -7,10 +7,11 @@ use jiff::tz::TimeZone;
 use super::Body::{Build, Plain, Volatile};
 use super::{Built, Computed, Function, Prepared};
 use crate::expr::date_pattern::{DatePattern, Letters};
-use crate::expr::decimal::Decimal;
 use crate::expr::minute::ByMinute;
-use crate::expr::number::Number;
-use crate::expr::{Context, Fault, Node, Type, Typed, Value, cast, time};
+use crate::expr::{Node, Typed, cast};
+use crate::value::decimal::Decimal;
+use crate::value::number::Number;
+use crate::value::{Context, Fault, Type, Value, time};
 
 /// The first second of the year 0. Flink gives NULL before it, and after the year 9999.
 const FIRST_SECOND: i64 = -62_167_219_200;

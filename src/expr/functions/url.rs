@@ -4,7 +4,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 
 use super::Body::Plain;
 use super::{Computed, Function, owned, text_or_null};
-use crate::expr::{Context, Value};
+use crate::value::{Context, Value};
 
 const SCHEMES: [&str; 6] = ["http", "https", "ftp", "file", "jar", "mailto"];
 const FORM_ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'*').remove(b'_').remove(b' ');

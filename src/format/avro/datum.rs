@@ -6,8 +6,9 @@ use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
 
 use super::schema::{Kind, Logical, Schema};
-use crate::expr::{Decimal, Fault, Value, time};
-use crate::format::{Fields, MAX_DEPTH, json, too_deep};
+use crate::format::{Fields, MAX_DEPTH, too_deep};
+use crate::json;
+use crate::value::{Decimal, Fault, Value, time};
 
 /// A null or an empty record takes no bytes, so a tiny message could otherwise hold any number of them.
 const FREE_VALUES: usize = 1 << 16;

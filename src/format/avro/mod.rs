@@ -12,8 +12,8 @@ use datum::Datum;
 pub use registry::Registry;
 pub use schema::Schema;
 
-use super::{Decoded, Each, Fields, Format, Misfit};
-use crate::expr::{Fault, Record};
+use super::{Decoded, Each, Fields, Format, OnParseError};
+use crate::value::{Fault, Record};
 
 pub struct Avro {
     pub registry: Registry,
@@ -42,7 +42,7 @@ impl Format for Avro {
         let wanted = Some(fields).filter(|_| fields.whole.is_none() && self.reader.is_none());
         let row = Datum::new(&writer, bytes, record.cx.arena).row(wanted)?;
         let row = self.reader.as_ref().map_or(row, |reader| datum::evolve(row, &reader.root, reader, record.cx.arena));
-        fields.fill(row, Misfit::Fails, record)?;
+        fields.fill(row, OnParseError::Fails, record)?;
         each(record).map(|()| None)
     }
 }

@@ -9,9 +9,9 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value as Json;
 
 use super::schema::Schema;
-use crate::expr::{Blame, Fault};
 use crate::format::MAX_MESSAGE_BYTES;
 use crate::secret::Secret;
+use crate::value::{Blame, Fault};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const SCHEMA_NOT_FOUND: u64 = 40403;

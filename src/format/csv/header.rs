@@ -91,7 +91,7 @@ pub fn fit(csv: &Csv, sample: &str) -> Result<(Csv, usize), String> {
             .or(known(cell).filter(|index| !first.cells.contains(&csv.columns[*index].0)))
         {
             Some(index) => csv.columns[index].clone(),
-            None => (cell.clone(), crate::expr::Type::Any),
+            None => (cell.clone(), crate::value::Type::Any),
         };
         let columns: Vec<_> = first.cells.iter().map(column).collect();
         let mut seen = std::collections::HashSet::new();

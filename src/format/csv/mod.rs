@@ -11,9 +11,9 @@ use bumpalo::collections::Vec as ArenaVec;
 use cells::Broken;
 pub use cells::Dialect;
 
-use super::{Decoded, Each, Fields, Fitted, Format, Misfit, utf8};
-use crate::expr::{Context, Fault, Record, Type, Value};
+use super::{Decoded, Each, Fields, Fitted, Format, OnParseError, utf8};
 use crate::telemetry::Skip;
+use crate::value::{Context, Fault, Record, Type, Value};
 
 #[derive(Clone)]
 pub struct Csv {
@@ -25,7 +25,7 @@ pub struct Csv {
     pub are_columns_given: bool,
     pub null_literal: Option<String>,
     pub element_delimiter: String,
-    pub misfit: Misfit,
+    pub on_parse_error: OnParseError,
     /// Of the file being read. Files that were joined end to end repeat it.
     pub header: Option<String>,
 }
@@ -81,14 +81,14 @@ impl Csv {
         let surplus = if self.header.is_some() { filled > columns } else { cells > columns };
         if surplus
             || cells < self.columns.iter().rposition(|(name, _)| !name.is_empty()).map_or(0, |last| last + 1)
-                && self.misfit == Misfit::Fails
+                && self.on_parse_error == OnParseError::Fails
         {
             return Err(Fault::new(format!(
                 "the row has {cells} cells for {columns} columns; check `csv.field-delimiter` and `csv.columns`"
             )));
         }
         let has_empty_cell = row.iter().any(|(_, value)| *value == Value::Text(""));
-        fields.fill(Value::Row(row.into_bump_slice()), self.misfit, record).map(|()| true).map_err(|fault| {
+        fields.fill(Value::Row(row.into_bump_slice()), self.on_parse_error, record).map(|()| true).map_err(|fault| {
             match has_empty_cell {
                 true => Fault::new(format!("{fault}; if an empty cell means NULL, set `csv.null-literal: ''`")),
                 false => fault,
@@ -108,14 +108,14 @@ impl Format for Csv {
         let mut text = match utf8(payload) {
             Ok(text) if Some(text) == self.header.as_deref() => "",
             Ok(text) => text,
-            Err(fault) => return self.misfit.refuse(fault),
+            Err(fault) => return self.on_parse_error.refuse(fault),
         };
         let mut found = false;
         while self.dialect.find_row(&mut text) {
             match self.read(&mut text, fields, record) {
                 Ok(true) => found = each(record).map(|()| true)?,
                 Ok(false) => {}
-                Err(fault) => return self.misfit.refuse(fault),
+                Err(fault) => return self.on_parse_error.refuse(fault),
             }
         }
         Ok((!found).then_some(Skip::Empty))

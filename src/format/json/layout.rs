@@ -8,12 +8,12 @@ use std::cell::RefCell;
 use bumpalo::Bump;
 use wide::u8x16;
 
-use super::scan::{Gap, Scanner};
-use crate::expr::Value;
 use crate::format::Fields;
+use crate::json::scan::{Gap, Scanner};
+use crate::value::Value;
 
 /// Where messages vary, learning from each would only add to the work.
-const MISSES_A_LESSON: u32 = 256;
+const MISSES_BEFORE_RELEARNING: u32 = 256;
 const MAX_LEARNT_BYTES: usize = 64 * 1024;
 
 pub struct Layout {
@@ -44,7 +44,7 @@ pub fn read<'a>(text: &'a str, fields: &Fields, slots: &mut [Value<'a>], arena: 
         if is_known && follow(&layout.steps, text, slots, arena).is_some() {
             return true;
         }
-        if layout.misses.is_multiple_of(MISSES_A_LESSON) && text.len() <= MAX_LEARNT_BYTES {
+        if layout.misses.is_multiple_of(MISSES_BEFORE_RELEARNING) && text.len() <= MAX_LEARNT_BYTES {
             (layout.identity, layout.steps) = (fields.identity(), learn(text, fields, arena).unwrap_or_default());
         }
         layout.misses = layout.misses.wrapping_add(1);
@@ -85,7 +85,7 @@ fn learn(text: &str, fields: &Fields, arena: &Bump) -> Option<Vec<Step>> {
     let mut each = |value: std::ops::Range<usize>, gap| {
         add(&text.as_bytes()[std::mem::replace(&mut known, value.end)..value.start], Some(gap))
     };
-    scanner.gaps(Some(fields), 0, &mut each).and_then(|()| scanner.end()).ok()?;
+    scanner.gaps(&|name| fields.slot_of(name), 0, &mut each).and_then(|()| scanner.end()).ok()?;
     add(&text.as_bytes()[known..], None);
     Some(steps)
 }

@@ -1,33 +1,23 @@
 //! The `json` format. A message is an object, an array of objects, or several of either.
 
 mod layout;
-mod scan;
 #[cfg(test)]
 mod tests;
-mod write;
 
 use std::fmt;
 
-use bumpalo::Bump;
-use scan::{Malformed, Scanner};
-pub use write::{Style, to_text, write};
-
-use super::{Decoded, Each, Fields, Format, Misfit, utf8};
-use crate::expr::{Fault, Record, Value};
+use super::{Decoded, Each, Fields, Format, OnParseError, utf8};
+use crate::json::as_double;
+use crate::json::scan::Scanner;
 use crate::telemetry::Skip;
+use crate::value::{Fault, Record, Value};
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Json {
     pub fail_on_missing_field: bool,
-    pub misfit: Misfit,
+    pub on_parse_error: OnParseError,
     /// Flink's tree decoder reads a number as a double before a `STRING` field sees it.
     pub respell_numbers: bool,
-}
-
-/// One whole JSON value.
-pub fn parse<'a>(text: &'a str, arena: &'a Bump) -> Result<Value<'a>, Fault> {
-    let mut scanner = Scanner::new(text, arena);
-    Ok(scanner.value(0).and_then(|value| scanner.end().map(|()| value))?)
 }
 
 impl fmt::Display for Json {
@@ -46,8 +36,8 @@ impl Json {
     /// Reads the next object into the record's slots.
     fn read<'a>(&self, scanner: &mut Scanner<'a>, fields: &Fields, record: &mut Record<'a>) -> Result<(), Fault> {
         if self.needs_only(fields) {
-            scanner.fields(fields, record.slots)?;
-            return fields.convert(self.misfit, record);
+            scanner.fields(|name| fields.slot_of(name), record.slots)?;
+            return fields.convert(self.on_parse_error, record);
         }
         let Value::Row(row) = scanner.value(0)? else { return Err(scanner.expected("an object").into()) };
         let is_missing = |name: &&String| self.fail_on_missing_field && row.iter().all(|(key, _)| key != name);
@@ -56,13 +46,13 @@ impl Json {
         }
         let respelt = |(name, value): &(&'a str, Value<'a>)| match value {
             Value::Number(text) if fields.find(name).is_some_and(|field| field.ty.is_text()) => {
-                (*name, write::as_double(text))
+                (*name, as_double(text))
             }
             _ => (*name, *value),
         };
         let row =
             if self.respell_numbers { record.cx.arena.alloc_slice_fill_iter(row.iter().map(respelt)) } else { row };
-        fields.fill(Value::Row(row), self.misfit, record)
+        fields.fill(Value::Row(row), self.on_parse_error, record)
     }
 
     #[inline(never)]
@@ -70,7 +60,7 @@ impl Json {
         let mut scanner = Scanner::new(text, record.cx.arena);
         if text.len() < 8 && matches!(text.trim_ascii(), "{" | "[" | "[{") {
             return self
-                .misfit
+                .on_parse_error
                 .refuse(Fault::new("not valid JSON: only an opening bracket; put an indented file through `jq -c`"));
         }
         let mut found = false;
@@ -78,14 +68,14 @@ impl Json {
             match scanner.next_object() {
                 Ok(true) => {}
                 Ok(false) => return Ok((!found).then_some(Skip::Empty)),
-                Err(malformed) => return self.misfit.refuse(malformed.into()),
+                Err(malformed) => return self.on_parse_error.refuse(malformed.into()),
             }
             if std::mem::replace(&mut found, true) {
                 fields.clear(record);
             }
             match self.read(&mut scanner, fields, record) {
                 Ok(()) => each(record)?,
-                Err(fault) => return self.misfit.refuse(fault),
+                Err(fault) => return self.on_parse_error.refuse(fault),
             }
         }
     }
@@ -101,24 +91,14 @@ impl Format for Json {
     ) -> Decoded {
         let text = match utf8(payload) {
             Ok(text) => text,
-            Err(fault) => return self.misfit.refuse(fault),
+            Err(fault) => return self.on_parse_error.refuse(fault),
         };
         if !self.needs_only(fields) || !layout::read(text, fields, record.slots, record.cx.arena) {
             return self.scan(text, fields, record, each);
         }
-        match fields.convert(self.misfit, record) {
+        match fields.convert(self.on_parse_error, record) {
             Ok(()) => each(record).map(|()| None),
-            Err(fault) => self.misfit.refuse(fault),
-        }
-    }
-}
-
-impl From<Malformed> for Fault {
-    #[cold]
-    fn from(malformed: Malformed) -> Self {
-        match malformed {
-            Malformed::Expected(what, at) => Fault::new(format!("not valid JSON: expected {what} at byte {at}")),
-            Malformed::TooDeep => super::too_deep(),
+            Err(fault) => self.on_parse_error.refuse(fault),
         }
     }
 }

@@ -4,9 +4,10 @@ use bumpalo::Bump;
 use jiff::tz::TimeZone;
 use serde_json::{Value as Serde, json};
 
-use super::{Json, Style, parse, to_text};
-use crate::expr::{Context, Record, Type, Value};
+use super::Json;
 use crate::format::{Field, Fields, Format};
+use crate::json::{Style, parse, to_text};
+use crate::value::{Context, Record, Type, Value};
 
 const NAMES: [&str; 6] = ["a", "user_id", "é", "", "q\"", "a name that is longer than sixteen bytes"];
 
@@ -50,8 +51,8 @@ fn a_learnt_layout_changes_no_result() {
             while !super::layout::read(&sample, &fields, &mut [Value::Null; NAMES.len()], &arena) {}
             let is_followed = super::layout::read(text, &fields, &mut quick, &arena);
             let mut scanner = super::Scanner::new(text, &arena);
-            let is_object =
-                scanner.next_object().is_ok_and(|found| found) && scanner.fields(&fields, &mut scanned).is_ok();
+            let is_object = scanner.next_object().is_ok_and(|found| found)
+                && scanner.fields(|name| fields.slot_of(name), &mut scanned).is_ok();
             assert!(!is_followed || is_object && scanner.end().is_ok() && quick == scanned, "{text}");
             followed.set(followed.get() + usize::from(is_followed));
         });

@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use super::{SinkConfig, SourceConfig, java_properties, kafka, redis};
+use super::{SinkConfig, SourceConfig, Target, java_properties, kafka, redis};
 use crate::error::Result;
 use crate::job::OnError;
 use crate::job::options::{Kind, Spec};
 use crate::job::settings::Settings;
+use crate::operator::count::check_reserved;
 use crate::redis::Endpoint;
-use crate::sink::Target;
 use crate::sink::dead_letters::DeadLetters;
-use crate::sink::hyperloglog::check_reserved;
 
 const OPTIONS: &[Spec] = &[
     Spec("topic", Kind::Text, "A Kafka topic, by default on the source's brokers."),
@@ -20,14 +19,17 @@ const OPTIONS: &[Spec] = &[
 
 /// For what names no Redis of its own: the sink's, else the source's.
 pub fn default_redis(source: &SourceConfig, sink: Option<&SinkConfig>) -> Option<Endpoint> {
-    sink.and_then(|sink| sink.target.redis()).or(source.connector.redis()).cloned()
+    match sink.map(|sink| &sink.target) {
+        Some(Target::Counters(sink)) => Some(sink.endpoint.clone()),
+        _ => source.connector.redis().cloned(),
+    }
 }
 
 pub fn dead_letters(
     settings: &Settings,
     source: &SourceConfig,
     sink: Option<&SinkConfig>,
-) -> Result<Option<Arc<dyn Target>>> {
+) -> Result<Option<Arc<DeadLetters>>> {
     if settings.on_error != OnError::DeadLetter {
         return Ok(None);
     }

@@ -4,7 +4,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::error::Result;
-use crate::expr::Type;
 use crate::expr::charset::Charset;
 use crate::format::avro::{Avro, Registry, Schema};
 use crate::format::csv::{Csv, Dialect};
@@ -12,9 +11,10 @@ use crate::format::debezium::Debezium;
 use crate::format::json::Json;
 use crate::format::protobuf::Protobuf;
 use crate::format::raw::Raw;
-use crate::format::{Format, Misfit};
+use crate::format::{Format, OnParseError};
 use crate::job::options::{Kind, Options, Spec};
 use crate::secret::Secret;
+use crate::value::Type;
 
 pub const FORMATS: &[&str] = &["json", "csv", "raw", "avro-confluent", "protobuf", "debezium-json"];
 const STANDARDS: &[&str] = &["SQL", "ISO-8601"];
@@ -81,30 +81,30 @@ pub fn format(options: &mut Options, schema: &[(String, Type)], has_header: bool
     if let Some(key) = options.keys().find(|key| is_of_a_format(key)) {
         return Err(options.error(key, format_args!("the format is {name}")));
     }
-    let misfit = match own.flag("ignore-parse-errors")? {
+    let on_parse_error = match own.flag("ignore-parse-errors")? {
         Some(true) => {
-            Misfit::IsNull { iso_8601: own.choice("timestamp-format.standard", STANDARDS)? == Some("ISO-8601") }
+            OnParseError::IsNull { iso_8601: own.choice("timestamp-format.standard", STANDARDS)? == Some("ISO-8601") }
         }
-        _ => own.choice("timestamp-format.standard", STANDARDS).map(|_| Misfit::Fails)?,
+        _ => own.choice("timestamp-format.standard", STANDARDS).map(|_| OnParseError::Fails)?,
     };
     Ok(match name {
-        "csv" => Arc::new(csv(&own, schema, has_header, misfit)?),
+        "csv" => Arc::new(csv(&own, schema, has_header, on_parse_error)?),
         "raw" => Arc::new(raw(&own, schema)?),
         "avro-confluent" => Arc::new(avro(&own)?),
-        "protobuf" => Arc::new(protobuf(&own, misfit)?),
-        "debezium-json" => Arc::new(Debezium { misfit }),
-        _ => Arc::new(json(&own, misfit)?),
+        "protobuf" => Arc::new(protobuf(&own, on_parse_error)?),
+        "debezium-json" => Arc::new(Debezium { on_parse_error }),
+        _ => Arc::new(json(&own, on_parse_error)?),
     })
 }
 
-fn json(options: &Options, misfit: Misfit) -> Result<Json> {
+fn json(options: &Options, on_parse_error: OnParseError) -> Result<Json> {
     let fail_on_missing_field = options.flag("fail-on-missing-field")?.unwrap_or(false);
-    if fail_on_missing_field && misfit != Misfit::Fails {
+    if fail_on_missing_field && on_parse_error != OnParseError::Fails {
         return Err(options.error("fail-on-missing-field", "set this or `ignore-parse-errors`, not both"));
     }
     Ok(Json {
         fail_on_missing_field,
-        misfit,
+        on_parse_error,
         respell_numbers: options.flag("decode.json-parser.enabled")? == Some(false),
     })
 }
@@ -115,7 +115,7 @@ fn character(text: &str) -> Result<char, &'static str> {
     char.filter(|char| !matches!(char, '\r' | '\n')).ok_or(r"expected one character, or an escape such as \t or \u0001")
 }
 
-fn csv(options: &Options, schema: &[(String, Type)], has_header: bool, misfit: Misfit) -> Result<Csv> {
+fn csv(options: &Options, schema: &[(String, Type)], has_header: bool, on_parse_error: OnParseError) -> Result<Csv> {
     let (delimiter, quote) =
         (options.parse("field-delimiter", character)?, options.parse("quote-character", character)?);
     let quote = match options.flag("disable-quote-character")? {
@@ -138,7 +138,7 @@ fn csv(options: &Options, schema: &[(String, Type)], has_header: bool, misfit: M
         columns: if given.is_empty() { schema.to_vec() } else { given },
         null_literal: options.text_or_empty("null-literal")?,
         element_delimiter: options.text("array-element-delimiter")?.unwrap_or(";".into()),
-        misfit,
+        on_parse_error,
         header: None,
     })
 }
@@ -187,10 +187,11 @@ fn avro(options: &Options) -> Result<Avro> {
     Ok(Avro { registry, reader: options.parse("schema", |text| Schema::parse(&[text.into()]))? })
 }
 
-fn protobuf(options: &Options, misfit: Misfit) -> Result<Protobuf> {
+fn protobuf(options: &Options, on_parse_error: OnParseError) -> Result<Protobuf> {
     let (includes, message) = (options.list("include-paths", &[',', ';'])?, options.text("message-class-name")?);
     let loaded = options.parse("file", |path| Protobuf::load(Path::new(path), &includes, message.as_deref()))?;
     let mut protobuf = loaded.ok_or_else(|| options.missing("file"))?;
-    (protobuf.read_default_values, protobuf.misfit) = (options.flag("read-default-values")? == Some(true), misfit);
+    (protobuf.read_default_values, protobuf.on_parse_error) =
+        (options.flag("read-default-values")? == Some(true), on_parse_error);
     Ok(protobuf)
 }

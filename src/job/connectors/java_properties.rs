@@ -2,8 +2,8 @@
 
 use crate::error::{Error, Result};
 use crate::job::options::Options;
+use crate::kafka::Properties;
 use crate::secret::Secret;
-use crate::source::kafka::Properties;
 use crate::suggest::nearest;
 
 const RENAMED: &[(&str, &str)] = &[

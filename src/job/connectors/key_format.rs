@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use super::formats::{self, FORMATS};
 use crate::error::Result;
-use crate::expr::{Node, Type, Typed, Value};
-use crate::format::{self, Format, Misfit};
+use crate::expr::{Node, Typed};
+use crate::format::{self, Format, OnParseError};
 use crate::job::options::{Kind, Options, Spec};
 use crate::job::scope::{Scope, Slots};
+use crate::value::{Type, Value};
 
 const INCLUDES: &[&str] = &["ALL", "EXCEPT_KEY"];
 
@@ -66,14 +67,14 @@ impl KeyFormat {
             let in_key =
                 Typed::call([row.clone()], ty.clone(), move |values, cx| match (values[0].field(&inner), &ty) {
                     (value, Type::Any) => Ok(value),
-                    (value, ty) => format::convert(value, ty, Misfit::Fails, cx),
+                    (value, ty) => format::convert(value, ty, OnParseError::Fails, cx),
                 });
             let node = if self.also_in_value {
                 Node::Coalesce(vec![slots.payload(&name).node, in_key.node])
             } else {
                 in_key.node
             };
-            scope.bind(&name, Typed::new(node, in_key.ty));
+            scope.bind(&name, Typed { form: row.form.field(&name), ..Typed::new(node, in_key.ty) });
         }
         scope.bind("$key", row);
     }

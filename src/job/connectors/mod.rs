@@ -12,16 +12,16 @@ mod sinks;
 use std::sync::Arc;
 
 pub use dead_letters::{dead_letters, default_redis};
-pub use sinks::{SINKS, SinkConfig, SinkKind, hyperloglog, read_ttl, sink, sink_options};
+pub use sinks::{SINKS, SinkConfig, SinkKind, Target, hyperloglog, read_ttl, sink, sink_options};
 
 use super::options::{Kind, Options, Spec};
 use crate::error::Result;
-use crate::expr::Type;
 use crate::format::Format;
 use crate::format::entry::Entry;
 use crate::format::json::Json;
 use crate::source::files::Files;
 use crate::source::{Bound, Connector};
+use crate::value::Type;
 
 pub const SOURCES: &[&str] = &["kafka", "redis-stream", "redis-keys", "filesystem"];
 const CONNECTOR: &[Spec] = &[Spec("connector", Kind::Choice(SOURCES), "Where records come from.")];

@@ -7,11 +7,12 @@ use super::{chosen, redis};
 use crate::error::Result;
 use crate::job::options::{Kind, Options, Spec};
 use crate::job::text::Location;
+use crate::sink::Limits;
 use crate::sink::hyperloglog::{DEFAULT_LIMITS, DEFAULT_NEW_KEYS_PER_MINUTE, HyperLogLog};
-use crate::sink::print::{Blackhole, Print};
-use crate::sink::{Limits, Target};
+use crate::sink::print::Display;
 
 pub const SINKS: &[&str] = &["redis-hyperloglog", "print", "blackhole"];
+const EVICTION: &[&str] = &["refuse", "allow"];
 const MOST: usize = 100_000_000;
 
 const COMMON: &[Spec] = &[
@@ -30,6 +31,7 @@ const HYPERLOGLOG: &[Spec] = &[
     Spec("requests.max-inflight", Kind::Number, "Flushes sent and not yet answered. Default 4."),
     Spec("requests.max-buffered", Kind::Number, "Elements waiting before reading pauses. Default: two flushes."),
     Spec("recovery", Kind::Flag, "Repair the counts when Redis loses acknowledged writes. Default on."),
+    Spec("eviction", Kind::Choice(EVICTION), "Whether to run on a Redis that may evict the counters. Default refuse."),
     Spec("wait-replicas", Kind::Number, "Replicas that must confirm each flush. Default 0."),
     Spec("max-new-keys-per-minute", Kind::Number, "Past this the job stops. Default 1000000; 0 is no limit."),
 ];
@@ -41,9 +43,15 @@ const PRINT: &[Spec] = &[
 
 #[derive(Clone)]
 pub struct SinkConfig {
-    pub target: Arc<dyn Target>,
+    pub target: Target,
     pub kind: SinkKind,
     pub at: Location,
+}
+
+#[derive(Clone)]
+pub enum Target {
+    Counters(Arc<HyperLogLog>),
+    Display(Arc<Display>),
 }
 
 #[derive(Clone)]
@@ -63,30 +71,34 @@ pub fn sink_options(connector: &str) -> Vec<&'static [Spec]> {
 
 pub fn sink(options: &mut Options) -> Result<SinkConfig> {
     options.rename(|key| key.strip_prefix("sink.").map(Into::into));
-    let (target, kind): (Arc<dyn Target>, _) = match chosen(options, SINKS, Some("print"), sink_options)? {
+    let (target, kind) = match chosen(options, SINKS, Some("print"), sink_options)? {
         "redis-hyperloglog" => {
             let (key_field, value_field) = (options.text("redis-key-field")?, options.text("redis-value-field")?);
-            (Arc::new(hyperloglog(options)?), SinkKind::Counters { key_field, value_field, ttl: read_ttl(options)? })
+            (
+                Target::Counters(Arc::new(hyperloglog(options)?)),
+                SinkKind::Counters { key_field, value_field, ttl: read_ttl(options)? },
+            )
         }
         "print" => {
             let prefix = options.text("print-identifier")?.map(|name| format!("{name}> ")).unwrap_or_default();
-            (
-                Arc::new(Print { prefix, standard_error: options.flag("standard-error")?.unwrap_or(false) }),
-                SinkKind::Print,
-            )
+            let standard_error = options.flag("standard-error")?.unwrap_or(false);
+            (Target::Display(Arc::new(Display::Print { prefix, standard_error })), SinkKind::Print)
         }
-        _ => (Arc::new(Blackhole), SinkKind::Blackhole),
+        _ => (Target::Display(Arc::new(Display::Blackhole)), SinkKind::Blackhole),
     };
     Ok(SinkConfig { target, kind, at: options.at.clone() })
 }
 
 pub fn hyperloglog(options: &mut Options) -> Result<HyperLogLog> {
     let new_keys = options.number("max-new-keys-per-minute", 0..=usize::MAX)?.unwrap_or(DEFAULT_NEW_KEYS_PER_MINUTE);
-    let mut sink = HyperLogLog::new(redis::endpoint(options)?, new_keys);
-    sink.limits = limits(options)?;
-    sink.recovery = options.flag("recovery")?.unwrap_or(true);
-    sink.wait_replicas = options.number("wait-replicas", 0..=1000)?.unwrap_or(0);
-    Ok(sink)
+    Ok(HyperLogLog {
+        endpoint: redis::endpoint(options)?,
+        limits: limits(options)?,
+        recovery: options.flag("recovery")?.unwrap_or(true),
+        allows_eviction: options.choice("eviction", EVICTION)? == Some("allow"),
+        wait_replicas: options.number("wait-replicas", 0..=1000)?.unwrap_or(0),
+        new_keys_per_minute: new_keys,
+    })
 }
 
 fn limits(options: &Options) -> Result<Limits> {

@@ -3,18 +3,17 @@
 //! As early as it can be, so that records which a filter drops still move the clock, and so that a `map` need not
 //! keep the field. That is at the source, or else after the last operator that makes a field of the time's expression.
 
-use std::sync::Arc;
-
 use super::{Planner, Stream};
 use crate::error::Result;
-use crate::expr::{Node, Type, Typed};
+use crate::expr::{Node, Typed};
 use crate::job::expression::Term;
 use crate::job::scope::{Rest, Scope};
 use crate::job::settings::WindowSettings;
 use crate::job::text::{Location, Text};
-use crate::job::units::show_duration;
 use crate::operator::Windowing;
-use crate::operator::window::Clock;
+use crate::plan::logical::Step;
+use crate::units::show_duration;
+use crate::value::Type;
 
 #[derive(Clone)]
 pub struct Point {
@@ -81,7 +80,13 @@ impl Planner {
         self.slots.undeclared.truncate(checked);
         let either =
             [inner.clone()].into_iter().chain(outer.map(|(_, outer)| outer)).map(|term| term.typed.node).collect();
-        Ok((here.operators, Term { typed: Typed::new(Node::Coalesce(either), Type::Any), ..inner }))
+        Ok((
+            here.operators,
+            Term {
+                typed: Typed { form: inner.typed.form.clone(), ..Typed::new(Node::Coalesce(either), Type::Any) },
+                ..inner
+            },
+        ))
     }
 
     /// Before the first exchange of a job with a window.
@@ -98,18 +103,15 @@ impl Planner {
         if self.windowing.is_none() {
             // No stage is sent them: each fills them for itself.
             let [start_slot, end_slot] = ["window_start", "window_end"].map(|name| self.slots.fresh(name, usize::MAX));
-            self.windowing = Some(Windowing { window, clock: self.new_outlet(), start_slot, end_slot });
+            self.windowing = Some(Windowing { window, start_slot, end_slot });
             let (size, lateness) = (show_duration(window.size), show_duration(window.lateness));
             self.describe("window", format_args!("{size} of {}, lateness {lateness}", readings[0].time.text));
         }
-        let arrival =
-            slots_of(self.slots.metadata("$timestamp").as_ref()).pop().inspect(|slot| self.slots.read(*slot, 0));
-        let outlet = self.windowing.as_ref().map_or(0, |windowing| windowing.clock);
+        let arrival = slots_of(self.slots.metadata("$timestamp").as_ref()).pop();
         for Reading { chain, operators, time } in readings {
             let time = time.checked(Typed::point_in_time)?;
             self.warn_if_volatile(&time);
-            let time = self.expression(stream, &time);
-            self.chains[chain].1.insert(operators, Arc::new(Clock { window, time, arrival, outlet }));
+            self.chains[chain].1.insert(operators, Step::Clock { time: time.operand(), arrival });
         }
         Ok(())
     }
@@ -117,7 +119,7 @@ impl Planner {
     pub(super) fn bind_window(&self, scope: &mut Scope) {
         if let Some(windowing) = &self.windowing {
             for (name, slot) in [("$window_start", windowing.start_slot), ("$window_end", windowing.end_slot)] {
-                scope.bind(name, Typed::new(Node::Slot(slot), Type::Timestamp(3)));
+                scope.bind(name, Typed::new(Node::Slot(slot), Type::Timestamp(3)).formed(name, []));
             }
         }
     }

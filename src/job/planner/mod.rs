@@ -1,11 +1,11 @@
-//! Builds a plan, one operator at a time, for every front end.
+//! Builds the logical plan, one operator at a time, for every front end.
 
 mod clock;
 mod stateful;
 mod writes;
 
 use std::fmt::Display;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 pub use stateful::{Aggregate, FoldKind, Reduction};
 pub use writes::{Counter, Named};
@@ -16,13 +16,13 @@ use super::expression::Term;
 use super::scope::{Resolver, Rest, Scope, Slots};
 use super::settings::Settings;
 use super::text::{Location, Text};
-use crate::counts::NamedCounter;
 use crate::error::Result;
-use crate::expr::{self, Expression, Node, Type, Typed, Value};
-use crate::operator::stage::Stage;
-use crate::operator::stateless::{Assign, Filter, FlatMap};
-use crate::operator::{Chain, Operator, Program, Windowing};
-use crate::sink::Target;
+use crate::expr::{self, Node, Typed};
+use crate::operator::Windowing;
+use crate::plan::logical::{Logical, Stage, Step};
+use crate::sink::Sinks;
+use crate::sink::print::Display as Shown;
+use crate::value::{Type, Value};
 
 /// Each operator calls the next, so a chain's length is a depth of the stack.
 const MAX_OPERATORS: usize = 2000;
@@ -32,19 +32,17 @@ pub struct Planner {
     pub source: SourceConfig,
     pub slots: Slots,
     /// Each with its stage, where 0 is the source's.
-    chains: Vec<(usize, Chain)>,
-    /// Each with the list of slots that its exchange sends.
-    stages: Vec<(Stage, Arc<OnceLock<Vec<usize>>>)>,
+    chains: Vec<(usize, Vec<Step>)>,
+    /// Their steps are among the chains until the plan is finished.
+    stages: Vec<Stage>,
     windowing: Option<Windowing>,
     ends_with_stage: Option<usize>,
     first_state: Option<(String, Location)>,
     operators: usize,
-    outlets: usize,
-    sinks: Vec<(usize, Arc<dyn Target>)>,
-    counters: Vec<NamedCounter>,
-    key_patterns: Vec<String>,
-    has_ttl: bool,
-    steps: Vec<String>,
+    sinks: Sinks,
+    /// What each of `sinks.displays` was made from.
+    displays: Vec<Arc<Shown>>,
+    outline: Vec<String>,
 }
 
 /// The records at one point of a pipeline.
@@ -73,19 +71,16 @@ impl Planner {
             ends_with_stage: None,
             first_state: None,
             operators: 0,
-            outlets: 0,
-            sinks: Vec::new(),
-            counters: Vec::new(),
-            key_patterns: Vec::new(),
-            has_ttl: false,
-            steps: Vec::new(),
+            sinks: Sinks::default(),
+            displays: Vec::new(),
+            outline: Vec::new(),
         }
     }
 
     /// A new branch from the source, which is still read once.
     pub fn source(&mut self) -> Stream {
-        self.chains.push((0, Chain::new()));
-        let mut scope = Scope { named: Vec::new(), rest: Rest::Payload, has_message: true };
+        self.chains.push((0, Vec::new()));
+        let mut scope = Scope { named: Vec::new(), rest: Rest::Payload, has_message: true, acc: None };
         if let Some(key) = &self.source.key {
             key.bind(&mut scope, &mut self.slots);
         }
@@ -108,10 +103,11 @@ impl Planner {
             let (slot, volatile) =
                 (self.fresh(&joined, &branches[0].1[column].text), alternatives.iter().find_map(|one| one.volatile));
             for ((branch, terms), typed) in branches.iter().zip(alternatives) {
-                let value = self.expression(branch, &Term { typed, ..terms[column].clone() });
-                self.push(branch, Assign { slot, value }, at)?;
+                let value = Term { typed, ..terms[column].clone() }.operand();
+                self.push(branch, Step::Assign { slot, value }, at)?;
             }
-            columns.push(Typed { volatile, ..Typed::new(Node::Slot(slot), ty) });
+            let forms = branches.iter().map(|(_, terms)| &terms[column].typed.form);
+            columns.push(Typed { volatile, ..Typed::new(Node::Slot(slot), ty) }.formed("UNION", forms));
         }
         Ok((joined, columns))
     }
@@ -155,27 +151,17 @@ impl Planner {
     }
 
     pub fn describe(&mut self, operator: &str, details: impl Display) {
-        self.steps.push(format!("{operator:<9} {details}").trim_end().into());
+        self.outline.push(format!("{operator:<9} {details}").trim_end().into());
     }
 
-    /// Readies a term for use on `stream`.
-    pub fn expression(&mut self, stream: &Stream, term: &Term) -> Expression {
-        let stage = self.stages_of(stream).max().unwrap_or(0);
-        term.typed.node.visit(&mut |node| {
-            if let Node::Slot(slot) = node {
-                self.slots.read(*slot, stage);
-            }
-        });
-        Expression::new(term.typed.node.clone(), term.label())
-    }
-
-    pub fn push(&mut self, stream: &Stream, operator: impl Operator + 'static, at: &Location) -> Result<()> {
+    pub fn push(&mut self, stream: &Stream, step: Step, at: &Location) -> Result<()> {
         self.operators += stream.tails.len();
         if self.operators > MAX_OPERATORS {
             return Err(at.error(format_args!("the job has more than {MAX_OPERATORS} operators, fields and counters")));
         }
-        let operator: Arc<dyn Operator> = Arc::new(operator);
-        stream.tails.iter().for_each(|tail| self.chains[*tail].1.push(Arc::clone(&operator)));
+        for tail in &stream.tails {
+            self.chains[*tail].1.push(step.clone());
+        }
         Ok(())
     }
 
@@ -184,16 +170,15 @@ impl Planner {
         if matches!(term.typed.node, Node::Slot(_) | Node::Constant(_) | Node::Text(_)) {
             return Ok(term.typed.clone());
         }
-        let (slot, value) = (self.fresh(stream, &term.text), self.expression(stream, term));
-        self.push(stream, Assign { slot, value }, &term.at)?;
+        let (slot, value) = (self.fresh(stream, &term.text), term.operand());
+        self.push(stream, Step::Assign { slot, value }, &term.at)?;
         Ok(Typed { node: Node::Slot(slot), ..term.typed.clone() })
     }
 
     pub fn filter(&mut self, stream: &Stream, condition: Term) -> Result<()> {
         let condition = condition.checked(Typed::boolean)?;
         self.describe("filter", &condition.text);
-        let filter = Filter(self.expression(stream, &condition));
-        self.push(stream, filter, &condition.at)
+        self.push(stream, Step::Filter(condition.operand()), &condition.at)
     }
 
     pub fn set(&mut self, stream: &mut Stream, name: &str, value: &Term) -> Result<()> {
@@ -250,10 +235,9 @@ impl Planner {
     pub fn each_element(&mut self, stream: &Stream, list: &Term) -> Result<Typed> {
         self.describe("flatmap", &list.text);
         let slot = self.fresh(stream, &list.text);
-        let flat_map = FlatMap { slot, list: self.expression(stream, list) };
-        self.push(stream, flat_map, &list.at)?;
+        self.push(stream, Step::FlatMap { slot, list: list.operand() }, &list.at)?;
         let ty = if let Type::Array(element) = &list.typed.ty { element } else { &list.typed.ty };
-        Ok(Typed { node: Node::Slot(slot), ty: ty.clone(), ..list.typed.clone() })
+        Ok(Typed { node: Node::Slot(slot), ty: ty.clone(), ..list.typed.clone() }.formed("UNNEST", [&list.typed.form]))
     }
 
     /// With a name, the element is added to the record; without, it replaces it.
@@ -269,64 +253,55 @@ impl Planner {
         Ok(())
     }
 
-    pub(super) fn new_outlet(&mut self) -> usize {
-        self.outlets += 1;
-        self.outlets - 1
-    }
-
     pub fn finish(mut self, first_sink: Option<&SinkConfig>) -> Result<Plan> {
-        if let Some(target) = connectors::dead_letters(&self.settings, &self.source, first_sink)? {
-            self.outlet(&target);
-        }
-        let has_state = self.stages.iter().any(|(stage, _)| stage.state.is_some());
+        self.sinks.dead_letters = connectors::dead_letters(&self.settings, &self.source, first_sink)?;
+        let has_state = self.stages.iter().any(|stage| stage.state.is_some());
         if let (Some(window), false) = (&self.settings.window, has_state) {
             return Err(window.at.error("a `window` needs an operator with state, such as `countby`"));
         }
-        let (mut chains, mut stages) = (Vec::new(), self.stages);
-        for (stage, chain) in self.chains {
+        let needs_end = self.first_state.filter(|_| self.windowing.is_none()).map(|(operator, at)| {
+            at.error(format_args!(
+                "{operator} holds state, and the input never ends; give the job a `window` (TUMBLE in SQL), or run it \
+                 with --bounded"
+            ))
+        });
+        let mut branches = Vec::new();
+        for (stage, steps) in self.chains {
             match stage.checked_sub(1) {
-                Some(stage) => stages[stage].0.chain = chain,
-                None => chains.push(chain),
+                Some(stage) => self.stages[stage].steps = steps,
+                None => branches.push(steps),
             }
         }
-        for (number, (stage, carried)) in (1..).zip(&mut stages) {
-            stage.carried.clone_from(carried.get_or_init(|| self.slots.carried_into(number)));
-        }
-        self.slots.drop_unread();
         let Settings { name, zone, on_error, parallelism, shutdown_timeout, state_limit, listen, .. } = self.settings;
         let Slots { all, fields, metadata, undeclared, .. } = self.slots;
         let SourceConfig { connector, format, sample_format, warnings, .. } = self.source;
-        let program = Program {
-            ends_with_stage: self.ends_with_stage.filter(|_| chains.len() == 1 && self.windowing.is_none()),
-            stages: stages.into_iter().map(|(stage, _)| stage).collect(),
-            slots: all.into_iter().map(|slot| slot.name).collect(),
+        let logical = Logical {
+            ends_with_stage: self.ends_with_stage.filter(|_| branches.len() == 1 && self.windowing.is_none()),
+            stages: self.stages,
+            slots: all,
             windowing: self.windowing,
-            outlets: self.outlets,
+            outline: self.outline,
             format,
             fields,
             metadata,
-            chains,
-            state_limit,
+            undeclared,
+            branches,
             zone,
         };
         Ok(Plan {
             source: connector,
-            program: Arc::new(program),
             sinks: self.sinks,
-            steps: self.steps,
-            counters: self.counters,
-            first_state: self.first_state,
-            key_patterns: self.key_patterns,
-            has_ttl: self.has_ttl,
             has_group: true,
             tests: Vec::new(),
+            logical,
+            needs_end,
             name,
             on_error,
             parallelism,
+            state_limit,
             shutdown_timeout,
             listen,
             sample_format,
-            undeclared,
             warnings,
         })
     }

@@ -1,24 +1,23 @@
 //! The operators that hold state or move records, each of which starts a new stage.
 
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use bumpalo::Bump;
 
 use super::{Planner, Stream};
 use crate::error::Result;
-use crate::expr::ordering::Direction;
-use crate::expr::{Context, Expression, Node, Record, Type, Typed, Value, pack};
+use crate::expr::{Node, Typed};
 use crate::job::closure::{Closure, ClosureReducer, to_json};
 use crate::job::expression::Term;
 use crate::job::scope::Scope;
 use crate::job::text::{Location, Text};
-use crate::operator::Chain;
-use crate::operator::fold::{Accumulator, Fold};
 use crate::operator::hold::Hold;
 use crate::operator::reducer::{Reduce, Reducer};
-use crate::operator::stage::{Exchange, Route, Stage, Stateful};
-use crate::operator::stateless::Assign;
+use crate::operator::stage::Route;
+use crate::plan::logical::{self, Stage, State, Step};
+use crate::value::ordering::Direction;
+use crate::value::{Context, Record, Type, Value, pack};
 
 const MAX_STAGES: usize = 200;
 
@@ -44,24 +43,16 @@ pub struct Aggregate {
 impl Planner {
     /// Gives the term a slot of its own on this side of an exchange, to be read on the other.
     fn carry(&mut self, stream: &Stream, term: &Term) -> Result<usize> {
-        let slot = match term.typed.node {
-            Node::Slot(slot) if self.slots.all[slot].filled != usize::MAX => slot,
+        match term.typed.node {
+            Node::Slot(slot) if self.slots.all[slot].filled != usize::MAX => Ok(slot),
             _ => {
-                let (slot, value) = (self.fresh(stream, &term.text), self.expression(stream, term));
-                self.push(stream, Assign { slot, value }, &term.at).map(|()| slot)?
+                let slot = self.fresh(stream, &term.text);
+                self.push(stream, Step::Assign { slot, value: term.operand() }, &term.at).map(|()| slot)
             }
-        };
-        self.slots.read(slot, self.stages.len() + 1);
-        Ok(slot)
+        }
     }
 
-    fn exchange(
-        &mut self,
-        stream: &mut Stream,
-        route: Route,
-        state: Option<Arc<dyn Stateful>>,
-        at: &Location,
-    ) -> Result<()> {
+    fn exchange(&mut self, stream: &mut Stream, route: Route, state: Option<State>, at: &Location) -> Result<()> {
         if self.stages.len() == MAX_STAGES {
             return Err(at.error(format_args!("the job has more than {MAX_STAGES} operators with state")));
         }
@@ -69,10 +60,9 @@ impl Planner {
         if let Some(settings) = self.settings.window.clone().filter(|_| is_entry) {
             self.start_clock(stream, &settings, at)?;
         }
-        let (outlet, carried) = (self.new_outlet(), Arc::new(OnceLock::new()));
-        self.push(stream, Exchange { outlet, route, carried: Arc::clone(&carried) }, at)?;
-        self.stages.push((Stage { inlet: outlet, is_entry, carried: Vec::new(), state, chain: Chain::new() }, carried));
-        self.chains.push((self.stages.len(), Chain::new()));
+        self.push(stream, Step::Exchange { stage: self.stages.len(), route }, at)?;
+        self.stages.push(Stage { is_entry, state, steps: Vec::new() });
+        self.chains.push((self.stages.len(), Vec::new()));
         (stream.tails, stream.clocks) = (vec![self.chains.len() - 1], Vec::new());
         self.bind_window(&mut stream.scope);
         Ok(())
@@ -94,7 +84,7 @@ impl Planner {
     pub fn distinct(&mut self, stream: &mut Stream, key: &Term) -> Result<()> {
         self.describe_state("distinct", &key.text, &key.at);
         let slot = self.carry(stream, key)?;
-        self.exchange(stream, Route::Key(slot), Some(Arc::new(Hold::Distinct(slot))), &key.at)
+        self.exchange(stream, Route::Key(slot), Some(State::Hold(Hold::Distinct(slot))), &key.at)
     }
 
     pub fn sort(&mut self, stream: &mut Stream, keys: &[(Term, Direction)], at: &Location) -> Result<()> {
@@ -105,15 +95,15 @@ impl Planner {
         self.describe_state("sort", shown.join(", "), at);
         let keys =
             keys.iter().map(|(key, direction)| Ok((self.carry(stream, key)?, *direction))).collect::<Result<_>>()?;
-        self.exchange(stream, Route::First, Some(Arc::new(Hold::Sort(keys))), at)
+        self.exchange(stream, Route::First, Some(State::Hold(Hold::Sort(keys))), at)
     }
 
     pub fn limit(&mut self, stream: &mut Stream, wanted: Range<u64>, at: &Location) -> Result<()> {
         self.describe_state("limit", format_args!("{} after {}", wanted.end - wanted.start, wanted.start), at);
-        if self.sinks.is_empty() && self.ends_with_stage.is_none() {
+        if !self.sinks.write_to_redis() && self.sinks.displays.is_empty() && self.ends_with_stage.is_none() {
             self.ends_with_stage = Some(self.stages.len());
         }
-        self.exchange(stream, Route::First, Some(Arc::new(Hold::Limit(wanted))), at)
+        self.exchange(stream, Route::First, Some(State::Hold(Hold::Limit(wanted))), at)
     }
 
     /// A slot for a result of the fold that is added next.
@@ -131,16 +121,17 @@ impl Planner {
         at: &Location,
     ) -> Result<Option<Typed>> {
         let key_slot = key.map(|key| self.carry(stream, key)).transpose()?;
-        let accumulators =
+        let aggregates =
             aggregates.into_iter().map(|aggregate| self.accumulator(stream, aggregate, at)).collect::<Result<_>>()?;
         let route = if kind == FoldKind::Local { Route::Stay } else { key_slot.map_or(Route::First, Route::Key) };
-        let fold = Fold { key: key_slot, accumulators, always_emits: kind == FoldKind::AlwaysEmits && key.is_none() };
+        let fold =
+            State::Fold { key: key_slot, aggregates, always_emits: kind == FoldKind::AlwaysEmits && key.is_none() };
         stream.scope = Scope::default();
-        self.exchange(stream, route, Some(Arc::new(fold)), at)?;
+        self.exchange(stream, route, Some(fold), at)?;
         Ok(key.zip(key_slot).map(|(key, slot)| Typed { node: Node::Slot(slot), origin: None, ..key.typed.clone() }))
     }
 
-    fn accumulator(&mut self, stream: &Stream, aggregate: Aggregate, at: &Location) -> Result<Accumulator> {
+    fn accumulator(&mut self, stream: &Stream, aggregate: Aggregate, at: &Location) -> Result<logical::Aggregate> {
         let Aggregate { mut scope, reduction, zero, only_with, distinct, result } = aggregate;
         let (arena, zone) = (Bump::new(), self.settings.zone.clone());
         let nothing = Record { slots: &mut [], cx: Context { arena: &arena, zone: &zone } };
@@ -150,17 +141,12 @@ impl Planner {
         let term = match &reduction {
             Reduction::Closure(_) => self.record(&scope, at),
             Reduction::Expression(text) => {
-                scope.bind("acc", Typed::new(Node::Slot(acc), Type::Any));
+                scope.acc = Some(Typed::new(Node::Slot(acc), Type::Any).formed("acc", []));
                 self.compile(&scope, text)?
             }
         };
-        let stage = self.stages.len() + 1;
-        term.typed.node.visit(&mut |node| {
-            if let Node::Slot(slot) = node {
-                self.slots.read(*slot, stage);
-            }
-        });
-        let expression = Expression::new(term.typed.node.clone(), term.label());
+        let operand = term.operand();
+        let expression = operand.expression.clone();
         let reducer: Arc<dyn Reducer> = match reduction {
             Reduction::Expression(_) => Arc::new(Reduce::new(expression, acc, pack::packed(start))),
             Reduction::Closure(closure) => Arc::new(ClosureReducer {
@@ -170,7 +156,7 @@ impl Planner {
             }),
         };
         let only_with = only_with.map(|term| self.carry(stream, &term)).transpose()?;
-        Ok(Accumulator { reducer, only_with, distinct, result })
+        Ok(logical::Aggregate { operand, reducer, only_with, distinct, result })
     }
 }
 

@@ -4,22 +4,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Planner, Stream};
-use crate::counts::{NamedCounter, Period, escape_glob};
+use crate::counts::{NamedCounter, Period};
 use crate::error::Result;
-use crate::expr::{Fault, Type, Typed, Value};
-use crate::job::connectors::{SinkConfig, SinkKind};
+use crate::expr::Typed;
+use crate::job::connectors::{SinkConfig, SinkKind, Target};
 use crate::job::expression::Term;
 use crate::job::scope::{Rest, Scope};
 use crate::job::text::{Location, Text};
-use crate::job::units::show_duration;
+use crate::operator::count::check_reserved;
+use crate::plan::logical::{self, Key, Step};
 use crate::redis::Endpoint;
-use crate::sink::Target;
-use crate::sink::commands::{Commands, Foreach};
-use crate::sink::hyperloglog::{Count, CountNamed, Expiry, check_reserved};
-use crate::sink::print::WriteLine;
+use crate::units::show_duration;
+use crate::value::{Fault, Type, Value};
 
-pub struct Counter<Key = Term> {
-    pub key: Key,
+pub struct Counter<K = Term> {
+    pub key: K,
     pub element: Term,
     pub condition: Option<Term>,
     pub ttl: Option<Duration>,
@@ -33,7 +32,7 @@ pub struct Named {
     pub every: Vec<Period>,
 }
 
-impl<Key> Counter<Key> {
+impl<K> Counter<K> {
     fn checked(self) -> Result<Self> {
         let condition = self.condition.map(|condition| condition.checked(Typed::boolean)).transpose()?;
         Ok(Self { element: self.element.checked(Typed::scalar)?, condition, ..self })
@@ -51,44 +50,59 @@ fn check_prefix(key: &Term) -> Result<()> {
 }
 
 impl Planner {
-    /// The outlet that feeds the target.
-    pub fn outlet(&mut self, target: &Arc<dyn Target>) -> usize {
-        if let Some((outlet, _)) = self.sinks.iter().find(|(_, known)| Arc::ptr_eq(known, target)) {
-            return *outlet;
+    /// Its place among the sinks of its kind.
+    fn place_of(&mut self, sink: &SinkConfig) -> usize {
+        fn place<T>(known: &mut Vec<Arc<T>>, sink: &Arc<T>) -> usize {
+            known.iter().position(|known| Arc::ptr_eq(known, sink)).unwrap_or_else(|| {
+                known.push(Arc::clone(sink));
+                known.len() - 1
+            })
         }
-        let outlet = self.new_outlet();
-        self.sinks.push((outlet, Arc::clone(target)));
-        outlet
+        match &sink.target {
+            Target::Counters(counters) => place(&mut self.sinks.counters, counters),
+            Target::Display(display) => {
+                let place = place(&mut self.displays, display);
+                self.sinks.displays = self.displays.iter().map(|display| (**display).clone()).collect();
+                place
+            }
+        }
     }
 
-    pub fn count(&mut self, stream: &Stream, counter: Counter, sink: &SinkConfig) -> Result<()> {
-        let counter = counter.checked()?;
-        let (key, element) = (counter.key.clone().checked(Typed::scalar)?, &counter.element);
-        check_prefix(&key)?;
-        [&key, element].into_iter().for_each(|term| self.warn_if_volatile(term));
-        self.describe("pfadd", counter.describe(&key.text));
-        let pattern = escape_glob(key.typed.node.prefix()) + if key.typed.literal_text().is_some() { "" } else { "*" };
-        if !self.key_patterns.contains(&pattern) {
-            self.key_patterns.push(pattern);
-        }
-        self.has_ttl |= counter.ttl.is_some();
-        let count = Count {
-            condition: counter.condition.as_ref().map(|condition| self.expression(stream, condition)),
-            key: self.expression(stream, &key),
-            element: self.expression(stream, element),
-            expiry: Expiry::after(counter.ttl),
-            outlet: self.outlet(&sink.target),
+    fn push_counter<K>(
+        &mut self,
+        stream: &Stream,
+        (name, key): (Option<String>, Key),
+        counter: &Counter<K>,
+        sink: &SinkConfig,
+    ) -> Result<()> {
+        let step = logical::Counter {
+            name,
+            key,
+            element: counter.element.operand(),
+            condition: counter.condition.as_ref().map(Term::operand),
+            ttl: counter.ttl,
+            sink: self.place_of(sink),
         };
-        self.push(stream, count, &key.at)
+        self.push(stream, Step::Count(Box::new(step)), &counter.element.at)
+    }
+
+    pub fn count(&mut self, stream: &Stream, name: Option<String>, counter: Counter, sink: &SinkConfig) -> Result<()> {
+        let counter = counter.checked()?;
+        let key = counter.key.clone().checked(Typed::scalar)?;
+        check_prefix(&key)?;
+        self.warn_if_volatile(&key);
+        self.warn_if_volatile(&counter.element);
+        self.describe("pfadd", counter.describe(&key.text));
+        self.push_counter(stream, (name, Key::Computed(key.operand())), &counter, sink)
     }
 
     /// Sends the stream's records to a sink that has no counters of its own.
     pub fn write(&mut self, stream: &Stream, sink: &SinkConfig) -> Result<()> {
         match &sink.kind {
-            SinkKind::Blackhole => _ = self.outlet(&sink.target),
+            SinkKind::Blackhole => _ = self.place_of(sink),
             SinkKind::Print => {
                 let row = self.record(&stream.scope, &sink.at);
-                let line = WriteLine { row: self.expression(stream, &row), outlet: self.outlet(&sink.target) };
+                let line = Step::Show { row: row.operand(), sink: self.place_of(sink) };
                 self.push(stream, line, &sink.at)?;
             }
             SinkKind::Counters { key_field, value_field, ttl } => {
@@ -100,7 +114,7 @@ impl Planner {
                     Some(name) => self.field(&stream.scope, name, &sink.at)?,
                     None => self.only_other_field(&stream.scope, key_field, &sink.at)?,
                 };
-                self.count(stream, Counter { key, element, condition: None, ttl: *ttl }, sink)?;
+                self.count(stream, None, Counter { key, element, condition: None, ttl: *ttl }, sink)?;
             }
         }
         Ok(())
@@ -156,18 +170,9 @@ impl Planner {
             ttl: counter.ttl,
             zone: self.settings.zone.clone(),
         };
-        let count = CountNamed {
-            condition: counter.condition.as_ref().map(|condition| self.expression(stream, condition)),
-            by: by.iter().map(|part| self.expression(stream, part)).collect(),
-            time: time.map(|time| self.expression(stream, &time)),
-            element: self.expression(stream, &counter.element),
-            layout: layout.clone(),
-            number: self.counters.len(),
-            outlet: self.outlet(&sink.target),
-        };
-        self.counters.push(layout);
-        self.has_ttl |= counter.ttl.is_some();
-        self.push(stream, count, &counter.element.at)
+        let key =
+            Key::Named { layout, by: by.iter().map(Term::operand).collect(), time: time.as_ref().map(Term::operand) };
+        self.push_counter(stream, (Some(name.clone()), key), &counter, sink)
     }
 
     /// Commands for one Redis share a pipeline, and so keep their order.
@@ -185,12 +190,11 @@ impl Planner {
         let shown: Vec<_> = arguments.iter().map(|argument| argument.text.as_str()).collect();
         self.describe("foreach", format_args!("{} {} at {redis}", command.join(" "), shown.join(", ")));
         let user = |endpoint: &Endpoint| endpoint.credentials.username.as_ref().map(|name| name.reveal());
-        let is_same = |known: &&Arc<dyn Target>| {
-            known.to_string() == Commands(redis.clone()).to_string() && known.redis().map(user) == Some(user(&redis))
-        };
-        let known = self.sinks.iter().map(|(_, known)| known).find(is_same).cloned();
-        let outlet = self.outlet(&known.unwrap_or_else(|| Arc::new(Commands(redis))));
-        let arguments = arguments.iter().map(|argument| self.expression(stream, argument)).collect();
-        self.push(stream, Foreach::new(command, arguments, outlet), at)
+        let is_same = |known: &Endpoint| known.to_string() == redis.to_string() && user(known) == user(&redis);
+        let sink = self.sinks.commands.iter().position(is_same).unwrap_or(self.sinks.commands.len());
+        if sink == self.sinks.commands.len() {
+            self.sinks.commands.push(redis);
+        }
+        self.push(stream, Step::Foreach { command, arguments: arguments.iter().map(Term::operand).collect(), sink }, at)
     }
 }

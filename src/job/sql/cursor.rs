@@ -7,10 +7,11 @@ use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Location as Spot, Token};
 
 use crate::error::{Error, Result};
-use crate::expr::ordering::Direction;
 use crate::expr::parse::{Flink, MAX_TOKENS, syntax_error, tokenize, too_long};
-use crate::expr::{Type, syntax, type_syntax};
+use crate::expr::{syntax, type_syntax};
 use crate::job::text::{Location, Style, Text};
+use crate::value::Type;
+use crate::value::ordering::Direction;
 
 pub struct Cursor<'t> {
     pub parser: Parser<'t>,

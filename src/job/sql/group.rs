@@ -5,11 +5,12 @@ use sqlparser::ast::{DuplicateTreatment, Expr, Function, FunctionArguments};
 use super::relation::{self, Column, Columns, Relation};
 use super::window;
 use crate::error::Result;
-use crate::expr::{self, CompileError, FieldPath, Names, Node, Type, Typed, Value, syntax};
+use crate::expr::{self, CompileError, FieldPath, Names, Node, Typed, syntax};
 use crate::job::expression::Term;
 use crate::job::planner::{Aggregate, FoldKind, Planner, Reduction};
 use crate::job::scope::{Resolver, Scope};
 use crate::job::text::{Location, Text};
+use crate::value::{Type, Value};
 
 pub struct Grouping<'g> {
     pub planner: &'g mut Planner,
@@ -127,7 +128,11 @@ impl<'g> Grouping<'g> {
             ),
             None => argument.node,
         };
-        let term = Term::new(Typed::new(node, argument.ty.clone()), &function.to_string(), &self.at);
+        let term = Term::new(
+            Typed { form: argument.form.clone(), ..Typed::new(node, argument.ty.clone()) },
+            &function.to_string(),
+            &self.at,
+        );
         let term =
             Term { typed: self.planner.assign(&self.input.stream, &term).map_err(|error| error.to_string())?, ..term };
         let distinct = matches!(&function.args, FunctionArguments::List(list) if list.duplicate_treatment == Some(DuplicateTreatment::Distinct));
@@ -171,7 +176,7 @@ impl<'g> Grouping<'g> {
             distinct,
             result,
         });
-        Typed::new(Node::Slot(result), ty)
+        Typed::new(Node::Slot(result), ty).formed(reduction, [&argument.typed.form])
     }
 }
 

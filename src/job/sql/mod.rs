@@ -16,15 +16,15 @@ use query::Queries;
 use sqlparser::tokenizer::Token;
 use tree::{Body, Origin, Query, Statement, Table, View};
 
+use super::Plan;
 use super::connectors::{self, SinkConfig, SinkKind};
 use super::options::{Kind, Options, Spec, parse_overrides};
 use super::planner::Planner;
 use super::settings::{self, Settings};
 use super::text::{Location, Node, Text, unknown};
-use super::{Plan, Request};
-use crate::error::{Error, Result};
-use crate::expr::ordering::Direction;
+use crate::error::Result;
 use crate::suggest::distance;
+use crate::value::ordering::Direction;
 
 const MODE: &str = "execution.runtime-mode";
 /// Flink's settings that mean something here, and the job's options that they set.
@@ -122,7 +122,7 @@ impl Script {
     fn set(&mut self, key: &Text, mut value: Text) -> Result<()> {
         let known = SETTINGS.iter().find(|(flink, _)| *flink == key.raw).map(|(_, option)| *option);
         if known == Some("window.idle-timeout")
-            && super::parse_duration(&value.raw).is_ok_and(|timeout| timeout.is_zero())
+            && crate::units::parse_duration(&value.raw).is_ok_and(|timeout| timeout.is_zero())
         {
             value.raw = "never".into();
         }
@@ -169,12 +169,9 @@ fn table_options(own: &[(Text, Node)], at: &Location, side: &str, overrides: &[(
     Options::new(at, own.iter().map(in_full).collect())?.overridden(overrides)?.take_section(side)
 }
 
-pub fn plan(file_name: &str, text: &str, request: &Request) -> Result<Plan> {
-    if !request.only.is_empty() {
-        return Err(Error::job("--only picks counters by their `name`, which only a YAML job has"));
-    }
+pub fn plan(file_name: &str, text: &str, overrides: &[String]) -> Result<Plan> {
     let start = Location::File(file_name.into(), 1, 1);
-    let (script, overrides) = (Script::read(text, &start)?, parse_overrides(&request.overrides)?);
+    let (script, overrides) = (Script::read(text, &start)?, parse_overrides(overrides)?);
     let table = script.source(&start)?;
     let mut source = table_options(&table.options, &table.name.at, "source", &overrides)?;
     let mut options = Options::new(&start, Vec::new())?.overridden(&script.settings)?.overridden(&overrides)?;

@@ -10,11 +10,12 @@ use super::tree::{Aliased, Body, Item, Origin, Query, Select, Table, Unnest, Vie
 use super::window::Windows;
 use super::{Catalog, tables};
 use crate::error::Result;
-use crate::expr::ordering::Direction;
-use crate::expr::{self, Type, Typed, Value};
+use crate::expr::{self, Typed};
 use crate::job::expression::Term;
 use crate::job::planner::Planner;
 use crate::job::text::{Location, Text};
+use crate::value::ordering::Direction;
+use crate::value::{Type, Value};
 
 /// Views that each use the one before twice would multiply without end.
 const MAX_SELECTS: usize = 1000;

@@ -3,11 +3,12 @@
 use super::relation::Relation;
 use super::tree::{Column, Table};
 use crate::error::Result;
-use crate::expr::{Type, cast};
+use crate::expr::cast;
 use crate::job::connectors::{SinkConfig, SinkKind};
 use crate::job::expression::Term;
 use crate::job::planner::{Counter, Planner};
 use crate::job::text::{Location, Text, unknown};
+use crate::value::Type;
 
 /// Flink's metadata keys, as expressions.
 const METADATA: &[(&str, &str)] = &[
@@ -160,6 +161,7 @@ pub fn write(planner: &mut Planner, mut rows: Relation, sink: &SinkConfig, at: &
     };
     planner.count(
         &rows.stream,
+        None,
         Counter { key: key.term.clone(), element: element.term.clone(), condition: None, ttl: *ttl },
         sink,
     )

@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use crate::expr::Type;
-use crate::expr::ordering::Direction;
 use crate::job::text::{Location, Node, Text};
+use crate::value::Type;
+use crate::value::ordering::Direction;
 
 pub enum Statement {
     Set(Text, Text),

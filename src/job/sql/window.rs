@@ -6,13 +6,14 @@ use jiff::SignedDuration;
 
 use super::relation::Relation;
 use crate::error::Result;
-use crate::expr::{Node, Type, Typed, Value};
+use crate::expr::{Node, Typed};
 use crate::job::expression::Term;
 use crate::job::options::Options;
 use crate::job::planner::Planner;
 use crate::job::settings;
 use crate::job::text::{self, Location, Text};
 use crate::operator::window::{Late, Window};
+use crate::value::{Type, Value};
 
 pub struct Windows {
     /// `window.*` options from `SET`, which win over what the script implies.

@@ -2,14 +2,12 @@
 
 use super::pipeline::{arguments, expression, value_or_text};
 use crate::counts::Period;
-use crate::error::{Error, Result};
-use crate::job::Request;
+use crate::error::Result;
 use crate::job::connectors::{SinkConfig, SinkKind, read_ttl};
 use crate::job::options::{Kind, Options, Spec};
 use crate::job::planner::{Counter, Named, Planner, Stream};
 use crate::job::text::{Node, Text};
-use crate::sink::hyperloglog::check_reserved;
-use crate::suggest::did_you_mean;
+use crate::operator::count::check_reserved;
 
 pub const OPTIONS: &[Spec] = &[
     Spec("name", Kind::Text, "With no key, pfpipe lays out the keys and can read them back."),
@@ -22,24 +20,12 @@ pub const OPTIONS: &[Spec] = &[
     Spec("every", Kind::List, "Of a named counter: hour, day, week, month or year. Default: all time."),
 ];
 
-pub fn add(
-    planner: &mut Planner,
-    stream: &Stream,
-    sink: &SinkConfig,
-    options: &Options,
-    request: &Request,
-) -> Result<()> {
+pub fn add(planner: &mut Planner, stream: &Stream, sink: &SinkConfig, options: &Options) -> Result<()> {
     let listed =
         options.node("counters").map_or(Ok(&[][..]), |list| list.list("a list of counters, each after a `-`"))?;
     let counters: Vec<_> =
         listed.iter().map(|counter| arguments("counter", counter, &[OPTIONS])).collect::<Result<_>>()?;
-    let names = names(&counters)?;
-    if let Some(unknown) = request.only.iter().find(|only| !names.contains(only)) {
-        return Err(Error::job(format!(
-            "--only: no counter has the `name` `{unknown}`{}",
-            did_you_mean(unknown, names.iter().map(String::as_str))
-        )));
-    }
+    check_names(&counters)?;
     let (SinkKind::Counters { key_field, ttl, .. }, false) = (&sink.kind, counters.is_empty()) else {
         return planner.write(stream, sink);
     };
@@ -53,15 +39,12 @@ pub fn add(
         .collect();
     for options in &counters {
         let name = options.text("name")?;
-        if !request.only.is_empty() && name.as_ref().is_none_or(|name| !request.only.contains(name)) {
-            continue;
-        }
         let key = given(options, "key").map(|key| value_or_text(planner, &stream.scope, key)).transpose()?;
         let element =
             expression(planner, &stream.scope, given(options, "element").ok_or_else(|| options.missing("element"))?)?;
         let condition =
             given(options, "where").map(|condition| expression(planner, &stream.scope, condition)).transpose()?;
-        let ttl = read_ttl(options)?.or(*ttl).filter(|_| !request.without_ttl);
+        let ttl = read_ttl(options)?.or(*ttl);
         match (key, name) {
             (Some(_), _)
                 if let Some(option) =
@@ -74,7 +57,7 @@ pub fn add(
             {
                 return Err(key.at.error(format_args!("its keys could be those of the counter `{name}`")));
             }
-            (Some(key), _) => planner.count(stream, Counter { key, element, condition, ttl }, sink)?,
+            (Some(key), name) => planner.count(stream, name, Counter { key, element, condition, ttl }, sink)?,
             (None, Some(name)) => {
                 let key = named(planner, stream, name, options)?;
                 planner.count_named(stream, Counter { key, element, condition, ttl }, sink)?;
@@ -94,7 +77,7 @@ fn is_within(key: &str, name: &str) -> bool {
 }
 
 /// No two may be able to make the same key.
-fn names(counters: &[Options]) -> Result<Vec<String>> {
+fn check_names(counters: &[Options]) -> Result<()> {
     let mut names: Vec<String> = Vec::new();
     for options in counters {
         let Some(name) = options.text("name")? else { continue };
@@ -104,7 +87,7 @@ fn names(counters: &[Options]) -> Result<Vec<String>> {
         }
         names.push(name);
     }
-    Ok(names)
+    Ok(())
 }
 
 fn named(planner: &mut Planner, stream: &Stream, name: String, options: &Options) -> Result<Named> {

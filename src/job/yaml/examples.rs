@@ -6,10 +6,10 @@ use serde_json::Value as Json;
 
 use super::pipeline::arguments;
 use crate::error::Result;
-use crate::expr::{Value, pack, time};
 use crate::job::options::{Kind, Spec};
 use crate::job::text::{Node, Style};
-use crate::source::sample::Example;
+use crate::source::sample::{Example, Expectation, Test};
+use crate::value::{Value, pack, time};
 
 pub const OPTIONS: &[Spec] = &[
     Spec("name", Kind::Text, "What the test shows."),
@@ -17,18 +17,6 @@ pub const OPTIONS: &[Spec] = &[
     Spec("expect", Kind::Tree, "Each key with its elements, or a list of printed rows."),
     Spec("error", Kind::Text, "In place of expect: text in the message of the bad record that stops the job."),
 ];
-
-pub struct Test {
-    pub name: String,
-    pub input: Vec<Example>,
-    pub expectation: Expectation,
-}
-
-pub enum Expectation {
-    Elements(BTreeMap<String, BTreeSet<String>>),
-    Rows(Vec<Json>),
-    Error(String),
-}
 
 pub fn read(tests: &Node) -> Result<Vec<Test>> {
     let test = |(number, test): (usize, &Node)| {

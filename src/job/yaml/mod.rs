@@ -6,14 +6,15 @@ pub mod pipeline;
 mod reducers;
 mod tree;
 
+use super::Plan;
 use super::connectors;
 use super::options::{Kind, Options, Spec, parse_overrides};
 use super::planner::Planner;
 use super::settings::{self, Settings};
 use super::text::{Node, Text};
-use super::{Plan, Request};
 use crate::error::Result;
-use crate::expr::{Type, parse_type};
+use crate::expr::parse_type;
+use crate::value::Type;
 
 const TREES: &[&str] = &["schema", "pipeline", "tests", "sink.counters"];
 
@@ -27,16 +28,16 @@ pub const SECTIONS: &[Spec] = &[
     Spec("tests", Kind::Tree, "Input records with what they should write, for pfpipe test."),
 ];
 
-pub fn plan(file_name: &str, text: &str, request: &Request) -> Result<Plan> {
-    plan_tree(&tree::parse_file(file_name, text)?, request)
+pub fn plan(file_name: &str, text: &str, overrides: &[String]) -> Result<Plan> {
+    plan_tree(&tree::parse_file(file_name, text)?, overrides)
 }
 
 /// The Rust API builds the same tree that YAML gives.
-pub fn plan_tree(root: &Node, request: &Request) -> Result<Plan> {
+pub fn plan_tree(root: &Node, overrides: &[String]) -> Result<Plan> {
     let options = Options::flatten(root, "a job with `name`, `source` and `sink`, or SQL in a .sql file", &|key| {
         TREES.contains(&key)
     })?;
-    let mut options = apply(options, parse_overrides(&request.overrides)?)?;
+    let mut options = apply(options, parse_overrides(overrides)?)?;
     options.check(&[settings::OPTIONS, SECTIONS])?;
     let (source, mut sink_options) = (options.take_section("source")?, options.take_section("sink")?);
     let settings = Settings::read(&mut options)?;
@@ -48,9 +49,9 @@ pub fn plan_tree(root: &Node, request: &Request) -> Result<Plan> {
     let steps =
         options.node("pipeline").map_or(Ok(&[][..]), |steps| steps.list("a list of operators, each after a `-`"))?;
     for step in steps {
-        pipeline::Step { planner: &mut planner, stream: &mut stream, sink: &sink, request }.add(step)?;
+        pipeline::Step { planner: &mut planner, stream: &mut stream, sink: &sink }.add(step)?;
     }
-    counters::add(&mut planner, &stream, &sink, &sink_options, request)?;
+    counters::add(&mut planner, &stream, &sink, &sink_options)?;
     let tests = options.node("tests").map(examples::read).transpose()?.unwrap_or_default();
     Ok(Plan { tests, ..planner.finish(Some(&sink))? })
 }

@@ -2,15 +2,15 @@
 
 use super::reducers;
 use crate::error::Result;
-use crate::expr::ordering::Direction;
 use crate::job::connectors::{SinkConfig, default_redis, redis};
 use crate::job::expression::{Term, quoting_hint};
 use crate::job::options::{Kind, Options, Spec};
 use crate::job::planner::{Planner, Stream};
 use crate::job::scope::Scope;
+use crate::job::sql;
 use crate::job::text::{Location, Node, Style, Text, unknown};
-use crate::job::{Request, sql};
-use crate::sink::commands::check_command;
+use crate::operator::foreach::check_command;
+use crate::value::ordering::Direction;
 
 pub const OPERATORS: &[(&str, &str)] = &[
     ("filter", "Keeps the records for which the expression is TRUE."),
@@ -41,7 +41,6 @@ pub struct Step<'s> {
     pub planner: &'s mut Planner,
     pub stream: &'s mut Stream,
     pub sink: &'s SinkConfig,
-    pub request: &'s Request,
 }
 
 impl Step<'_> {
@@ -149,11 +148,7 @@ impl Step<'_> {
             listed.iter().map(|node| value_or_text(self.planner, &self.stream.scope, node)).collect::<Result<_>>()?;
         let redis = redis::own_endpoint(&mut options)?.or(default_redis(&self.planner.source, Some(self.sink)));
         let redis = redis.ok_or_else(|| options.missing("url"))?;
-        if self.request.only.is_empty() {
-            self.planner.foreach(self.stream, command, arguments, redis, at)
-        } else {
-            Ok(())
-        }
+        self.planner.foreach(self.stream, command, arguments, redis, at)
     }
 }
 

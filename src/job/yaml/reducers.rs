@@ -2,12 +2,13 @@
 
 use super::pipeline::{Step, arguments, expression};
 use crate::error::Result;
-use crate::expr::{self, Type, Typed};
+use crate::expr::{self, Typed};
 use crate::job::expression::Term;
 use crate::job::options::{Kind, Options, Spec};
 use crate::job::planner::{Aggregate, FoldKind, Reduction};
 use crate::job::scope::Scope;
 use crate::job::text::{Location, Node, Text};
+use crate::value::Type;
 
 const KEY: Spec = Spec("key", Kind::Text, "What the records are grouped by.");
 const ZERO: Spec = Spec("zero", Kind::Text, "What acc starts as. Default NULL.");
@@ -91,10 +92,12 @@ fn fold(
     at: &Location,
 ) -> Result<()> {
     let (scope, result) = (step.stream.scope.clone(), step.planner.result_slot("value"));
+    let how = if let Reduction::Expression(text) = &reduction { text.raw.clone() } else { "closure".into() };
+    let value = Typed::new(expr::Node::Slot(result), Type::Any).formed(&how, key.iter().map(|key| &key.typed.form));
     let aggregate = Aggregate { scope, reduction, zero, only_with: None, distinct: false, result };
     let key = step.planner.fold(step.stream, key.as_ref(), vec![aggregate], kind, at)?;
     key.into_iter().for_each(|key| step.stream.scope.bind("key", key));
-    step.stream.scope.bind("value", Typed::new(expr::Node::Slot(result), Type::Any));
+    step.stream.scope.bind("value", value);
     Ok(())
 }
 

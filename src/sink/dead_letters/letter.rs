@@ -2,9 +2,10 @@
 
 use bumpalo::Bump;
 
-use crate::expr::Value;
-use crate::expr::pack::{self, Unpacker};
-use crate::source::{Message, Partition};
+use crate::progress::Partition;
+use crate::source::Message;
+use crate::value::Value;
+use crate::value::pack::{self, Unpacker};
 
 const FORMAT_VERSION: &str = "1";
 

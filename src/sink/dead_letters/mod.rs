@@ -10,15 +10,15 @@ pub use letter::Letter;
 use letter::unpack;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::{Header, OwnedHeaders};
-use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
+use rdkafka::producer::{BaseRecord, Producer, ThreadedProducer};
 use tokio::sync::oneshot;
 
-use super::commands::send_in_order;
-use super::{Connected, Flush, Role, Sink, Target};
+use super::commands::{Keyed, send_in_order};
+use super::{Flush, Flushed, Sink};
+use crate::batch::Letters;
 use crate::error::{Error, Result};
-use crate::operator::Item;
+use crate::kafka::{Listener, Properties};
 use crate::redis::{Client, Endpoint, Request};
-use crate::source::kafka::{Listener, Properties};
 use crate::telemetry::{Backoff, Metrics, Service};
 
 pub enum DeadLetters {
@@ -35,16 +35,13 @@ impl fmt::Display for DeadLetters {
     }
 }
 
-impl Target for DeadLetters {
-    fn role(&self) -> Role {
-        Role::DeadLetters
-    }
-
-    fn redis(&self) -> Option<&Endpoint> {
+impl DeadLetters {
+    pub fn redis(&self) -> Option<&Endpoint> {
         if let Self::Stream(_, endpoint) = self { Some(endpoint) } else { None }
     }
 
-    fn check(&self) -> Result<Option<String>> {
+    /// For `validate --connect`: what was found of a topic.
+    pub fn check(&self) -> Result<Option<String>> {
         let Self::Topic(topic, properties) = self else { return Ok(None) };
         let producer: ThreadedProducer<_> =
             properties.create(&[], &[("allow.auto.create.topics", "false")], Listener::default())?;
@@ -57,53 +54,46 @@ impl Target for DeadLetters {
         trouble
             .map_or(Ok(Some(format!("{self}: it exists"))), |trouble| Err(Error::runtime(format!("{self}: {trouble}"))))
     }
+}
 
-    fn open(&self, connected: Connected) -> Result<Box<dyn Sink>> {
-        Ok(match self {
-            Self::Stream(stream, endpoint) => {
-                Box::new(ToStream { stream: stream.clone(), client: connected.client(endpoint), requests: Vec::new() })
-            }
-            Self::Topic(topic, properties) => {
-                let topic = Topic {
-                    name: topic.clone(),
-                    properties: properties.clone(),
-                    producer: Default::default(),
-                    metrics: connected.metrics,
-                };
-                Box::new(ToTopic { topic: Arc::new(topic), letters: Vec::new() })
-            }
-        })
+pub struct ToStream {
+    stream: String,
+    client: Client,
+    commands: Vec<Keyed>,
+}
+
+impl ToStream {
+    pub fn new(stream: &str, client: &Client) -> Self {
+        Self { stream: stream.into(), client: client.clone(), commands: Vec::new() }
     }
 }
 
-struct ToStream {
-    stream: String,
-    client: Client,
-    requests: Vec<Request>,
-}
-
 impl Sink for ToStream {
-    fn add(&mut self, _: &Item, packed: &[u8]) {
+    type Batch = Letters;
+
+    fn add(&mut self, letters: &Letters, part: usize) {
         let arena = Bump::new();
-        let (payload, key, facts, headers) = unpack(packed, &arena);
+        let (payload, key, facts, headers) = unpack(letters.get(part).1, &arena);
         let mut command = redis::cmd("XADD");
         command.arg(&self.stream).arg("*");
         let own =
             [("payload", payload), ("key", key)].into_iter().chain(facts).map(|(name, value)| (name.to_owned(), value));
         let fields = own.chain(headers.into_iter().map(|(name, value)| (format!("header.{name}"), value)));
-        fields.filter_map(|(name, value)| Some((name, value?))).for_each(|field| _ = command.arg(field));
-        self.requests.push(Request::for_key(&self.stream).with(&command));
+        for field in fields.filter_map(|(name, value)| Some((name, value?))) {
+            command.arg(field);
+        }
+        self.commands.push((0, Request::for_key(&self.stream).with(&command)));
     }
 
     fn flush(&mut self) -> Flush {
-        let (client, requests, stream) = (self.client.clone(), std::mem::take(&mut self.requests), self.stream.clone());
+        let (client, commands, stream) = (self.client.clone(), std::mem::take(&mut self.commands), self.stream.clone());
         Box::pin(
-            async move { send_in_order(&client, &requests, &|_| format!("the dead letters' stream `{stream}`")).await },
+            async move { send_in_order(&client, &commands, &|_| format!("the dead letters' stream `{stream}`")).await },
         )
     }
 }
 
-struct ToTopic {
+pub struct ToTopic {
     topic: Arc<Topic>,
     letters: Vec<Vec<u8>>,
 }
@@ -118,22 +108,23 @@ struct Topic {
 
 type Receipt = oneshot::Receiver<Result<(), KafkaError>>;
 
-impl ProducerContext for Listener {
-    type DeliveryOpaque = Box<oneshot::Sender<Result<(), KafkaError>>>;
-
-    fn delivery(&self, result: &DeliveryResult<'_>, caller: Self::DeliveryOpaque) {
-        let _ = caller.send(result.as_ref().map(drop).map_err(|(error, _)| error.clone()));
+impl ToTopic {
+    pub fn new(topic: &str, properties: &Properties, metrics: &Metrics) -> Self {
+        let (name, properties, metrics) = (topic.into(), properties.clone(), metrics.clone());
+        Self { topic: Arc::new(Topic { name, properties, producer: Default::default(), metrics }), letters: Vec::new() }
     }
 }
 
 impl Sink for ToTopic {
-    fn add(&mut self, _: &Item, packed: &[u8]) {
-        self.letters.push(packed.into());
+    type Batch = Letters;
+
+    fn add(&mut self, letters: &Letters, part: usize) {
+        self.letters.push(letters.get(part).1.into());
     }
 
     fn flush(&mut self) -> Flush {
         let (topic, letters) = (Arc::clone(&self.topic), std::mem::take(&mut self.letters));
-        Box::pin(async move { topic.deliver(letters).await })
+        Box::pin(async move { topic.deliver(letters).await.map(|()| Flushed::default()) })
     }
 }
 

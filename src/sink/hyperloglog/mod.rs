@@ -1,24 +1,22 @@
 //! The `redis-hyperloglog` sink: one `PFADD` for many elements of a key, and many keys in a pipeline.
 
-mod counter;
+mod eviction;
 mod key_rate;
-mod named;
 mod writer;
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-pub use counter::{Count, Expiry, check_key, check_reserved};
+pub use eviction::Eviction;
 use hashbrown::HashMap;
-use key_rate::KeyRate;
-pub use named::{Buckets, CountNamed};
-use writer::{Elements, Write, Writer};
+pub use key_rate::KeyRate;
+use writer::{Elements, Write};
+pub use writer::{OnWrongType, Writer, WrongType};
 
-use super::{Connected, Flush, Limits, Role, Sink, Target};
-use crate::error::Result;
-use crate::operator::Item;
-use crate::redis::{Endpoint, push_argument};
+use super::{Flush, Limits, Sink};
+use crate::batch::{Grouped, Size};
+use crate::redis::Endpoint;
 
 /// Redis serves nobody else during a command.
 const ELEMENTS_PER_COMMAND: usize = 1024;
@@ -36,15 +34,16 @@ pub struct HyperLogLog {
     pub endpoint: Endpoint,
     pub limits: Limits,
     pub recovery: bool,
+    pub allows_eviction: bool,
     pub wait_replicas: u32,
-    /// It outlasts any one connection.
-    key_rate: Arc<Mutex<KeyRate>>,
+    /// Zero is no limit.
+    pub new_keys_per_minute: usize,
 }
 
 impl HyperLogLog {
-    pub fn new(endpoint: Endpoint, new_keys_per_minute: usize) -> Self {
-        let key_rate = Arc::new(Mutex::new(KeyRate::new(new_keys_per_minute)));
-        Self { endpoint, limits: DEFAULT_LIMITS, recovery: true, wait_replicas: 0, key_rate }
+    /// The most that one run of a [`Grouped`] may hold.
+    pub fn run_limit(&self) -> Size {
+        Size { items: self.limits.batch_items.min(ELEMENTS_PER_COMMAND), bytes: self.limits.batch_bytes }
     }
 }
 
@@ -54,49 +53,39 @@ impl fmt::Display for HyperLogLog {
     }
 }
 
-impl Target for HyperLogLog {
-    fn role(&self) -> Role {
-        Role::Counters { recovers: self.recovery }
-    }
-
-    fn limits(&self) -> Limits {
-        self.limits
-    }
-
-    fn redis(&self) -> Option<&Endpoint> {
-        Some(&self.endpoint)
-    }
-
-    fn open(&self, connected: Connected) -> Result<Box<dyn Sink>> {
-        let writer =
-            Writer { client: connected.client(&self.endpoint), link: connected.link, replicas: self.wait_replicas };
-        let key_rate = Arc::clone(&self.key_rate);
-        Ok(Box::new(Buffer { writer: Arc::new(writer), key_rate, keys: HashMap::default(), writes: Vec::new() }))
-    }
-}
-
-struct Buffer {
+pub struct Counters {
     writer: Arc<Writer>,
-    key_rate: Arc<Mutex<KeyRate>>,
+    /// None for a repair, whose keys are not new.
+    key_rate: Option<Arc<Mutex<KeyRate>>>,
     keys: HashMap<Vec<u8>, Elements, foldhash::fast::RandomState>,
+    /// Commands that are full.
     writes: Vec<Write>,
 }
 
-impl Sink for Buffer {
-    fn add(&mut self, item: &Item, bytes: &[u8]) {
-        let (key, element) = bytes.split_at(item.mark as usize);
-        let elements = self.keys.entry_ref(key).or_default();
-        if elements.count == ELEMENTS_PER_COMMAND {
+impl Counters {
+    pub fn new(writer: Writer, key_rate: Option<Arc<Mutex<KeyRate>>>) -> Self {
+        Self { writer: Arc::new(writer), key_rate, keys: HashMap::default(), writes: Vec::new() }
+    }
+}
+
+impl Sink for Counters {
+    type Batch = Grouped;
+
+    fn add(&mut self, batch: &Grouped, part: usize) {
+        let part = batch.part(part);
+        let elements = self.keys.entry_ref(part.key).or_default();
+        if elements.count + part.count > ELEMENTS_PER_COMMAND {
             let room = Elements { encoded: Vec::with_capacity(elements.encoded.len()), count: 0, ..*elements };
-            self.writes.push(Write { key: key.to_vec(), elements: std::mem::replace(elements, room) });
+            self.writes.push(Write { key: part.key.to_vec(), elements: std::mem::replace(elements, room) });
         }
-        elements.expiry = elements.expiry.later(Expiry(item.time));
-        elements.count += 1;
-        push_argument(element, &mut elements.encoded);
+        elements.expiry = elements.expiry.max(part.expiry);
+        elements.count += part.count;
+        elements.encoded.extend_from_slice(part.encoded);
     }
 
     fn flush(&mut self) -> Flush {
-        let admitted = self.key_rate.lock().map_or(Ok(()), |mut rate| rate.admit(self.keys.keys()));
+        let key_rate = self.key_rate.as_ref().and_then(|rate| rate.lock().ok());
+        let admitted = key_rate.map_or(Ok(()), |mut rate| rate.admit(self.keys.keys()));
         let mut writes = std::mem::take(&mut self.writes);
         writes.extend(self.keys.drain().map(|(key, elements)| Write { key, elements }));
         let writer = Arc::clone(&self.writer);

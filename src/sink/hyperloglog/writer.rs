@@ -1,20 +1,31 @@
 //! Sends a flush until Redis has accepted every command of it.
+//!
+//! A key with a `ttl` must never be left without one, and a key of another type must never be given one. A transaction
+//! goes on after a failed command, so it can't promise both. Each such key is therefore looked at first: a new one is
+//! made in a transaction with its expiry, and one that exists gets its expiry only after `PFADD` has taken it.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use redis::Value;
 
-use super::Expiry;
+use crate::batch::Expiry;
 use crate::error::{Error, Result};
 use crate::redis::reply::{self, Refusal};
-use crate::redis::{Client, Link, RESERVED_PREFIX, Request, push_argument, slot_of, tag_for};
+use crate::redis::{Client, Link, Request, own_key, push_argument};
+use crate::sink::Flushed;
+use crate::slots::slot_of;
 use crate::telemetry::{Backoff, Service};
 
 const WAIT_MILLIS: u32 = 1000;
 /// Commands and replies take far more memory than their elements, so those of a whole flush are never held.
 const PIPELINE_BYTES: usize = 512 * 1024;
 const COMMAND_BYTES: usize = 160;
+/// A key with less than this left may be gone by the next round trip, which can take as long as a socket is waited for.
+const EXPIRES_SOON_MILLIS: i64 = 60_000;
+/// `PTTL` and our own clock tell a key's expiry only this closely.
+const EXPIRY_TOLERANCE_MILLIS: i64 = 60_000;
 
 pub struct Write {
     pub key: Vec<u8>,
@@ -29,24 +40,97 @@ pub struct Elements {
     pub expiry: Expiry,
 }
 
+/// A write that met a key of another type.
+pub struct WrongType {
+    pub key: Vec<u8>,
+    pub elements: Vec<Vec<u8>>,
+    pub cause: String,
+}
+
+/// The write is left out if this succeeds, and otherwise fails its flush.
+pub type OnWrongType = Arc<dyn Fn(Vec<WrongType>) -> BoxFuture<'static, Result<()>> + Send + Sync>;
+
+/// The next thing to send for one write.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Step {
+    Look,
+    /// `PFADD` and the expiry, in a transaction.
+    Create,
+    Add {
+        then_expire: bool,
+    },
+    /// The same, and an expiry only if the key then has none, which a foreign key with time left still would.
+    AddBeforeExpiry,
+    Expire,
+}
+
 impl Write {
-    /// With an expiry it is a transaction, so that no crash leaves the key without one.
-    fn request(&self) -> Request {
-        let (key, Elements { count, encoded, expiry }) = (&self.key[..], &self.elements);
-        let (mut request, expire) = (Request::for_key(key), expiry.command());
-        request.bytes.reserve(encoded.len() + 3 * key.len() + COMMAND_BYTES);
-        if expire.is_some() {
-            request.push(&["MULTI"]);
-            request.push(&[b"PTTL", key]);
-        }
-        request.begin(2 + count);
-        [b"PFADD", key].iter().for_each(|word| push_argument(word, &mut request.bytes));
-        request.bytes.extend_from_slice(encoded);
-        if let Some((command, millis)) = expire {
-            request.push(&[command.as_bytes(), key, itoa::Buffer::new().format(millis).as_bytes()]);
-            request.push(&["EXEC"]);
+    fn request(&self, step: Step) -> Request {
+        let mut request = Request::for_key(&self.key);
+        match step {
+            Step::Look => request.push(&[b"PTTL", &self.key[..]]),
+            Step::Add { .. } => self.push_add(&mut request),
+            Step::Expire => {
+                let only_later = matches!(self.elements.expiry, Expiry::NotBefore(_));
+                self.push_expiry(only_later.then_some("GT"), &mut request);
+            }
+            Step::Create | Step::AddBeforeExpiry => {
+                let is_cautious = step == Step::AddBeforeExpiry || matches!(self.elements.expiry, Expiry::NotBefore(_));
+                request.push(&["MULTI"]);
+                self.push_add(&mut request);
+                self.push_expiry(is_cautious.then_some("NX"), &mut request);
+                request.push(&["EXEC"]);
+            }
         }
         request
+    }
+
+    fn push_add(&self, request: &mut Request) {
+        request.bytes.reserve(self.elements.encoded.len() + 2 * self.key.len() + COMMAND_BYTES);
+        request.begin(2 + self.elements.count);
+        push_argument(b"PFADD", &mut request.bytes);
+        push_argument(&self.key, &mut request.bytes);
+        request.bytes.extend_from_slice(&self.elements.encoded);
+    }
+
+    fn push_expiry(&self, condition: Option<&str>, request: &mut Request) {
+        let (command, millis) = match self.elements.expiry {
+            Expiry::Never => return,
+            Expiry::After(millis) => ("PEXPIRE", millis),
+            Expiry::At(millis) | Expiry::NotBefore(millis) => ("PEXPIREAT", millis),
+        };
+        let mut digits = itoa::Buffer::new();
+        let mut words = vec![command.as_bytes(), &self.key, digits.format(millis).as_bytes()];
+        words.extend(condition.map(str::as_bytes));
+        request.push(&words);
+    }
+
+    /// What follows a step that Redis has accepted with this reply.
+    fn after(&self, step: Step, reply: Option<&Value>, now: i64) -> Option<Step> {
+        let expiry = self.elements.expiry;
+        match (step, reply) {
+            (Step::Look, Some(Value::Int(-2))) => Some(Step::Create),
+            (Step::Look, Some(Value::Int(0..EXPIRES_SOON_MILLIS))) => Some(Step::AddBeforeExpiry),
+            (Step::Look, Some(Value::Int(left @ 0..))) => {
+                let has_it = matches!(expiry, Expiry::At(at) if (now + left - at).abs() < EXPIRY_TOLERANCE_MILLIS);
+                Some(Step::Add { then_expire: !has_it })
+            }
+            (Step::Look, _) => Some(Step::Add { then_expire: true }),
+            (Step::Add { then_expire: true } | Step::AddBeforeExpiry, _) => Some(Step::Expire),
+            // Another flush made the key first, so the expiry that was only for a new key was not set.
+            (Step::Create, Some(Value::Array(results))) if results.last() == Some(&Value::Int(0)) => Some(Step::Expire),
+            // The key expired between the two commands, and took the elements with it.
+            (Step::Expire, Some(Value::Int(0))) if matches!(expiry, Expiry::After(_)) => Some(Step::Create),
+            _ => None,
+        }
+    }
+
+    fn wrong_type(&self, error: &redis::ServerError) -> WrongType {
+        let array = [format!("*{}\r\n", self.elements.count).as_bytes(), &self.elements.encoded].concat();
+        let elements = redis::parse_redis_value(&array).ok().and_then(|all| reply::parse(all).ok()).unwrap_or_default();
+        let key = String::from_utf8_lossy(&self.key);
+        let cause = format!("Redis refused the key `{}`: {}", key.escape_debug(), reply::describe(error));
+        WrongType { key: self.key.clone(), elements, cause }
     }
 }
 
@@ -55,24 +139,36 @@ pub struct Writer {
     /// Under recovery a broken link is not replaced: the job goes back to what Redis still holds.
     pub link: Option<Arc<Link>>,
     pub replicas: u32,
+    /// With none, such a write fails its flush.
+    pub on_wrong_type: Option<OnWrongType>,
 }
 
 impl Writer {
-    pub async fn write(&self, writes: &[Write]) -> Result<()> {
+    pub async fn write(&self, writes: &[Write]) -> Result<Flushed> {
         let mut backoff = Backoff::new(self.client.metrics(), Service::Redis);
-        if let Some(link) = &self.link {
-            return self.write_on(link, writes, &mut backoff).await;
-        }
-        loop {
-            match async { self.write_on(&*self.client.link().await?, writes, &mut backoff).await }.await {
-                Ok(()) => return Ok(()),
-                Err(error) => backoff.wait(error).await?,
+        let refused = match &self.link {
+            Some(link) => self.write_on(link, writes, &mut backoff).await?,
+            None => loop {
+                match async { self.write_on(&*self.client.link().await?, writes, &mut backoff).await }.await {
+                    Ok(refused) => break refused,
+                    Err(error) => backoff.wait(error).await?,
+                }
+            },
+        };
+        let left_out = refused.iter().map(|write| write.elements.len()).sum();
+        match (refused.first(), &self.on_wrong_type) {
+            (None, _) => {}
+            (Some(_), Some(leave_out)) => leave_out(refused).await?,
+            (Some(WrongType { cause, .. }), None) => {
+                return Err(Error::runtime(format!("{cause}; delete or rename that key, or change the job's")));
             }
         }
+        Ok(Flushed { left_out })
     }
 
     /// An outage here means that the link broke.
-    async fn write_on(&self, link: &Link, writes: &[Write], backoff: &mut Backoff) -> Result<()> {
+    async fn write_on(&self, link: &Link, writes: &[Write], backoff: &mut Backoff) -> Result<Vec<WrongType>> {
+        let mut refused = Vec::new();
         let mut rest = writes;
         while !rest.is_empty() {
             let mut bytes = 0;
@@ -82,47 +178,11 @@ impl Writer {
                 before < PIPELINE_BYTES
             };
             let (pipeline, later) = rest.split_at(rest.iter().take_while(fits).count());
-            self.send(link, pipeline, backoff).await?;
+            refused.extend(send(link, pipeline, backoff).await?);
             rest = later;
         }
-        self.wait_for_replicas(link, writes, backoff).await
-    }
-
-    async fn send(&self, link: &Link, writes: &[Write], backoff: &mut Backoff) -> Result<()> {
-        let mut pending: Vec<&Write> = writes.iter().collect();
-        while !pending.is_empty() {
-            let requests: Vec<_> = pending.iter().map(|write| write.request()).collect();
-            let answers = link.send(&requests.iter().collect::<Vec<_>>()).await?;
-            let (mut refused, mut wrong_keys, mut cause) = (Vec::new(), Vec::new(), None);
-            // Zero is a success too. It means that no register changed, which is what a replay looks like.
-            for (write, replies) in pending.into_iter().zip(&answers) {
-                match reply::first_error(replies).map(|error| (reply::classify(error), error)) {
-                    None => {}
-                    Some((Refusal::WrongKey, error)) => wrong_keys.push((write, replies, error)),
-                    Some((Refusal::Unknown, error)) => return Err(reply::to_error(error)),
-                    Some((_, error)) => {
-                        refused.push(write);
-                        cause = Some(error);
-                    }
-                }
-            }
-            if let Some((write, _, error)) = wrong_keys.first() {
-                // Last to first, so that what the first transaction found is what stays.
-                for (write, replies, _) in wrong_keys.iter().rev() {
-                    restore_expiry(link, write, replies).await;
-                }
-                return Err(Error::runtime(format!(
-                    "Redis refused the key `{}`: {}; delete or rename that key, or change the job's",
-                    String::from_utf8_lossy(&write.key).escape_debug(),
-                    reply::describe(error)
-                )));
-            }
-            if let Some(cause) = cause {
-                tokio::time::sleep(backoff.failed(&reply::to_error(cause))).await;
-            }
-            pending = refused;
-        }
-        Ok(())
+        self.wait_for_replicas(link, writes, backoff).await?;
+        Ok(refused)
     }
 
     async fn wait_for_replicas(&self, link: &Link, writes: &[Write], backoff: &mut Backoff) -> Result<()> {
@@ -130,14 +190,13 @@ impl Writer {
             return Ok(());
         }
         let primaries = link.primaries();
-        let owner = |write: &Write| primaries.iter().position(|primary| primary.owns(slot_of(&write.key)));
+        let owner = |write: &Write| primaries.iter().position(|primary| primary.slots.contains(slot_of(&write.key)));
         for primary in writes.iter().filter_map(owner).collect::<BTreeSet<_>>() {
             loop {
                 // A repeated `PFADD` replicates nothing, and `WAIT` would then confirm it unseen.
-                let slot = link.primaries()[primary].slots.last().map_or(0, |range| *range.end());
-                let key = format!("{RESERVED_PREFIX}{{{}}}:wait", tag_for(slot));
+                let slot = link.primaries()[primary].slots.iter().next_back().unwrap_or(0);
                 let request = Request::default()
-                    .with(redis::cmd("SET").arg(key).arg(1).arg("PX").arg(60_000))
+                    .with(redis::cmd("SET").arg(own_key(slot, "wait")).arg(1).arg("PX").arg(60_000))
                     .with(redis::cmd("WAIT").arg(self.replicas).arg(WAIT_MILLIS));
                 let cause = match reply::parse_last::<u32>(link.send_to(primary, request).await?) {
                     Ok(confirmed) if confirmed >= self.replicas => break,
@@ -152,16 +211,35 @@ impl Writer {
     }
 }
 
-/// The transaction gave someone else's key our expiry. Its first reply says what the key had before.
-async fn restore_expiry(link: &Link, write: &Write, replies: &[Value]) {
-    let Some(Value::Array(results)) = replies.last() else { return };
-    let command = match results.first() {
-        Some(Value::Int(millis @ 1..)) => redis::cmd("PEXPIRE").arg(&write.key).arg(millis).clone(),
-        _ => redis::cmd("PERSIST").arg(&write.key).clone(),
+/// Takes every write through its steps, a round trip for each.
+async fn send(link: &Link, writes: &[Write], backoff: &mut Backoff) -> Result<Vec<WrongType>> {
+    let first_step = |write: &Write| match write.elements.expiry {
+        Expiry::Never => Step::Add { then_expire: false },
+        _ => Step::Look,
     };
-    if let Err(error) =
-        link.send_one(&Request::for_key(&write.key).with(&command)).await.and_then(reply::parse_last::<i64>)
-    {
-        tracing::error!("a key of another type was given the counter's ttl, which could not be undone: {error}");
+    let mut pending: Vec<(&Write, Step)> = writes.iter().map(|write| (write, first_step(write))).collect();
+    let mut wrong_types = Vec::new();
+    while !pending.is_empty() {
+        let requests: Vec<_> = pending.iter().map(|(write, step)| write.request(*step)).collect();
+        let answers = link.send(&requests.iter().collect::<Vec<_>>()).await?;
+        let now = jiff::Timestamp::now().as_millisecond();
+        let mut cause = None;
+        // Zero from `PFADD` is a success too. It means that no register changed, which is what a replay looks like.
+        for ((write, step), replies) in std::mem::take(&mut pending).into_iter().zip(&answers) {
+            match reply::first_error(replies).map(|error| (reply::classify(error), error)) {
+                None => pending.extend(write.after(step, replies.last(), now).map(|next| (write, next))),
+                Some((Refusal::WrongKey, error)) => wrong_types.push(write.wrong_type(error)),
+                Some((Refusal::Unknown, error)) => return Err(reply::to_error(error)),
+                Some((_, error)) => {
+                    // What the look found may not outlast the wait.
+                    pending.push((write, first_step(write)));
+                    cause = Some(error);
+                }
+            }
+        }
+        if let Some(cause) = cause {
+            tokio::time::sleep(backoff.failed(&reply::to_error(cause))).await;
+        }
     }
+    Ok(wrong_types)
 }

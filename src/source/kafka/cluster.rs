@@ -1,32 +1,75 @@
 //! What the brokers know: partitions, their ends, and a group's commits.
 
 use std::cell::Cell;
-use std::time::Duration;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
+use rdkafka::consumer::Consumer as _;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::types::RDKafkaRespErr;
-use rdkafka::{Offset, TopicPartitionList};
+use rdkafka::{Offset as At, TopicPartitionList};
 
-use super::{Kafka, Listener, Place, Topics, partition, queue};
+use super::{Kafka, Topics, partition};
 use crate::error::{Error, Result};
-use crate::source::{Bound, Commit, MarkerName, Reading};
-use crate::telemetry::Metrics;
+use crate::kafka::{self, Consumer, Listener, TopicPartition};
+use crate::progress::{Commit, Committed, Extent, Offset, Position, RunMode};
+use crate::source::{Opening, Partial};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
+/// How long what is known of leaders and of topics' ids serves a measure.
+const METADATA_AGE: Duration = Duration::from_secs(3);
+/// Several calls in a row need not each ask again.
+const JUST_NOW: Duration = Duration::from_millis(200);
 
 pub struct Cluster {
     pub config: Kafka,
-    pub reading: Reading,
-    pub metrics: Metrics,
-    pub consumer: BaseConsumer<Listener>,
+    pub opening: Opening,
+    pub consumer: Consumer,
     /// What the client was made with.
     properties: Vec<(String, String)>,
     has_worked: Cell<bool>,
+    known: Known,
+}
+
+#[derive(Default)]
+struct Known {
+    at: Option<Instant>,
+    /// Each partition's leader, if it has one.
+    leaders: BTreeMap<TopicPartition, Option<i32>>,
+    /// Named topics that don't exist.
+    missing: Vec<String>,
+    ids: HashMap<String, u64>,
+}
+
+/// A group's offset for a partition, with its metadata.
+#[derive(Clone)]
+pub struct Stored {
+    pub offset: Offset,
+    pub metadata: String,
+}
+
+impl Stored {
+    pub fn of(commit: &Commit) -> Self {
+        Self { offset: commit.position.offset, metadata: commit.encode() }
+    }
+
+    pub fn read(&self) -> Result<Committed> {
+        Ok(match Commit::decode(self.metadata.as_bytes())? {
+            Some(commit) if commit.position.offset == self.offset => Committed::Ours(commit),
+            earlier => Committed::Foreign { position: Position::at(self.offset), earlier },
+        })
+    }
+}
+
+pub enum Refused {
+    /// The group has members, and this client is not one of them.
+    NotAMember,
+    Partitions(Vec<(TopicPartition, Error)>),
 }
 
 impl Cluster {
-    pub fn connect(config: &Kafka, reading: &Reading, metrics: &Metrics) -> Result<Self> {
+    pub fn connect(config: &Kafka, opening: &Opening) -> Result<Self> {
         let classic = config.properties.get("group.protocol").is_none_or(|protocol| protocol == "classic");
         let refresh = config.discovery.as_millis().clamp(100, 3_600_000).to_string();
         let mut defaults = vec![("group.protocol", "classic"), ("topic.metadata.refresh.interval.ms", &refresh)];
@@ -41,16 +84,16 @@ impl Cluster {
             ("isolation.level", "read_uncommitted"),
         ];
         let mut properties = config.properties.clone();
-        if !reading.commits || reading.bounded {
+        if opening.mode != RunMode::Live {
             properties.0.retain(|(name, _)| name != "group.instance.id");
         }
         Ok(Self {
-            consumer: properties.create(&defaults, &fixed, Listener::default())?,
+            consumer: Consumer::new(properties.create(&defaults, &fixed, Listener::default())?),
             properties: config.properties.reveal()?,
             config: config.clone(),
-            reading: reading.clone(),
-            metrics: metrics.clone(),
+            opening: opening.clone(),
             has_worked: Cell::new(false),
+            known: Known::default(),
         })
     }
 
@@ -60,21 +103,24 @@ impl Cluster {
     }
 
     pub fn renewed(&self) -> Result<Self> {
-        let renewed = Self::connect(&self.config, &self.reading, &self.metrics)?;
+        let renewed = Self::connect(&self.config, &self.opening)?;
         renewed.has_worked.set(self.has_worked.get());
         Ok(renewed)
     }
 
     /// Serves the client's events.
     pub fn poll(&self) -> Result<()> {
+        let group = &self.config.group;
         while let Some(event) = self.consumer.poll(Duration::ZERO) {
             match event {
-                Err(KafkaError::MessageConsumption(code @ Code::GroupAuthorizationFailed)) if self.reading.commits => {
-                    return Err(Error::runtime(format!("can't use the group {}: {code}", self.config.group)));
+                Err(KafkaError::MessageConsumption(code @ Code::GroupAuthorizationFailed))
+                    if self.opening.mode.commits() =>
+                {
+                    return Err(Error::runtime(format!("can't use the group {group}: {code}")));
                 }
                 Err(KafkaError::MessageConsumption(
                     code @ (Code::InconsistentGroupProtocol | Code::InvalidSessionTimeout),
-                )) => return Err(Error::runtime(format!("can't join the group {}: {code}", self.config.group))),
+                )) => return Err(Error::runtime(format!("can't join the group {group}: {code}"))),
                 Err(error) => tracing::debug!("{error}"),
                 Ok(_) => {}
             }
@@ -106,28 +152,56 @@ impl Cluster {
     }
 
     /// The partitions to read, in order, and the named topics that don't exist.
-    pub fn partitions(&self) -> Result<(Vec<Place>, Vec<String>)> {
-        let asked: Vec<Option<&str>> = match &self.config.topics {
-            Topics::Named(names) => names.iter().map(|name| Some(name.as_str())).collect(),
-            Topics::Pattern(..) => vec![None],
+    pub fn partitions(&mut self) -> Result<(Vec<TopicPartition>, Vec<String>)> {
+        self.refresh(JUST_NOW)?;
+        Ok((self.known.leaders.keys().cloned().collect(), self.known.missing.clone()))
+    }
+
+    /// Whether its topic was there when the brokers were last asked.
+    pub fn exists(&self, one: &TopicPartition) -> bool {
+        self.known.leaders.contains_key(one)
+    }
+
+    fn refresh(&mut self, tolerated: Duration) -> Result<()> {
+        if self.known.at.is_some_and(|at| at.elapsed() < tolerated) {
+            return Ok(());
+        }
+        let named: Vec<&str> = match &self.config.topics {
+            Topics::Named(names) => names.iter().map(String::as_str).collect::<BTreeSet<_>>().into_iter().collect(),
+            Topics::Pattern(..) => Vec::new(),
         };
-        let (mut places, mut missing) = (Vec::new(), Vec::new());
+        let named_ids = (!named.is_empty()).then(|| self.consumer.ask_topic_ids(&named, TIMEOUT));
+        let asked = if named.is_empty() { vec![None] } else { named.iter().copied().map(Some).collect() };
+        let mut known = Known::default();
         for name in asked {
+            self.opening.cancel.check()?;
             let metadata = self.explain("list the topics", self.consumer.fetch_metadata(name, TIMEOUT))?;
             for topic in metadata.topics().iter().filter(|topic| self.config.topics.include(topic.name())) {
+                let name: Arc<str> = topic.name().into();
                 match topic.error() {
-                    None => places.extend(topic.partitions().iter().map(|one| (topic.name().to_owned(), one.id()))),
-                    Some(RDKafkaRespErr::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART) => missing.push(topic.name().into()),
+                    None => {
+                        for one in topic.partitions() {
+                            known
+                                .leaders
+                                .insert((Arc::clone(&name), one.id()), Some(one.leader()).filter(|id| *id >= 0));
+                        }
+                    }
+                    Some(RDKafkaRespErr::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART) => {
+                        known.missing.push(name.to_string())
+                    }
                     Some(error) => {
-                        let doing = format!("read the topic {}", topic.name());
-                        return self.explain(&doing, Err(KafkaError::MetadataFetch(error.into())));
+                        return self
+                            .explain(&format!("read the topic {name}"), Err(KafkaError::MetadataFetch(error.into())));
                     }
                 }
             }
         }
-        places.sort();
-        places.dedup();
-        Ok((places, missing))
+        let found: Vec<_> =
+            known.leaders.keys().map(|(topic, _)| &**topic).collect::<BTreeSet<_>>().into_iter().collect();
+        let ids = named_ids.or_else(|| (!found.is_empty()).then(|| self.consumer.ask_topic_ids(&found, TIMEOUT)));
+        let ids = ids.map(|ids| ids.wait()).unwrap_or_default();
+        self.known = Known { at: Some(Instant::now()), ids, ..known };
+        Ok(())
     }
 
     /// Says which topic is missing, and what the cluster has that is spelt like it.
@@ -139,158 +213,151 @@ impl Cluster {
     }
 
     /// `at` is `Beginning`, `End` or a time. None where no record is that late.
-    fn lookup(&self, places: &[Place], at: Offset) -> Result<Vec<Option<u128>>> {
-        if places.is_empty() {
+    pub fn lookup(&self, asked: &[(TopicPartition, At)]) -> Result<Vec<Option<Offset>>> {
+        self.opening.cancel.check()?;
+        if asked.is_empty() {
             return Ok(Vec::new());
         }
-        let found = list(places.iter().map(|place| (place, at))).and_then(|list| {
+        let found = list(asked.iter().map(|(one, at)| (one, *at))).and_then(|list| {
             let found = self.consumer.offsets_for_times(list, TIMEOUT)?;
             found.elements().iter().try_for_each(|entry| entry.error())?;
             Ok(found)
         });
         let found = self.explain("look up offsets", found)?;
         self.has_worked.set(true);
-        Ok(places.iter().map(|place| offset_in(&found, place)).collect())
+        Ok(asked.iter().map(|(one, _)| offset_in(&found, one)).collect())
     }
 
-    pub fn edge(&self, places: &[Place], edge: Offset) -> Result<Vec<u128>> {
-        let offsets: Option<_> = self.lookup(places, edge)?.into_iter().collect();
-        offsets.ok_or_else(|| Error::outage("Kafka: a partition has no leader"))
+    /// Where the records from a time on begin. `extents` come first, or one written in between would be passed over.
+    pub fn first_since(&self, extents: &[(TopicPartition, Extent)], millis: i64) -> Result<Vec<Offset>> {
+        let asked: Vec<_> = extents.iter().map(|(one, _)| (one.clone(), At::Offset(millis.max(0)))).collect();
+        Ok(self
+            .lookup(&asked)?
+            .into_iter()
+            .zip(extents)
+            .map(|(found, (_, extent))| found.unwrap_or(extent.end))
+            .collect())
     }
 
-    /// None where the bound says nothing of a partition.
-    pub fn resolve(&self, places: &[Place], bound: &Bound) -> Result<Vec<Option<u128>>> {
-        let some = |offsets: Vec<u128>| offsets.into_iter().map(Some).collect();
-        Ok(match bound {
-            Bound::Earliest => some(self.edge(places, Offset::Beginning)?),
-            Bound::Latest => some(self.edge(places, Offset::End)?),
-            Bound::Timestamp(millis) => {
-                // The end comes first, or a record written in between would be passed over.
-                let ends = self.edge(places, Offset::End)?;
-                let found = self.lookup(places, Offset::Offset(*millis))?;
-                found.into_iter().zip(ends).map(|(found, end)| found.or(Some(end))).collect()
+    /// For a claim, which must not go by a topic's old id.
+    pub fn extents(&mut self, asked: &[TopicPartition]) -> Result<Partial<(TopicPartition, Extent)>> {
+        self.refresh(JUST_NOW)?;
+        self.measure(asked)
+    }
+
+    /// In the order asked. A partition with no leader, or whose leader is away, costs the others nothing but time.
+    pub fn measure(&mut self, asked: &[TopicPartition]) -> Result<Partial<(TopicPartition, Extent)>> {
+        self.refresh(METADATA_AGE)?;
+        let mut extents = Partial::default();
+        let mut by_leader: BTreeMap<i32, Vec<TopicPartition>> = BTreeMap::new();
+        for one in asked {
+            match self.known.leaders.get(one) {
+                Some(Some(leader)) => by_leader.entry(*leader).or_default().push(one.clone()),
+                Some(None) => extents.trouble = Some(Error::outage(format!("Kafka: {} has no leader", partition(one)))),
+                None => extents.trouble = Some(Error::outage(format!("Kafka: {} does not exist", partition(one)))),
             }
-            Bound::GroupOffsets => {
-                self.committed(places)?.into_iter().map(|commit| commit.map(|commit| commit.position.offset)).collect()
-            }
-            Bound::Offsets(offsets) => {
-                if let Some((number, _)) =
-                    offsets.iter().find(|(number, _)| places.iter().all(|place| place.1 != *number))
-                {
-                    return Err(Error::runtime(format!(
-                        "specific-offsets names partition {number}, which does not exist"
-                    )));
+        }
+        match self.edges(&by_leader.values().flatten().cloned().collect::<Vec<_>>()) {
+            Ok(all) => extents.each = all,
+            Err(error) if error.is_outage() && by_leader.len() > 1 => {
+                let mut answers = Partial::default();
+                for led in by_leader.values() {
+                    answers.push(self.edges(led))?;
                 }
-                let of = |place: &Place| offsets.iter().find(|(number, _)| *number == place.1);
-                places.iter().map(|place| of(place).map(|(_, offset)| *offset as u128)).collect()
+                extents.each = answers.each.into_iter().flatten().collect();
+                extents.trouble = answers.trouble.or(extents.trouble);
             }
-        })
+            Err(error) => extents.push(Err(error))?,
+        }
+        if extents.trouble.is_some() {
+            self.known.at = None;
+        }
+        let order: HashMap<_, _> = asked.iter().zip(0..).collect();
+        extents.each.sort_by_key(|(one, _)| order[one]);
+        Ok(extents)
     }
 
-    /// Where the startup mode puts partitions, given what the group has committed for them.
-    pub fn starts(&self, places: &[Place], committed: &[Option<Commit>]) -> Result<Vec<u128>> {
-        let start = self.reading.start(self.config.start.as_ref());
-        let chosen =
-            if start == Bound::GroupOffsets { vec![None; places.len()] } else { self.resolve(places, &start)? };
-        let fallback = match self.config.start_without_commit.as_ref() {
-            Some(fallback) => self.resolve(places, fallback)?,
-            None => vec![None; places.len()],
+    fn edges(&self, asked: &[TopicPartition]) -> Result<Vec<(TopicPartition, Extent)>> {
+        let edge = |at: At| {
+            let found = self.lookup(&asked.iter().map(|one| (one.clone(), at)).collect::<Vec<_>>())?;
+            found
+                .into_iter()
+                .collect::<Option<Vec<_>>>()
+                .ok_or_else(|| Error::outage("Kafka: a partition has no leader"))
         };
-        let start_of = |index: usize| {
-            let committed = committed[index].as_ref().map(|commit| commit.position.offset);
-            chosen[index].or(committed).or(fallback[index]).ok_or_else(|| {
-                Error::runtime(format!("{} has no commit, and `auto.offset.reset` is none", partition(&places[index])))
-            })
+        let (firsts, ends) = (edge(At::Beginning)?, edge(At::End)?);
+        let extent = |(one, (first, end)): (&TopicPartition, (Offset, Offset))| {
+            let log = self.known.ids.get(&*one.0).map(|id| *id as u32);
+            let records = end.saturating_sub(first) as u64;
+            (one.clone(), Extent { first: Position::at(first), end, records, log, ..Extent::default() })
         };
-        (0..places.len()).map(start_of).collect()
+        Ok(asked.iter().zip(firsts.into_iter().zip(ends)).map(extent).collect())
     }
 
-    /// An offset that something else committed begins a new generation.
-    pub fn committed(&self, places: &[Place]) -> Result<Vec<Option<Commit>>> {
-        if places.is_empty() {
+    pub fn stored(&self, asked: &[TopicPartition]) -> Result<Vec<Option<Stored>>> {
+        self.opening.cancel.check()?;
+        if asked.is_empty() {
             return Ok(Vec::new());
         }
-        let found = list(places.iter().map(|place| (place, Offset::Invalid))).and_then(|list| {
+        let found = list(asked.iter().map(|one| (one, At::Invalid))).and_then(|list| {
             let found = self.consumer.committed_offsets(list, TIMEOUT)?;
             found.elements().iter().try_for_each(|entry| entry.error())?;
             Ok(found)
         });
         let found = self.explain("read the group's offsets", found)?;
-        let commit_of = |place: &Place| {
-            let Some(offset) = offset_in(&found, place) else { return Ok(None) };
-            let stored = Commit::decode(queue::metadata(&found, place))?;
-            Ok(Some(stored.filter(|commit| commit.position.offset == offset).unwrap_or(Commit::starting_at(offset))))
+        let stored = |one: &TopicPartition| {
+            let metadata = String::from_utf8_lossy(&kafka::metadata(&found, one)).into_owned();
+            Some(Stored { offset: offset_in(&found, one)?, metadata })
         };
-        places.iter().map(commit_of).collect()
+        Ok(asked.iter().map(stored).collect())
     }
 
-    /// False where the group has members and this client is not one of them.
-    pub fn commit<'a>(&self, commits: impl IntoIterator<Item = (&'a Place, &'a Commit)>) -> Result<bool> {
+    /// None where all are accepted.
+    pub fn commit(&self, commits: &[(TopicPartition, Stored)]) -> Result<Option<Refused>> {
+        self.opening.cancel.check()?;
+        if commits.is_empty() {
+            return Ok(None);
+        }
         let mut offsets = TopicPartitionList::new();
-        for ((topic, number), commit) in commits {
+        for ((topic, number), stored) in commits {
             let mut entry = offsets.add_partition(topic, *number);
-            self.explain("commit", entry.set_offset(Offset::Offset(commit.position.offset as i64)))?;
-            entry.set_metadata(commit.encode());
+            self.explain("commit", entry.set_offset(At::Offset(stored.offset as i64)))?;
+            entry.set_metadata(&stored.metadata);
         }
-        if offsets.count() == 0 {
-            return Ok(true);
-        }
-        match self.consumer.commit(&offsets, CommitMode::Sync) {
-            Err(KafkaError::ConsumerCommit(Code::UnknownMemberId)) => Ok(false),
-            outcome => self.explain("commit", outcome).map(|()| true),
-        }
-    }
-
-    /// Stops the job where records are gone before they were read, or else moves their commits to what is left.
-    pub fn check_retention(&self, places: &[Place], commits: &mut [Commit]) -> Result<()> {
-        let (firsts, ends) = (self.edge(places, Offset::Beginning)?, self.edge(places, Offset::End)?);
-        for (index, commit) in commits.iter_mut().enumerate() {
-            let (next, first, end) = (commit.position.offset, firsts[index], ends[index]);
-            let loss = match next {
-                _ if next < first => format!("offsets {next} to {} were deleted before they were counted", first - 1),
-                _ if next > end => format!("the position {next} is past the end, {end}: it was truncated or made anew"),
-                _ => continue,
-            };
-            let loss = format!("{}: {loss}", partition(&places[index]));
-            if self.config.fail_on_data_loss {
-                return Err(Error::runtime(format!(
-                    "{loss}; to go on from offset {first}, set `fail-on-data-loss: false`"
-                )));
+        let refusals = match self.consumer.commit_within(&offsets, TIMEOUT) {
+            Err(Code::UnknownMemberId) => return Ok(Some(Refused::NotAMember)),
+            outcome => self.explain("commit", outcome.map_err(KafkaError::ConsumerCommit))?,
+        };
+        let mut refused = Vec::new();
+        for (topic, number, code) in refusals {
+            match self.explain("commit", Err(KafkaError::ConsumerCommit(code))) {
+                _ if code == Code::UnknownMemberId => return Ok(Some(Refused::NotAMember)),
+                Err(error) if error.is_outage() => refused.push(((topic.into(), number), error)),
+                outcome => outcome?,
             }
-            tracing::warn!("{loss}; going on from offset {first}");
-            self.metrics.records_lost.inc_by(first.saturating_sub(next) as u64);
-            *commit = Commit::starting_at(first);
         }
-        Ok(())
+        Ok((!refused.is_empty()).then_some(Refused::Partitions(refused)))
     }
 
     /// Names the cluster too, since groups in two of them may feed one Redis.
-    pub fn marker(&self, (topic, number): &Place) -> Result<MarkerName> {
+    pub fn marker(&self, (topic, number): &TopicPartition) -> Result<Arc<str>> {
         let cluster = self.consumer.client().fetch_cluster_id(TIMEOUT);
         let cluster = cluster.ok_or_else(|| Error::outage("Kafka: can't read the cluster's id"))?;
-        Ok(MarkerName { name: format!("{}:{cluster}:{topic}:{number}", self.config.group), temporary: false })
-    }
-
-    pub fn lags(&self, places: &[Place], commits: &[Commit]) -> Result<Vec<u64>> {
-        if places.is_empty() {
-            self.partitions()?;
-        }
-        let lag = |(end, commit): (u128, &Commit)| end.saturating_sub(commit.position.fresh()) as u64;
-        Ok(self.edge(places, Offset::End)?.into_iter().zip(commits).map(lag).collect())
+        Ok(format!("{}:{cluster}:{topic}:{number}", self.config.group).into())
     }
 }
 
-pub fn list<'a>(offsets: impl IntoIterator<Item = (&'a Place, Offset)>) -> KafkaResult<TopicPartitionList> {
+pub fn list<'a>(offsets: impl IntoIterator<Item = (&'a TopicPartition, At)>) -> KafkaResult<TopicPartitionList> {
     let mut list = TopicPartitionList::new();
-    offsets
-        .into_iter()
-        .try_for_each(|((topic, number), offset)| list.add_partition(topic, *number).set_offset(offset))?;
+    for ((topic, number), offset) in offsets {
+        list.add_partition(topic, *number).set_offset(offset)?;
+    }
     Ok(list)
 }
 
-fn offset_in(list: &TopicPartitionList, (topic, number): &Place) -> Option<u128> {
+fn offset_in(list: &TopicPartitionList, (topic, number): &TopicPartition) -> Option<Offset> {
     match list.find_partition(topic, *number)?.offset() {
-        Offset::Offset(offset) => offset.try_into().ok(),
+        At::Offset(offset) => offset.try_into().ok(),
         _ => None,
     }
 }

@@ -1,221 +1,449 @@
-//! Fetches a fixed set of partitions, and knows when a bounded read of each is over.
+//! Fetches partitions from given positions, and knows when a bounded read of each is over.
+//!
+//! The client is only a cache of what comes next. Whenever it is in doubt it is replaced by one that starts at each
+//! partition's next offset, which costs what it had fetched ahead and nothing else.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rdkafka::Offset;
-use rdkafka::consumer::Consumer;
+use rdkafka::Offset as At;
+use rdkafka::consumer::Consumer as _;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use super::Kafka;
-use super::cluster::{Cluster, list};
-use super::fetch_size::{self, Received};
-use super::queue::{Fetched, Queue};
-use super::{Listener, Place, partition};
+use super::cluster::list;
+use super::fetch_size::{Advice, FetchSize, Traffic};
+use super::{Kafka, topic_partition};
 use crate::error::{Error, Result};
-use crate::expr::{Value, pack};
-use crate::source::{Batch, Message, Position, Reach, Reader};
-use crate::telemetry::Metrics;
+use crate::hyperloglog::hash;
+use crate::kafka::{Consumer, Fetch, Fetched, Listener, Record, TopicPartition};
+use crate::progress::{Fingerprint, Offset, Position, Reach, Read, ReadId, State};
+use crate::source::{Batch, Message, Opening, Reader};
+use crate::threads::{self, Thread};
+use crate::value::{Value, pack};
 
 /// How long a bounded read waits for an end that the broker does not offer yet.
 const OPEN_TRANSACTION_WAIT: Duration = Duration::from_secs(30);
+/// A partition with a backlog that sends nothing for this long has a client that is stuck.
 const SILENCE_LIMIT: Duration = Duration::from_secs(30);
-
-const DEFAULTS: &[(&str, &str)] = &[
-    // A corrupt element can't be taken out of a sketch.
-    ("check.crcs", "true"),
-    ("queued.max.messages.kbytes", "10240"),
-    ("queued.min.messages", "30000"),
-    ("fetch.queue.backoff.ms", "1"),
-    ("fetch.wait.max.ms", "100"),
-];
+const IDLE_WAIT: Duration = Duration::from_millis(100);
+/// How long a record can be held for others to join it.
+const FILL_WAIT: Duration = Duration::from_millis(10);
+/// What may be fetched ahead, of all the partitions together.
+const QUEUED_KIB: usize = 10_240;
 
 pub struct Fetcher {
-    queue: Queue,
     config: Kafka,
-    fetch_size: u64,
-    received: Received,
-    lanes: Vec<Progress>,
-    keys: bool,
-    headers: bool,
+    opening: Opening,
+    size: FetchSize,
+    cursors: BTreeMap<TopicPartition, Cursor>,
+    client: Option<Client>,
+    /// Closing a client waits for its threads, so another thread does it.
+    closing: Vec<Thread>,
+    /// Messages that fill a batch.
     wanted: usize,
-    moved: Instant,
+    /// The partition that was last taken from, where each has its own queue.
+    turn: Option<TopicPartition>,
+    was_idle: bool,
+    is_connected: bool,
+    /// How long it has been asked for records and has had none.
+    silence: Duration,
 }
 
-struct Progress {
-    place: Place,
-    next: u128,
-    end: u128,
+struct Client {
+    fetch: Fetch,
+    size: u64,
+    /// Each partition that it has ever been given, with its queue.
+    queues: BTreeMap<TopicPartition, usize>,
+    assigned: BTreeSet<TopicPartition>,
+    measured: Traffic,
+    round_trip: Duration,
+}
+
+struct Cursor {
+    read: Arc<Read>,
+    next: Position,
     reach: Reach,
+    /// The record that was last read before, which is fetched again to see that it is still there.
+    expected: Option<Fingerprint>,
+    is_paused: bool,
+    is_assigned: bool,
 }
 
 impl Fetcher {
-    pub fn start(cluster: &Cluster, places: &[Place], starts: &[Position], ends: Option<&[u128]>) -> Result<Self> {
-        let firsts = cluster.edge(places, Offset::Beginning)?;
-        let progress = |index: usize| {
-            let next = first_available(&places[index], starts[index].offset, firsts[index], &cluster.metrics);
-            let end = ends.map_or(u128::MAX, |ends| ends[index]);
-            Progress { place: places[index].clone(), next, end, reach: Reach::Behind }
-        };
-        let lanes: Vec<_> = (0..places.len()).map(progress).collect();
-        let chosen = cluster.config.properties.get("fetch.max.bytes").and_then(|size| size.parse().ok());
-        let (config, fetch_size) =
-            (cluster.config.clone(), chosen.map_or(fetch_size::SMALLEST, |size: u64| size.clamp(1000, 1_000_000_000)));
-        let (keys, headers, queue) =
-            (cluster.reading.keys, cluster.reading.headers, open(&config, &lanes, fetch_size)?);
-        let (received, moved) = (Received::default(), Instant::now());
-        Ok(Self { queue, config, fetch_size, received, lanes, keys, headers, wanted: 16, moved })
+    pub fn new(config: &Kafka, opening: &Opening, size: &FetchSize) -> Self {
+        Self {
+            config: config.clone(),
+            opening: opening.clone(),
+            size: size.clone(),
+            cursors: BTreeMap::new(),
+            client: None,
+            closing: Vec::new(),
+            wanted: 16,
+            turn: None,
+            was_idle: false,
+            is_connected: false,
+            silence: Duration::ZERO,
+        }
     }
 
-    fn adapt_fetch_size(&mut self) -> Result<()> {
-        let Some(received) = self.queue.consumer.context().take_received() else { return Ok(()) };
-        let better = received.better_size(&self.received, self.fetch_size);
-        self.received = received;
-        if let Some(size) = better.filter(|_| self.config.properties.get("fetch.max.bytes").is_none()) {
-            tracing::debug!("fetching {size} bytes at a time");
-            let old = std::mem::replace(&mut self.queue, open(&self.config, &self.lanes, size)?);
-            (self.fetch_size, self.received) = (size, Received::default());
-            // Closing a client waits for its threads.
-            crate::threads::spawn("closer", move || drop(old))?;
+    /// Under a window a partition may have to wait for the others, so each has a queue of its own.
+    fn has_queue_each(&self) -> bool {
+        matches!(self.opening.state, State::Windows(_))
+    }
+
+    fn open_client(&self) -> Result<Client> {
+        let size = self.size.get();
+        let queues = if self.has_queue_each() { self.cursors.len().max(1) } else { 1 };
+        // Frequent statistics find the size sooner, but would be most of what an idle job costs.
+        let is_hurried = self.size.is_untried() && self.cursors.values().all(|cursor| cursor.read.until.is_some());
+        let interval = if is_hurried { 20 } else { 250 } + 5 * self.cursors.len();
+        let numbers = [
+            ("fetch.max.bytes", size),
+            // librdkafka wants a fetch to be no smaller than a message, but reads larger ones all the same.
+            ("message.max.bytes", size),
+            ("max.partition.fetch.bytes", (size / queues as u64).max(16 << 10)),
+            ("queued.max.messages.kbytes", (QUEUED_KIB / queues).max(256) as u64),
+            ("queued.min.messages", (30_000 / queues).max(1000) as u64),
+            // A partition whose queue has run dry waits out a fetch of the idle ones.
+            ("fetch.wait.max.ms", if queues > 1 { 30 } else { 100 }),
+            ("statistics.interval.ms", if self.size.adapts() { interval as u64 } else { 0 }),
+        ];
+        let numbers = numbers.map(|(name, number)| (name, number.to_string()));
+        // A corrupt element can't be taken out of a sketch.
+        let mut defaults = vec![("check.crcs", "true"), ("fetch.queue.backoff.ms", "1")];
+        defaults.extend(numbers.iter().map(|(name, number)| (*name, number.as_str())));
+        let fixed = [
+            // It never joins, but librdkafka assigns partitions only to a client that names a group.
+            ("group.id", self.config.group.as_str()),
+            ("enable.auto.commit", "false"),
+            ("enable.auto.offset.store", "false"),
+            ("auto.offset.reset", "error"),
+            // The last offsets may be transaction markers or compacted away, and then only this says that they passed.
+            ("enable.partition.eof", "true"),
+        ];
+        let mut properties = self.config.properties.clone();
+        properties.0.retain(|(name, _)| !matches!(name.as_str(), "group.instance.id" | "message.max.bytes"));
+        Ok(Client {
+            fetch: Fetch::new(Consumer::new(properties.create(&defaults, &fixed, Listener::default())?)),
+            size,
+            queues: BTreeMap::new(),
+            assigned: BTreeSet::new(),
+            measured: Traffic::default(),
+            round_trip: Duration::MAX,
+        })
+    }
+
+    fn drop_client(&mut self) {
+        self.closing.retain(|thread| !thread.is_finished());
+        if let Some(client) = self.client.take() {
+            self.closing.extend(threads::spawn("closer", move || drop(client)));
+        }
+        for cursor in self.cursors.values_mut() {
+            cursor.is_assigned = false;
+        }
+    }
+
+    /// Brings the client's partitions into line with the cursors.
+    fn assign(&mut self) -> Result<()> {
+        // What a client fetched for a partition's earlier read could pass for the new one's.
+        let is_known =
+            |one: &TopicPartition| self.client.as_ref().is_some_and(|client| client.queues.contains_key(one));
+        if self.cursors.iter().any(|(one, cursor)| !cursor.is_assigned && is_known(one)) {
+            self.drop_client();
+        }
+        if self.client.is_none() {
+            self.client = Some(self.open_client()?);
+        }
+        let has_queue_each = self.has_queue_each();
+        let Some(client) = &mut self.client else { return Ok(()) };
+        let mut added = Vec::new();
+        for (one, cursor) in self.cursors.iter_mut().filter(|(_, cursor)| !cursor.is_assigned) {
+            let queue = if has_queue_each { client.queues.len() } else { 0 };
+            let unknown = || Error::outage(format!("Kafka: the client does not know the topic {}", one.0));
+            client.fetch.route(one, queue).ok_or_else(unknown)?;
+            client.queues.insert(one.clone(), queue);
+            client.assigned.insert(one.clone());
+            cursor.is_assigned = true;
+            let expected = cursor.expected.map_or(Offset::MAX, |record| record.offset.into());
+            added.push((one, At::Offset(cursor.next.offset.min(expected) as i64)));
+        }
+        if added.is_empty() {
+            return Ok(());
+        }
+        let assigned = list(added).and_then(|added| client.fetch.consumer().incremental_assign(&added));
+        assigned.map_err(|error| Error::outage(format!("Kafka: can't start reading: {error}")))
+    }
+
+    fn forget(&mut self, one: &TopicPartition) {
+        self.cursors.remove(one);
+        if let Some(client) = &mut self.client
+            && client.assigned.remove(one)
+        {
+            let _ = list([(one, At::Invalid)]).and_then(|one| client.fetch.consumer().incremental_unassign(&one));
+        }
+    }
+
+    fn end_finished_reads(&mut self, batch: &mut Batch) {
+        let mut finished = Vec::new();
+        for (one, cursor) in &self.cursors {
+            if cursor.reach.is_final() {
+                finished.push(one.clone());
+            } else if cursor.is_at_end() && cursor.expected.is_none() {
+                batch.end_run(&cursor.read, cursor.next, Reach::Ended);
+                finished.push(one.clone());
+            }
+        }
+        for one in &finished {
+            self.forget(one);
+        }
+    }
+
+    /// Hears of a refused login, and of what has been fetched.
+    fn serve_events(&mut self) -> Result<()> {
+        let Some(client) = &mut self.client else { return Ok(()) };
+        let consumer = client.fetch.consumer();
+        while consumer.poll(Duration::ZERO).is_some() {}
+        if let Some((reason, true)) = consumer.context().take_trouble() {
+            return Err(Error::outage(format!("Kafka: can't fetch: {reason}")));
+        }
+        let Some(received) = consumer.context().take_received() else { return Ok(()) };
+        client.round_trip = client.round_trip.min(received.round_trip().unwrap_or(Duration::MAX));
+        let traffic = Traffic {
+            wire: received.rx_bytes,
+            messages: received.rxmsgs,
+            message_bytes: received.rxmsg_bytes,
+            fetches: received.fetches().sum(),
+            brokers: received.fetches().count() as u64,
+            round_trip: client.round_trip,
+        };
+        match traffic.advise(&client.measured, client.size) {
+            Advice::Wait => {}
+            Advice::Keep => client.measured = traffic,
+            Advice::Change(size) => {
+                tracing::debug!("fetching {size} bytes at a time");
+                self.size.set(size);
+                self.drop_client();
+            }
         }
         Ok(())
     }
 
-    /// Stops fetching the partitions that have reached their end.
-    fn end_lanes(&mut self, batch: &mut Batch) {
-        for (index, lane) in self.lanes.iter_mut().enumerate() {
-            if lane.next >= lane.end && lane.reach != Reach::Ended {
-                lane.reach = Reach::Ended;
-                batch.end_run(index, Position::at(lane.next), Reach::Ended);
-                let _ = list([(&lane.place, Offset::Invalid)]).and_then(|one| self.queue.consumer.pause(&one));
+    /// True if anything came.
+    fn take(&mut self, queue: usize, wanted: usize, wait: Duration, batch: &mut Batch) -> Result<bool> {
+        let Some(client) = &mut self.client else { return Ok(false) };
+        let taken = client.fetch.take(queue, wanted, wait);
+        for (topic, number, fetched) in taken.runs() {
+            let Some(cursor) = self.cursors.get_mut(&(topic.into(), number)) else { continue };
+            if !cursor.reach.is_final() {
+                cursor.take(fetched, &self.opening, batch)?;
             }
         }
+        Ok(!taken.is_empty())
+    }
+
+    /// From the next partition in turn that has anything.
+    fn take_in_turn(&mut self, batch: &mut Batch) -> Result<bool> {
+        let Some(client) = &self.client else { return Ok(false) };
+        let open = self.cursors.iter().filter(|(_, cursor)| !cursor.is_paused);
+        let mut queues: Vec<_> = open.map(|(one, _)| (one.clone(), client.queues[one])).collect();
+        let had_their_turn = queues.partition_point(|(one, _)| Some(one) <= self.turn.as_ref());
+        queues.rotate_left(had_their_turn);
+        for (one, queue) in queues {
+            if self.take(queue, self.wanted, Duration::ZERO, batch)? {
+                self.turn = Some(one);
+                return Ok(true);
+            }
+        }
+        let has_backlog = self.cursors.values().any(|cursor| cursor.reach == Reach::Behind);
+        std::thread::sleep(if has_backlog { FILL_WAIT / 5 } else { 3 * FILL_WAIT });
+        Ok(false)
     }
 
     /// A bounded read must not hang, nor claim to have read what it could not.
-    fn check_stall(&self) -> Result<()> {
-        let mut unfinished = self.lanes.iter().filter(|lane| lane.reach != Reach::Ended && lane.end != u128::MAX);
-        let Some(lane) = unfinished.clone().next() else { return Ok(()) };
-        if unfinished.all(|lane| lane.reach == Reach::CaughtUp) && self.moved.elapsed() > OPEN_TRANSACTION_WAIT {
+    fn check_silence(&mut self) -> Result<()> {
+        let awaited = || self.cursors.values().filter(|cursor| !cursor.is_paused);
+        if let Some(cursor) = awaited().find(|cursor| cursor.reach == Reach::Behind) {
+            if self.silence > SILENCE_LIMIT {
+                self.silence = Duration::ZERO;
+                return Err(Error::outage(format!("Kafka has sent nothing of {} for a while", cursor.read.partition)));
+            }
+        } else if let Some((cursor, until)) = awaited().find_map(|cursor| Some((cursor, cursor.read.until?)))
+            && self.silence > OPEN_TRANSACTION_WAIT
+        {
             return Err(Error::runtime(format!(
-                "stopped at {}, short of the end at {}: a transaction is still open there, or the end does not exist \
-                 yet; what came before is counted, so run the job again later",
-                partition(&lane.place).at(lane.next),
-                lane.end
+                "stopped at {}, short of the end at {until}: a transaction is still open there, or the end does not \
+                 exist yet; what came before is counted, so run the job again later",
+                cursor.read.partition.at(cursor.next.offset),
             )));
         }
-        if self.moved.elapsed() > SILENCE_LIMIT + Duration::from_secs(1) {
-            return Err(Error::outage(format!("Kafka sent nothing of {} for a while", partition(&lane.place))));
+        Ok(())
+    }
+
+    fn fetch(&mut self, batch: &mut Batch) -> Result<()> {
+        self.end_finished_reads(batch);
+        if self.cursors.is_empty() || !batch.runs.is_empty() {
+            return Ok(());
         }
+        self.serve_events()?;
+        self.assign()?;
+        let began = Instant::now();
+        let has_come = match (self.has_queue_each(), self.was_idle) {
+            (true, _) => self.take_in_turn(batch)?,
+            (false, true) => self.take(0, 1, IDLE_WAIT, batch)?,
+            (false, false) => self.take(0, self.wanted, FILL_WAIT, batch)?,
+        };
+        self.was_idle = !has_come;
+        self.is_connected |= has_come;
+        self.silence = if has_come { Duration::ZERO } else { self.silence + began.elapsed() };
+        self.wanted = batch.messages_to_fill().unwrap_or(self.wanted);
+        self.check_silence()
+    }
+}
+
+impl Reader for Fetcher {
+    fn start(&mut self, reads: &[Arc<Read>]) {
+        for read in reads {
+            let next = Position { window: None, ..read.from };
+            let is_to_read = read.until.is_none_or(|until| next.offset < until);
+            let expected = read.from.last.filter(|_| is_to_read);
+            let cursor = Cursor {
+                read: Arc::clone(read),
+                next,
+                reach: Reach::Behind,
+                expected,
+                is_paused: false,
+                is_assigned: false,
+            };
+            self.cursors.insert(topic_partition(&read.partition), cursor);
+        }
+        self.silence = Duration::ZERO;
+    }
+
+    fn stop(&mut self, read: ReadId) {
+        if let Some((one, _)) = self.cursors.iter().find(|(_, cursor)| cursor.read.id == read) {
+            self.forget(&one.clone());
+        }
+    }
+
+    fn pause(&mut self, read: ReadId, is_paused: bool) {
+        if let Some(cursor) = self.cursors.values_mut().find(|cursor| cursor.read.id == read) {
+            cursor.is_paused = is_paused;
+        }
+    }
+
+    fn read(&mut self, batch: &mut Batch) -> Result<()> {
+        self.fetch(batch).inspect_err(|_| {
+            self.is_connected = false;
+            self.drop_client();
+        })
+    }
+
+    fn is_connected(&self) -> bool {
+        self.is_connected
+    }
+}
+
+impl Cursor {
+    fn is_at_end(&self) -> bool {
+        self.read.until.is_some_and(|until| self.next.offset >= until)
+    }
+
+    /// Makes one run of the partition's messages.
+    fn take<'m>(&mut self, all: impl Iterator<Item = Fetched<'m>>, opening: &Opening, batch: &mut Batch) -> Result<()> {
+        let until = self.read.until.unwrap_or(Offset::MAX);
+        let mut last = None;
+        let mut outcome = Ok(());
+        for fetched in all {
+            match fetched {
+                Fetched::Record(record) => {
+                    let offset = record.offset() as Offset;
+                    if self.expected.is_some() && !self.confirm(record) {
+                        self.reach = Reach::Rewritten;
+                        break;
+                    }
+                    if offset >= until {
+                        self.next.offset = self.next.offset.max(until);
+                    } else if offset >= self.next.offset {
+                        copy(record, opening, batch);
+                        self.next.offset = offset + 1;
+                        self.reach = Reach::Behind;
+                        last = Some(record);
+                    }
+                }
+                Fetched::End(offset) => {
+                    self.next.offset = self.next.offset.max((offset.max(0) as Offset).min(until));
+                    self.reach = Reach::CaughtUp;
+                    self.expected = None;
+                }
+                Fetched::Error(code, text) => {
+                    outcome = self.meet(code, &text);
+                    break;
+                }
+            }
+        }
+        // Under a window the fingerprint is ahead of the records that are read again.
+        if let Some(last) = last.filter(|_| self.expected.is_none()) {
+            self.next.last = Some(fingerprint(last));
+        }
+        if self.is_at_end() && !self.reach.is_final() {
+            self.reach = Reach::Ended;
+        }
+        batch.end_run(&self.read, self.next, self.reach);
+        outcome
+    }
+
+    /// False where another record has taken the expected one's offset. One that compaction has removed proves nothing.
+    #[cold]
+    fn confirm(&mut self, record: Record<'_>) -> bool {
+        let offset = record.offset() as u64;
+        let Some(expected) = self.expected.take_if(|expected| offset >= expected.offset) else { return true };
+        offset > expected.offset || fingerprint(record) == expected
+    }
+
+    /// After most errors librdkafka would skip records or stall.
+    #[cold]
+    fn meet(&mut self, code: Code, text: &str) -> Result<()> {
+        let message = format!("can't read {}: {text}", self.read.partition.at(self.next.offset));
+        match code {
+            Code::AutoOffsetReset if text.contains("truncation") => self.reach = Reach::Rewritten,
+            Code::LogTruncation => self.reach = Reach::Rewritten,
+            Code::AutoOffsetReset
+            | Code::OffsetOutOfRange
+            | Code::UnknownTopic
+            | Code::UnknownPartition
+            | Code::UnknownTopicOrPartition => self.reach = Reach::Dislodged,
+            Code::TopicAuthorizationFailed | Code::NotImplemented | Code::MessageSizeTooLarge => {
+                return Err(Error::runtime(message));
+            }
+            _ => return Err(Error::outage(message)),
+        }
+        tracing::debug!("{message}");
         Ok(())
     }
 }
 
-/// A client that fetches each lane from its next offset.
-fn open(config: &Kafka, lanes: &[Progress], fetch_size: u64) -> Result<Queue> {
-    // Frequent statistics find the size sooner, but would be most of what an idle job costs.
-    let is_hurried = fetch_size == fetch_size::SMALLEST && lanes.iter().all(|lane| lane.end != u128::MAX);
-    let (size, interval) = (fetch_size.to_string(), (if is_hurried { 20 } else { 250 } + 5 * lanes.len()).to_string());
-    // librdkafka wants a fetch to be no smaller than a message, but reads larger ones all the same.
-    let sizes = [("fetch.max.bytes", &*size), ("message.max.bytes", &size), ("statistics.interval.ms", &interval)];
-    let fixed = [
-        // It never joins, but librdkafka assigns partitions only to a client that names a group.
-        ("group.id", config.group.as_str()),
-        ("enable.auto.commit", "false"),
-        ("enable.auto.offset.store", "false"),
-        ("auto.offset.reset", "error"),
-        // The last offsets may be transaction markers or compacted away, and then only this says that they passed.
-        ("enable.partition.eof", "true"),
-    ];
-    let mut properties = config.properties.clone();
-    properties.0.retain(|(name, _)| !matches!(name.as_str(), "group.instance.id" | "message.max.bytes"));
-    let places: Vec<_> = lanes.iter().map(|lane| lane.place.clone()).collect();
-    let queue = Queue::new(properties.create(&[DEFAULTS, &sizes].concat(), &fixed, Listener::default())?, &places)?;
-    let unread = lanes.iter().filter(|lane| lane.next < lane.end);
-    let assignment = list(unread.map(|lane| (&lane.place, Offset::Offset(lane.next as i64))));
-    let assigned = assignment.and_then(|assignment| queue.consumer.assign(&assignment));
-    assigned.map(|()| queue).map_err(|error| Error::outage(format!("Kafka: can't start reading: {error}")))
-}
-
-/// Only a replay can start before the log does: a commit is checked when its partition is claimed.
-fn first_available(place: &Place, start: u128, first: u128, metrics: &Metrics) -> u128 {
-    if start < first {
-        tracing::error!("{}: offsets {start} to {} are deleted and can't be replayed", partition(place), first - 1);
-        metrics.records_lost.inc_by((first - start) as u64);
-    }
-    start.max(first)
-}
-
-impl Reader for Fetcher {
-    fn read(&mut self, batch: &mut Batch) -> Result<bool> {
-        self.end_lanes(batch);
-        if self.lanes.iter().all(|lane| lane.reach == Reach::Ended) && !self.lanes.is_empty() {
-            return Ok(false);
-        }
-        while self.queue.consumer.poll(Duration::ZERO).is_some() {}
-        self.adapt_fetch_size()?;
-        let Self { queue, lanes, keys, headers, .. } = self;
-        let mut open_run: Option<usize> = None;
-        let mut end_run = |batch: &mut Batch, lanes: &[Progress], next: Option<usize>| {
-            if let Some(lane) = std::mem::replace(&mut open_run, next).filter(|lane| Some(*lane) != next) {
-                batch.end_run(lane, Position::at(lanes[lane].next), lanes[lane].reach);
-            }
-        };
-        let outcome = queue.consume(self.wanted, |index, fetched| {
-            end_run(batch, lanes, Some(index));
-            let lane = &mut lanes[index];
-            let offset = fetched.offset().max(0) as u128;
-            match fetched.error() {
-                _ if lane.next >= lane.end => {}
-                None if offset >= lane.end => lane.next = lane.end,
-                None => {
-                    (lane.next, lane.reach) = (offset + 1, Reach::Behind);
-                    copy(&fetched, batch, *keys, *headers);
-                }
-                Some(Code::PartitionEOF) => {
-                    (lane.next, lane.reach) = (lane.next.max(offset.min(lane.end)), Reach::CaughtUp)
-                }
-                Some(code) => return Err(failure(code, &fetched, lane)),
-            }
-            Ok(())
-        });
-        end_run(batch, lanes, None);
-        outcome?;
-        if batch.runs.is_empty() {
-            self.check_stall()?;
-        } else {
-            self.moved = Instant::now();
-        }
-        self.wanted = batch.messages_to_fill().unwrap_or(self.wanted);
-        Ok(true)
-    }
+fn fingerprint(record: Record<'_>) -> Fingerprint {
+    let digest = hash(record.payload().unwrap_or_default()) as u32;
+    Fingerprint { offset: record.offset() as u64, timestamp: record.timestamp().unwrap_or(0), digest }
 }
 
 #[inline]
-fn copy(fetched: &Fetched<'_>, batch: &mut Batch, keys: bool, headers: bool) {
+fn copy(record: Record<'_>, opening: &Opening, batch: &mut Batch) {
     let message = Message {
-        offset: fetched.offset() as u128,
-        timestamp: fetched.timestamp(),
-        payload: fetched.payload().map(|payload| batch.store(payload)),
-        key: fetched.key().filter(|_| keys).map(|key| batch.store(key)),
-        headers: headers.then(|| {
-            let all = fetched.headers();
+        offset: record.offset() as Offset,
+        timestamp: record.timestamp(),
+        payload: record.payload().map(|payload| batch.store(payload)),
+        key: record.key().filter(|_| opening.keys).map(|key| batch.store(key)),
+        headers: opening.headers.then(|| {
+            let all = record.headers();
             batch.store_with(|bytes| {
                 pack::begin_row(all.len(), bytes);
-                all.iter().for_each(|(name, value)| {
-                    pack::field(name, value.map_or(Value::Null, Value::text_or_bytes), bytes)
-                });
+                for (name, value) in &all {
+                    pack::field(name, value.map_or(Value::Null, Value::text_or_bytes), bytes);
+                }
             })
         }),
     };
     batch.messages.push(message);
-}
-
-/// After most errors librdkafka would skip records or stall, so reading starts again from the commit.
-#[cold]
-fn failure(code: Code, fetched: &Fetched<'_>, lane: &Progress) -> Error {
-    let message = format!("can't read {}: {}", partition(&lane.place).at(lane.next), fetched.error_text());
-    match code {
-        Code::TopicAuthorizationFailed | Code::NotImplemented | Code::MessageSizeTooLarge => Error::runtime(message),
-        _ => Error::outage(message),
-    }
 }

@@ -3,24 +3,26 @@
 //! One client talks to the group and keeps the commits, and another fetches. The member therefore keeps polling
 //! however long Redis holds up reading, and the fetcher simply stops when its queue is full.
 
-mod client;
 mod cluster;
 mod fetch;
 mod fetch_size;
-mod member;
-mod queue;
-mod solo;
+mod group;
+mod log;
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use client::{Listener, Properties};
-use rdkafka::Offset;
+use cluster::Cluster;
+use fetch::Fetcher;
+use fetch_size::FetchSize;
 
-use super::{Bound, Commit, Connector, Lane, MarkerName, Metadata, Partition, Reading, Source, Status};
+use super::{Bound, Connector, Metadata, OpenReader, Opening, Reader, Source, Status};
 use crate::error::{Error, Result};
+use crate::kafka::{Properties, TopicPartition};
+use crate::progress::{Committed, Partition};
 use crate::telemetry::Metrics;
+use crate::threads::Cancel;
 
 #[derive(Clone)]
 pub struct Kafka {
@@ -86,13 +88,19 @@ impl Connector for Kafka {
         true
     }
 
-    fn open(&self, reading: &Reading, metrics: &Metrics) -> Result<Box<dyn Source>> {
-        let cluster = cluster::Cluster::connect(self, reading, metrics)?;
-        if reading.commits && !reading.bounded {
-            Ok(Box::new(member::Member::new(cluster)))
-        } else {
-            Ok(Box::new(solo::Solo::new(cluster)))
-        }
+    fn startup(&self) -> Option<&Bound> {
+        self.start.as_ref()
+    }
+
+    fn fails_on_data_loss(&self) -> bool {
+        self.fail_on_data_loss
+    }
+
+    fn open(&self, opening: &Opening) -> Result<(Box<dyn Source>, OpenReader)> {
+        let source = log::Log::new(Cluster::connect(self, opening)?);
+        let (config, opening, size) = (self.clone(), opening.clone(), FetchSize::new(&self.properties));
+        let open_reader = move |_: &Cancel| Ok(Box::new(Fetcher::new(&config, &opening, &size)) as Box<dyn Reader>);
+        Ok((Box::new(source), Arc::new(open_reader)))
     }
 
     fn kafka(&self) -> Option<&Properties> {
@@ -104,35 +112,36 @@ impl Connector for Kafka {
     }
 
     fn status(&self, metrics: &Metrics) -> Result<Vec<Status>> {
-        let cluster = cluster::Cluster::connect(self, &Reading::default(), metrics)?;
-        let (places, missing) = cluster.partitions()?;
+        let mut cluster = Cluster::connect(self, &Opening::to_look(metrics))?;
+        let (all, missing) = cluster.partitions()?;
         if let Some(topic) = missing.first() {
             return Err(Error::runtime(cluster.describe_missing(topic)));
         }
-        let (firsts, ends) = (cluster.edge(&places, Offset::Beginning)?, cluster.edge(&places, Offset::End)?);
-        let status = |(index, commit): (usize, Option<Commit>)| {
-            let lag = ends[index]
-                .saturating_sub(commit.as_ref().map_or(0, |commit| commit.position.fresh()).max(firsts[index]));
-            Status {
-                partition: partition(&places[index]),
+        let extents = cluster.extents(&all)?.whole()?;
+        let mut rows = Vec::new();
+        for ((one, extent), stored) in extents.into_iter().zip(cluster.stored(&all)?) {
+            let (position, commit) = match stored.map(|stored| stored.read()).transpose()? {
+                Some(Committed::Ours(commit)) => (Some(commit.position), Some(commit)),
+                Some(Committed::Foreign { position, .. }) => (Some(position), None),
+                _ => (None, None),
+            };
+            rows.push(Status {
+                partition: partition(&one),
                 exists: true,
-                position: commit.map(|commit| commit.position.offset),
-                end: ends[index],
-                lag: lag as u64,
-            }
-        };
-        Ok(cluster.committed(&places)?.into_iter().enumerate().map(status).collect())
+                position: position.map(|position| position.offset),
+                lag: extent.records_after(&position.unwrap_or_default()),
+                extent,
+                marked: Some(cluster.marker(&one)?).zip(commit),
+            });
+        }
+        Ok(rows)
     }
 }
 
-/// A topic and one of its partitions.
-type Place = (String, i32);
-
-fn partition(place: &Place) -> Partition {
-    Partition::Kafka { topic: place.0.clone(), number: place.1 }
+fn partition((topic, number): &TopicPartition) -> Partition {
+    Partition::Kafka { topic: Arc::clone(topic), number: *number }
 }
 
-fn lane(place: &Place, commit: Commit, marker: MarkerName, end: Option<u128>) -> Lane {
-    let size = end.map(|end| end.saturating_sub(commit.position.offset) as u64);
-    Lane { partition: Arc::new(partition(place)), commit, marker: Some(marker), size }
+fn topic_partition(partition: &Partition) -> TopicPartition {
+    (partition.name().into(), partition.number())
 }

@@ -1,246 +1,364 @@
 //! One of the consumers that share streams through their group.
 //!
-//! Its position on a stream is the group's oldest unacknowledged id, with a count of the entries that it has taken.
-//! Each consumer has markers of its own. A consumer that has gone is adopted as one more lane: if its markers show
-//! that Redis lost its writes they are replayed, and only then is it forgotten.
+//! It has a share of each stream. One consumer is also the keeper, and has each stream itself.
 
-use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use redis::Value;
 
-use super::server::{GROUP_COMMIT, Server, State, alive};
-use super::take::{Share, Taker};
+use super::keeper::Keeper;
+use super::server::{GROUP_COMMIT, SHARED, Server, State, Stored, alive};
+use super::share::Receipts;
 use super::{Names, show_id};
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::progress::{
+    Claim, ClaimRequest, Commit, Committed, Duty, Event, Extent, Listing, Offset, Partition, Position, Witness,
+};
 use crate::redis::Request;
-use crate::source::{Commit, Lane, MarkerName, Partition, Position, Reader, Source};
+use crate::source::{Bound, Partial, Source};
 
 const UPKEEP: Duration = Duration::from_secs(1);
 const IDS_PER_ACK: usize = 1024;
 
-/// The ids that the reader has passed on and that are not acknowledged yet, in the order it did.
-pub type Receipts = Arc<Mutex<VecDeque<u128>>>;
-
 pub struct Consumer {
     server: Server,
-    /// None before the first claim.
-    streams: Option<Vec<String>>,
-    lanes: Vec<Claimed>,
-    ends: HashMap<String, u128>,
-    /// False where the user may not write pfpipe's keys. Commits then last only as long as the process.
+    receipts: Receipts,
+    /// None before the start.
+    streams: Option<BTreeSet<Arc<str>>>,
+    keeper: Keeper,
+    /// Whether the job has been given the streams to keep.
+    keeps: bool,
+    /// False where the user may not write pfpipe's keys. Each process then keeps markers of its own while it runs.
     stores: bool,
+    witness: Option<Witness>,
     kept_up: Instant,
     discovered: Instant,
-    changed: bool,
+    /// For the next `poll`.
+    events: Vec<Event>,
 }
 
-struct Claimed {
-    stream: String,
-    /// This consumer, or one that it has adopted.
-    owner: String,
-    commit: Commit,
-    receipts: Receipts,
+/// A Redis that is out of memory takes no new key, but its entries can still be read and acknowledged.
+fn unless_full<T: Default>(outcome: Result<T>) -> Result<T> {
+    outcome.or_else(|error| if error.is_reply("OOM") { Ok(T::default()) } else { Err(error) })
+}
+
+fn shares<'s>(streams: impl IntoIterator<Item = &'s Arc<str>>) -> impl Iterator<Item = Partition> {
+    streams.into_iter().cloned().map(Partition::Share)
+}
+
+fn wholes<'s>(streams: impl IntoIterator<Item = &'s Arc<str>>) -> impl Iterator<Item = Partition> {
+    streams.into_iter().cloned().map(Partition::Stream)
+}
+
+fn streams_of<'p>(partitions: impl Iterator<Item = &'p Partition>) -> Vec<Arc<str>> {
+    partitions.map(|partition| Arc::from(partition.name())).collect::<BTreeSet<_>>().into_iter().collect()
 }
 
 impl Consumer {
-    pub fn new(server: Server) -> Self {
-        let now = Instant::now();
+    pub fn new(server: Server, receipts: &Receipts) -> Self {
         Self {
+            keeper: Keeper::new(&server.config().names),
             server,
+            receipts: receipts.clone(),
             streams: None,
-            lanes: Vec::new(),
-            ends: HashMap::new(),
+            keeps: false,
             stores: true,
-            kept_up: now,
-            discovered: now,
-            changed: false,
+            witness: None,
+            kept_up: Instant::now(),
+            discovered: Instant::now(),
+            events: Vec::new(),
         }
     }
 
-    fn stay_alive(&mut self) -> Result<()> {
-        match self.stores.then(|| self.server.hold(&alive(&self.server.consumer))) {
-            Some(Err(error)) if self.streams.is_none() && error.is_reply("NOPERM") => {
+    fn start(&mut self) -> Result<()> {
+        match self.renew_leases() {
+            Err(error) if error.is_reply("NOPERM") => {
                 tracing::warn!(
                     "recovery after a restart is off, since the source's Redis refuses pfpipe's keys: {error}"
                 );
                 self.stores = false;
-                Ok(())
             }
-            outcome => outcome.transpose().map(drop),
+            outcome => outcome?,
+        }
+        let streams = self.server.start_group(&mut self.events)?;
+        self.keeps = !self.stores || self.keeper.is_held();
+        self.assign(&streams);
+        self.streams = Some(streams.into_iter().collect());
+        Ok(())
+    }
+
+    fn assign(&mut self, streams: &[Arc<str>]) {
+        let kept = if self.keeps { streams } else { &[] };
+        self.events.push(Event::Assigned(shares(streams).chain(wholes(kept)).collect()));
+    }
+
+    fn renew_leases(&mut self) -> Result<()> {
+        self.kept_up = Instant::now();
+        unless_full(self.server.hold(&alive(self.server.consumer())))?;
+        // A bounded run has what it had at its start.
+        if self.streams.is_none() || self.keeper.is_held() || !self.server.opening().mode.is_bounded() {
+            unless_full(self.keeper.keep_up(&self.server))?;
+        }
+        Ok(())
+    }
+
+    /// Tells the job when it has become the keeper, or has ceased to be.
+    fn follow_office(&mut self) {
+        if self.stores && self.keeps != self.keeper.is_held() {
+            self.keeps = self.keeper.is_held();
+            let kept = wholes(self.streams.iter().flatten()).collect();
+            self.events.push(if self.keeps { Event::Assigned(kept) } else { Event::Lost(kept) });
         }
     }
 
-    fn commits(&self, stream: &str) -> Result<HashMap<String, Commit>> {
-        let in_memory = self
-            .lanes
-            .iter()
-            .filter(|lane| lane.stream == stream)
-            .map(|lane| (lane.owner.clone(), lane.commit.clone()));
-        if self.stores { self.server.commits(stream) } else { Ok(in_memory.collect()) }
+    fn discover(&mut self) -> Result<()> {
+        self.discovered = Instant::now();
+        let known = self.streams.clone().unwrap_or_default();
+        if matches!(self.server.config().names, Names::Pattern(_)) {
+            let found: BTreeSet<_> = self.server.discover()?.into_iter().collect();
+            let gone: Vec<_> = known.difference(&found).cloned().collect();
+            let new: Vec<_> = found.difference(&known).cloned().collect();
+            if !gone.is_empty() {
+                self.events.push(Event::Deleted(shares(&gone).chain(wholes(&gone)).collect()));
+            }
+            for stream in &gone {
+                self.receipts.lock().remove(stream);
+                if self.keeps && self.stores {
+                    self.server.drop_commits(stream, &mut self.events);
+                }
+            }
+            if !new.is_empty() {
+                self.assign(&new);
+            }
+            self.streams = Some(found);
+        }
+        if self.keeps && self.stores {
+            known.iter().try_for_each(|stream| self.remove_dead_consumers(stream))?;
+        }
+        Ok(())
     }
 
-    /// Consumers that have gone, and that no other has begun to adopt.
-    fn orphans(&self, commits: HashMap<String, Commit>) -> Result<Vec<(String, Commit)>> {
-        let mut orphans = Vec::new();
-        for (name, commit) in
-            commits.into_iter().filter(|(name, _)| name != GROUP_COMMIT && *name != self.server.consumer)
-        {
-            if self.server.holder(&alive(&name))?.is_none() && self.server.hold(&format!("adopted:{name}"))? {
-                orphans.push((name, commit));
+    /// A name stays in the group for as long as entries are pending under it.
+    fn remove_dead_consumers(&mut self, stream: &str) -> Result<()> {
+        let server = &self.server;
+        let claim_after = server.config().claim_after.as_millis() as u64;
+        let is_dead = |name: &str| Ok::<_, Error>(name != server.consumer() && server.holder(&alive(name))?.is_none());
+        for (name, pending, idle) in server.consumers(stream).unwrap_or_default() {
+            if pending == 0 && idle >= claim_after && is_dead(&name)? {
+                server.query::<Value>(stream, server.on_group("XGROUP DELCONSUMER", stream).arg(name))?;
             }
         }
-        Ok(orphans)
+        // The commits of 0.1.0's consumers have served once the group's own names its markers.
+        let mut commits = server.commits(stream)?.commits;
+        if commits.remove(GROUP_COMMIT).is_some_and(|commit| !commit.markers.is_empty()) {
+            for (name, commit) in commits {
+                if name == server.consumer() || is_dead(&name)? {
+                    server.query::<Value>(stream, redis::cmd("HDEL").arg(server.key("commits", stream)).arg(&name))?;
+                    self.events.push(Event::Retired(vec![server.marker_name(&name, stream, &commit)]));
+                }
+            }
+        }
+        Ok(())
     }
 
-    fn claim_stream(&self, stream: &str, state: &State) -> Result<Vec<Claimed>> {
-        let oldest = state.group.as_ref().map_or(1, |group| group.oldest_unacknowledged());
-        let mut commits = self.commits(stream)?;
-        let group = commits.remove(GROUP_COMMIT).unwrap_or_else(|| Commit::starting_at(oldest));
-        // A position past the group's means that someone has moved the group back.
-        let own = commits
-            .remove(&self.server.consumer)
-            .filter(|own| own.position.offset <= oldest && own.position.window.is_none());
-        let own = own.unwrap_or(Commit {
-            position: Position::at(oldest),
-            origin: group.origin.min(oldest),
-            markers: Vec::new(),
-            ..group
-        });
-        let owners = [(self.server.consumer.clone(), own)].into_iter().chain(self.orphans(commits)?);
-        Ok(owners
-            .map(|(owner, commit)| Claimed { stream: stream.into(), owner, commit, receipts: Receipts::default() })
-            .collect())
-    }
-
-    fn acknowledge(&mut self, lane: usize, commit: &Commit) -> Result<()> {
-        let (server, Claimed { stream, owner, commit: last, receipts }) = (&self.server, &mut self.lanes[lane]);
+    fn stored(&self, streams: &[Arc<str>]) -> Result<Vec<Stored>> {
         if self.stores {
-            let for_newcomers = Commit { position: Position::at(0), markers: Vec::new(), ..commit.clone() };
-            server.query::<Value>(
-                stream,
-                server.store(stream, owner, commit).arg(GROUP_COMMIT).arg(for_newcomers.encode()),
-            )?;
+            self.server.all_commits(streams)
+        } else {
+            Ok(streams.iter().map(|_| Stored::default()).collect())
         }
-        let counted = commit.position.taken.saturating_sub(last.position.taken) as usize;
-        let ids: Vec<_> =
-            receipts.lock().unwrap_or_else(PoisonError::into_inner).iter().take(counted).copied().collect();
-        let ack = |ids: &[u128]| {
-            let mut command = server.on_group("XACK", stream);
-            ids.iter().for_each(|id| _ = command.arg(show_id(*id)));
-            Request::for_key(&*stream).with(&command)
+    }
+
+    fn claim_one(&self, partition: &Partition, state: &State, stored: &Stored) -> Result<Claim> {
+        let stream = partition.name();
+        let unacknowledged = state.resolve(&Bound::GroupOffsets);
+        let mut commit = stored.commits.get(GROUP_COMMIT).cloned();
+        // Someone else made the group. Its origin must be known before any entry is acknowledged.
+        if commit.is_none() && self.stores {
+            let first = commit.insert(Commit::starting_at(unacknowledged, fastrand::u32(..)));
+            unless_full(self.server.query::<Value>(stream, &self.server.store(stream, first)))?;
+        }
+        let mut claim = Claim {
+            duty: Duty::Share,
+            committed: commit.clone().map_or(Committed::Nothing, Committed::Ours),
+            startup: unacknowledged,
+            until: self.server.end(state),
+            extent: extent(partition, state, commit.as_ref()),
+            marker: None,
+            since: None,
         };
-        let replies = server.redis.send(&ids.chunks(IDS_PER_ACK).map(ack).collect::<Vec<_>>())?;
-        replies.into_iter().try_for_each(|replies| server.answer::<u64>(stream, replies).map(drop))?;
-        receipts.lock().unwrap_or_else(PoisonError::into_inner).drain(..ids.len());
-        last.clone_from(commit);
-        Ok(())
+        let (Partition::Stream(_), Some(group)) = (partition, &state.group) else { return Ok(claim) };
+        let mut consumers = Vec::new();
+        if let Committed::Ours(commit) = &mut claim.committed {
+            claim.marker = Some(self.server.marker_name(GROUP_COMMIT, stream, commit));
+            if commit.markers.is_empty() {
+                // Under 0.1.0 the group's commit had no position, and each consumer had its own, with its own markers.
+                let own = stored
+                    .commits
+                    .iter()
+                    .filter(|(name, own)| *name != GROUP_COMMIT && own.generation == commit.generation);
+                consumers.extend(own.map(|(name, own)| (self.server.marker_name(name, stream, own), own.clone())));
+                if commit.position.offset == 0 {
+                    commit.position = unacknowledged;
+                }
+            }
+        }
+        claim.duty = Duty::Keep { frontier: group.delivered + 1, consumers };
+        Ok(claim)
     }
 
-    /// Its name stays in the group for as long as entries are pending under it.
-    fn retire(&mut self, lane: usize) -> Result<()> {
-        let (server, Claimed { stream, owner, commit, .. }) = (&self.server, &self.lanes[lane]);
-        if server.commits(stream)?.get(owner) == Some(commit) && server.holder(&alive(owner))?.is_none() {
-            server.query::<Value>(stream, redis::cmd("HDEL").arg(server.key("commits", stream)).arg(owner))?;
-            self.remove_if_done(stream, owner)?;
+    fn acknowledge(&self, stream: &str, position: &Position) -> Result<()> {
+        let counted = position.entries.unwrap_or(0);
+        let due = |all: &super::share::Unacknowledged| counted.saturating_sub(all.acknowledged) as usize;
+        let ids: Vec<Offset> = self
+            .receipts
+            .lock()
+            .get(stream)
+            .map_or_else(Vec::new, |all| all.ids.iter().take(due(all)).copied().collect());
+        let ack = |ids: &[Offset]| {
+            let mut command = self.server.on_group("XACK", stream);
+            for id in ids {
+                command.arg(show_id(*id));
+            }
+            Request::for_key(stream).with(&command)
+        };
+        for replies in self.server.redis.send(&ids.chunks(IDS_PER_ACK).map(ack).collect::<Vec<_>>())? {
+            self.server.answer::<u64>(stream, replies)?;
         }
-        self.changed = !self.server.reading.bounded;
+        if let Some(all) = self.receipts.lock().get_mut(stream) {
+            all.ids.drain(..ids.len().min(all.ids.len()));
+            all.acknowledged += ids.len() as u64;
+        }
         Ok(())
     }
+}
 
-    fn remove_if_done(&self, stream: &str, consumer: &str) -> Result<()> {
-        let pending: Vec<Value> = self
-            .server
-            .query(stream, self.server.on_group("XPENDING", stream).arg("-").arg("+").arg(1).arg(consumer))?;
-        if pending.is_empty() {
-            self.server.query::<Value>(stream, self.server.on_group("XGROUP DELCONSUMER", stream).arg(consumer))?;
-        }
-        Ok(())
+fn extent(partition: &Partition, state: &State, commit: Option<&Commit>) -> Extent {
+    match partition {
+        Partition::Share(_) => Extent { lag: Some(state.lag()), ..state.extent() },
+        _ => Extent {
+            log: commit.map(|commit| commit.generation),
+            unacknowledged: state.group.as_ref().map(|group| group.oldest_unacknowledged()),
+            ..state.extent()
+        },
     }
 }
 
 impl Source for Consumer {
-    fn watch(&mut self) -> Result<bool> {
-        let Some(streams) = self.streams.clone().filter(|_| self.kept_up.elapsed() > UPKEEP) else {
-            return Ok(self.changed);
+    fn poll(&mut self, events: &mut Vec<Event>) -> Result<()> {
+        let mut keep_up = || {
+            if self.streams.is_none() {
+                return self.start();
+            }
+            self.follow_office();
+            if self.stores && self.kept_up.elapsed() > UPKEEP {
+                self.renew_leases()?;
+                self.follow_office();
+            }
+            let is_due = self.discovered.elapsed() > self.server.config().discovery;
+            if is_due && !self.server.opening().mode.is_bounded() { self.discover() } else { Ok(()) }
         };
-        self.kept_up = Instant::now();
-        self.stay_alive()?;
-        for orphan in self.lanes.iter().filter(|lane| lane.owner != self.server.consumer) {
-            self.server.hold(&format!("adopted:{}", orphan.owner))?;
+        let outcome = keep_up();
+        events.append(&mut self.events);
+        outcome
+    }
+
+    fn claim(&mut self, requests: &[ClaimRequest], witness: &Witness) -> Result<Partial<(Partition, Claim)>> {
+        let mut claims = Partial::default();
+        let mut partitions: Vec<_> = requests.iter().map(|request| &request.partition).collect();
+        let is_kept = |partition: &&Partition| matches!(partition, Partition::Stream(_));
+        if self.stores
+            && partitions.iter().any(is_kept)
+            && let Err(error) = self.keeper.publish(&self.server, witness)
+        {
+            claims.push(Err(error))?;
+            partitions.retain(|partition| !is_kept(partition));
         }
-        if self.discovered.elapsed() > self.server.config.discovery && !self.server.reading.bounded {
-            self.discovered = Instant::now();
-            self.changed |= matches!(self.server.config.names, Names::Pattern(_)) && self.server.discover()? != streams;
-            for stream in &streams {
-                let is_new = |(name, _): &(String, Commit)| {
-                    !self.lanes.iter().any(|lane| lane.stream == *stream && lane.owner == *name)
-                };
-                self.changed |= self.orphans(self.commits(stream)?)?.iter().any(is_new);
+        let asked = streams_of(partitions.iter().copied());
+        let (streams, states): (Vec<_>, Vec<_>) =
+            self.server.with_groups(&asked, &Bound::Earliest, &mut self.events)?.into_iter().unzip();
+        let mut stored = self.stored(&streams)?;
+        for partition in partitions {
+            let Ok(place) = streams.binary_search_by(|stream| (**stream).cmp(partition.name())) else {
+                if self.server.opening().mode.is_bounded() {
+                    return Err(Error::runtime(format!("the {partition} was deleted before the run had read it")));
+                }
+                continue;
+            };
+            let claim = self.claim_one(partition, &states[place], &stored[place]);
+            if let Ok(Claim { committed: Committed::Ours(commit), .. }) = &claim {
+                stored[place].commits.entry(GROUP_COMMIT.into()).or_insert_with(|| commit.clone());
             }
+            claims.push(claim.map(|claim| (partition.clone(), claim)))?;
         }
-        Ok(self.changed)
+        Ok(claims)
     }
 
-    fn claim(&mut self) -> Result<Option<Vec<Lane>>> {
-        self.stay_alive()?;
-        let mut found = self.server.prepare(self.streams.is_none())?;
-        if self.streams.is_none() {
-            self.ends =
-                found.iter().filter_map(|(stream, state)| Some((stream.clone(), self.server.end(state)?))).collect();
-        }
-        found.retain(|(stream, _)| !self.server.reading.bounded || self.ends.contains_key(stream));
-        let (mut claimed, mut lanes) = (Vec::new(), Vec::new());
-        for (stream, state) in &found {
-            for one in self.claim_stream(stream, state)? {
-                let (is_own, name) =
-                    (one.owner == self.server.consumer, self.server.marker_name(&one.owner, stream, &one.commit));
-                lanes.push(Lane {
-                    partition: Arc::new(Partition::Stream(stream.clone())),
-                    commit: one.commit.clone(),
-                    marker: Some(MarkerName { name, temporary: !is_own || !self.stores }),
-                    size: Some(state.lag()).filter(|_| is_own && self.server.reading.bounded),
-                });
-                claimed.push(one);
+    fn measure(&mut self, partitions: &[Partition]) -> Result<Partial<(Partition, Extent)>> {
+        let streams = streams_of(partitions.iter());
+        let states = self.server.sample(&streams)?;
+        let mut keeps = partitions.iter().any(|partition| matches!(partition, Partition::Stream(_)));
+        let stored = if keeps { self.stored(&streams)? } else { Vec::new() };
+        let mut extents = Partial::default();
+        if self.stores {
+            // After the sample, so that all which it shows as acknowledged was acknowledged under this witness.
+            if keeps && let Err(error) = self.keeper.confirm(&self.server) {
+                extents.push(Err(error))?;
+                keeps = false;
             }
+            self.witness = self.keeper.witness(&self.server)?;
         }
-        (self.streams, self.lanes, self.changed) =
-            (Some(found.into_iter().map(|(stream, _)| stream).collect()), claimed, false);
-        Ok(Some(lanes))
-    }
-
-    fn reader(&mut self, starts: &[Position]) -> Result<Box<dyn Reader>> {
-        let share = |(lane, start): (&Claimed, &Position)| {
-            let receipts = (lane.owner == self.server.consumer).then(|| Arc::clone(&lane.receipts));
-            Share::new(&lane.stream, *start, lane.commit.position, self.ends.get(&lane.stream).copied(), receipts)
-        };
-        Ok(Box::new(Taker::new(self.server.another()?, self.lanes.iter().zip(starts).map(share).collect())))
-    }
-
-    fn commit(&mut self, commits: &[(usize, Commit)]) -> Result<()> {
-        for (lane, commit) in commits {
-            match &self.lanes[*lane] {
-                own if own.owner == self.server.consumer => self.acknowledge(*lane, commit)?,
-                orphan if commit.position > orphan.commit.position => self.retire(*lane)?,
-                _ => {}
-            }
+        for partition in partitions.iter().filter(|partition| keeps || matches!(partition, Partition::Share(_))) {
+            let Ok(place) = streams.binary_search_by(|stream| (**stream).cmp(partition.name())) else { continue };
+            let commit = stored.get(place).and_then(|stored| stored.commits.get(GROUP_COMMIT));
+            extents.each.push((partition.clone(), extent(partition, &states[place], commit)));
         }
-        Ok(())
+        Ok(extents)
     }
 
-    fn lags(&mut self) -> Result<Vec<u64>> {
-        let streams: Vec<_> = self.lanes.iter().map(|lane| lane.stream.clone()).collect();
-        Ok(self.server.sample(&streams)?.iter().map(State::lag).collect())
+    fn keeper(&self) -> Option<Witness> {
+        self.witness.clone()
+    }
+
+    fn list(&mut self, young_since: i64) -> Result<Vec<Listing>> {
+        self.server.list(young_since)
+    }
+
+    fn commit(&mut self, commits: &[(Partition, Commit)], seen: Option<&Witness>) -> Result<Partial<Partition>> {
+        let published = if self.stores { self.keeper.witness(&self.server)? } else { None };
+        let may_acknowledge = published.is_none() || published.as_ref() == seen;
+        let kept = streams_of(commits.iter().map(|(one, _)| one).filter(|one| matches!(one, Partition::Stream(_))));
+        let stored = self.stored(&kept)?;
+        let mut accepted = Partial::default();
+        for (partition, commit) in commits {
+            let stream = partition.name();
+            let stored = kept.binary_search_by(|kept| (**kept).cmp(stream)).ok().map(|place| &stored[place]);
+            let generation = stored.and_then(|stored| stored.commits.get(GROUP_COMMIT)).map(|stored| stored.generation);
+            let outcome = match partition {
+                Partition::Share(_) if may_acknowledge => self.acknowledge(stream, &commit.position),
+                // The next measure brings the new keeper's witness, and the next checkpoint looks for it.
+                Partition::Share(_) => continue,
+                _ if !self.stores => Ok(()),
+                // The group has been made again, which the next measure shows.
+                _ if generation.is_some_and(|generation| generation != commit.generation) => continue,
+                _ => unless_full(
+                    self.server.query::<Value>(stream, self.server.store(stream, commit).arg(SHARED).arg(1)),
+                )
+                .map(drop),
+            };
+            accepted.push(outcome.map(|()| partition.clone()))?;
+        }
+        Ok(accepted)
     }
 }
 
 impl Drop for Consumer {
-    /// Its commit stays for the next consumer to check, which then need not wait for the lease to run out.
     fn drop(&mut self) {
         if self.streams.is_some() && self.stores {
-            self.server.release(&alive(&self.server.consumer));
-            self.lanes.iter().for_each(|lane| self.server.release(&format!("adopted:{}", lane.owner)));
+            self.keeper.resign(&self.server);
+            self.server.release(&alive(self.server.consumer()), self.server.consumer());
         }
     }
 }

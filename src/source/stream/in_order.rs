@@ -2,113 +2,145 @@
 //!
 //! A run that commits holds a lease, which makes the other replicas standbys, and moves the group along behind it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use redis::Value;
 
-use super::range::{Cursor, EntriesRead, Ranges};
-use super::server::{GROUP_COMMIT, Server, State};
+use super::server::{ENTRIES_READ, GROUP_COMMIT, SHARED, Server, State, Stored};
 use super::show_id;
 use crate::error::{Error, Result};
+use crate::progress::{
+    Claim, ClaimRequest, Commit, Committed, Duty, Event, Extent, Listing, Partition, Position, Witness,
+};
 use crate::redis::Request;
-use crate::source::{Bound, Commit, Lane, MarkerName, Partition, Position, Reader, Source};
+use crate::source::{Bound, Partial, Source};
 
 const LEADER: &str = "leader";
 const UPKEEP: Duration = Duration::from_secs(1);
-/// The field, among a stream's commits, that counts the entries read, by which trimming is noticed.
-const ENTRIES_READ: &str = "\0read";
 
 pub struct InOrder {
     server: Server,
-    /// None before the first claim.
-    lanes: Option<Vec<Claimed>>,
-    is_active: bool,
-    kept_up: Instant,
+    /// The streams that there were at the start. Any other is read from its beginning. None before the start.
+    original: Option<BTreeSet<Arc<str>>>,
+    /// What the job has been given. None before it has been told.
+    assigned: Option<BTreeSet<Arc<str>>>,
+    is_leader: bool,
+    kept_up: Option<Instant>,
     discovered: Instant,
-    /// What the last discovery found.
-    streams: Vec<String>,
-    changed: bool,
+    /// For the next `poll`.
+    events: Vec<Event>,
 }
 
-struct Claimed {
-    stream: String,
-    commit: Commit,
-    marker: MarkerName,
-    end: Option<u128>,
-    /// The least id that the group may be moved to. None where it may not be moved at all.
-    floor: Option<u128>,
-    read: EntriesRead,
+fn names(partitions: impl Iterator<Item = impl std::borrow::Borrow<Partition>>) -> Vec<Arc<str>> {
+    partitions.map(|partition| partition.borrow().name().into()).collect()
 }
 
 impl InOrder {
     pub fn new(server: Server) -> Self {
-        let now = Instant::now();
-        Self {
-            server,
-            lanes: None,
-            is_active: false,
-            kept_up: now,
-            discovered: now,
-            streams: Vec::new(),
-            changed: false,
+        let discovered = Instant::now();
+        Self { server, original: None, assigned: None, is_leader: false, kept_up: None, discovered, events: Vec::new() }
+    }
+
+    fn commits(&self) -> bool {
+        self.server.opening().mode.commits()
+    }
+
+    fn keep_up(&mut self) -> Result<()> {
+        let was_leader = self.is_leader;
+        self.is_leader = !self.commits() || self.server.hold(LEADER)?;
+        let opening = self.server.opening();
+        if self.original.is_none() && self.commits() && (opening.mode.is_bounded() || opening.resets) {
+            let would_move_others =
+                opening.mode.is_bounded() && self.server.has_live_members(&self.server.discover()?)?;
+            if would_move_others || !self.is_leader {
+                return Err(Error::outage(format!(
+                    "the group {} has a live member; stop it, or run a backfill beside it with --from and --to",
+                    self.server.config().group
+                )));
+            }
+        }
+        if !self.is_leader && opening.mode.is_bounded() {
+            return Err(Error::runtime("another replica has taken over the streams"));
+        }
+        let is_due = self.discovered.elapsed() > self.server.config().discovery && !opening.mode.is_bounded();
+        if self.is_leader && was_leader && self.assigned.is_some() && !is_due {
+            return Ok(());
+        }
+        let streams = match (self.is_leader, self.commits() && self.original.is_none()) {
+            (false, _) => Vec::new(),
+            (true, true) => self.server.start_group(&mut self.events)?,
+            (true, false) => self.server.discover()?,
+        };
+        self.discovered = Instant::now();
+        self.assign(streams.into_iter().collect());
+        Ok(())
+    }
+
+    fn assign(&mut self, wanted: BTreeSet<Arc<str>>) {
+        if self.is_leader {
+            self.original.get_or_insert_with(|| wanted.clone());
+        }
+        let is_first = self.assigned.is_none();
+        let had = self.assigned.replace(wanted.clone()).unwrap_or_default();
+        let taken: Vec<_> = had.difference(&wanted).cloned().map(Partition::Stream).collect();
+        let given: Vec<_> = wanted.difference(&had).cloned().map(Partition::Stream).collect();
+        if !taken.is_empty() {
+            self.events.push(if self.is_leader { Event::Deleted(taken) } else { Event::Lost(taken) });
+        }
+        if is_first || !given.is_empty() {
+            self.events.push(Event::Assigned(given));
         }
     }
 
-    fn leads(&self) -> Result<bool> {
-        Ok(!self.server.reading.commits || self.server.hold(LEADER)?)
-    }
-
-    fn claim_stream(&self, stream: String, state: &State) -> Result<Claimed> {
-        let Server { reading, config, .. } = &self.server;
-        let named_start = reading.start(config.start.as_ref());
-        let keeps_own_start = reading.bounded || !reading.commits;
-        let start = match self.lanes {
-            None if keeps_own_start => named_start,
-            _ if reading.commits => Bound::GroupOffsets,
-            _ => Bound::Earliest,
+    fn claim_one(&self, stream: &Arc<str>, state: &State, mut stored: Stored) -> Result<Claim> {
+        let is_original = self.original.as_ref().is_some_and(|original| original.contains(stream));
+        let start = if is_original { &self.server.opening().start } else { &Bound::Earliest };
+        let mut claim = Claim {
+            duty: Duty::Own,
+            committed: Committed::Nothing,
+            startup: state.resolve(start),
+            until: self.server.end(state),
+            extent: state.extent(),
+            marker: None,
+            since: Some(state.extent().first.offset),
         };
-        let (first, group) = (Server::resolve(&start, state), Server::resolve(&Bound::GroupOffsets, state));
-        let skips = first > group && state.first.is_some_and(|id| id < first) && !self.is_new(&stream)?;
-        let commits = reading.commits && !skips;
-        let stored = if commits { self.server.commits(&stream)?.remove(GROUP_COMMIT) } else { None };
-        let commit = match stored {
-            Some(stored) if stored.position.offset == first && start == Bound::GroupOffsets => stored,
-            Some(stored) if stored.position.offset == group => {
-                Commit { position: Position::at(first), origin: stored.origin.min(first), ..stored }
+        let Some(group) = state.group.as_ref().filter(|_| self.commits()) else { return Ok(claim) };
+        let at = group.oldest_unacknowledged();
+        let was_shared = stored.is_shared || stored.commits.len() > 1;
+        let mut commit = match stored.commits.remove(GROUP_COMMIT) {
+            Some(commit) => commit,
+            None => {
+                let commit = Commit::starting_at(at, fastrand::u32(..));
+                self.server.query::<Value>(stream, &self.server.store(stream, &commit))?;
+                commit
             }
-            _ => Commit::starting_at(first),
         };
-        let read = match commits && start == Bound::GroupOffsets {
-            true => self
-                .server
-                .query(&stream, redis::cmd("HGET").arg(self.server.key("commits", &stream)).arg(ENTRIES_READ))?,
-            false => None,
-        };
-        let name = self.server.marker_name("all", &stream, &commit);
-        let marker = if commits { MarkerName { name, temporary: false } } else { MarkerName::temporary() };
-        let read = Arc::new(read.unwrap_or(u64::MAX).into());
-        Ok(Claimed { commit, marker, end: self.server.end(state), floor: commits.then_some(group), read, stream })
+        claim.marker = Some(self.server.marker_name(GROUP_COMMIT, stream, &commit));
+        claim.extent.log = Some(commit.generation);
+        let is_unread = group.delivered == 0 && commit.markers.is_empty();
+        if is_unread && !self.server.opening().mode.resumes() {
+            // A group that nothing has read with has no place to lose.
+            commit = Commit::starting_at(claim.startup, commit.generation);
+        } else if commit.position.offset == 0 || was_shared && commit.position.offset < at.offset {
+            commit.position = at;
+        } else if commit.position.offset != at.offset {
+            claim.committed = Committed::Foreign { position: at, earlier: Some(commit) };
+            return Ok(claim);
+        }
+        commit.position.entries =
+            commit.position.entries.or(stored.entries_read.filter(|_| commit.position.window.is_none()));
+        // A start that passes over no entry skips nothing.
+        if claim.startup.offset > commit.position.offset && claim.startup.offset <= claim.extent.first.offset {
+            claim.startup = Position { window: None, ..commit.position };
+        }
+        claim.committed = Committed::Ours(commit);
+        Ok(claim)
     }
 
-    /// A group that nothing has read with yet has no place to lose.
-    fn is_new(&self, stream: &str) -> Result<bool> {
-        let delivered =
-            self.server.sample(&[stream.into()])?.pop().and_then(|state| state.group).map(|group| group.delivered);
-        Ok(delivered.is_none_or(|delivered| delivered == 0))
-    }
-
-    fn move_group(&self, lane: &Claimed, commit: &Commit) -> Result<()> {
-        let (server, stream, last) = (&self.server, &lane.stream, show_id(commit.position.offset - 1));
-        let mut store = server.store(stream, GROUP_COMMIT, commit);
-        store.arg(ENTRIES_READ).arg(lane.read.load(Ordering::Relaxed));
-        let commands = [
-            redis::cmd("MULTI"),
-            server.on_group("XGROUP SETID", stream).arg(&last).clone(),
-            store,
-            redis::cmd("EXEC"),
-        ];
+    fn move_group(&self, stream: &str, commit: &Commit) -> Result<()> {
+        let (server, last) = (&self.server, show_id(commit.position.offset - 1));
         // Entries that earlier consumers left pending are counted now, and would hold the group back.
         loop {
             let pending: Vec<(String, Value, Value, Value)> =
@@ -116,108 +148,93 @@ impl InOrder {
             if pending.is_empty() {
                 break;
             }
-            server.query::<u64>(
-                stream,
-                server.on_group("XACK", stream).arg(pending.into_iter().map(|(id, ..)| id).collect::<Vec<_>>()),
-            )?;
+            let ids: Vec<_> = pending.into_iter().map(|(id, ..)| id).collect();
+            server.query::<u64>(stream, server.on_group("XACK", stream).arg(ids))?;
         }
-        let replies = server
-            .redis
-            .send(&[commands.iter().fold(Request::for_key(stream), Request::with)])?
-            .pop()
-            .unwrap_or_default();
+        let mut request = Request::for_key(stream).with(&redis::cmd("MULTI"));
+        let entries = commit.position.entries.map(|entries| ("ENTRIESREAD", entries));
+        request = request.with(server.on_group("XGROUP SETID", stream).arg(&last).arg(entries));
+        request = request.with(&server.store(stream, commit));
+        request = request.with(redis::cmd("HDEL").arg(server.key("commits", stream)).arg(&[SHARED, ENTRIES_READ]));
+        let replies = server.redis.send(&[request.with(&redis::cmd("EXEC"))])?.pop().unwrap_or_default();
         server.answer::<Value>(stream, replies).map(drop).map_err(Error::into_outage)
+    }
+
+    /// For each stream that has its group: the generation of its history.
+    fn generations(&self, streams: &[Arc<str>]) -> Result<Vec<Option<u32>>> {
+        let generation = |stored: &Stored| stored.commits.get(GROUP_COMMIT).map(|commit| commit.generation);
+        Ok(self.server.all_commits(streams)?.iter().map(generation).collect())
     }
 }
 
 impl Source for InOrder {
-    fn watch(&mut self) -> Result<bool> {
-        if self.lanes.is_some() && self.kept_up.elapsed() > UPKEEP {
-            self.kept_up = Instant::now();
-            self.changed |= self.leads()? != self.is_active;
+    fn poll(&mut self, events: &mut Vec<Event>) -> Result<()> {
+        let mut outcome = Ok(());
+        if self.kept_up.is_none_or(|last| last.elapsed() > UPKEEP) {
+            outcome = self.keep_up();
+            self.kept_up = outcome.is_ok().then(Instant::now);
         }
-        if self.is_active && !self.server.reading.bounded && self.discovered.elapsed() > self.server.config.discovery {
-            self.discovered = Instant::now();
-            self.changed |= self.server.discover()? != self.streams;
-        }
-        Ok(self.changed)
+        events.append(&mut self.events);
+        outcome
     }
 
-    fn claim(&mut self) -> Result<Option<Vec<Lane>>> {
-        (self.is_active, self.changed) = (self.leads()?, false);
-        let Server { reading, config, .. } = &self.server;
-        self.streams = self.server.discover()?;
-        let would_move_others = reading.bounded && reading.commits && self.server.has_live_members(&self.streams)?;
-        if would_move_others || !self.is_active && (reading.bounded || reading.reset) {
-            return Err(Error::outage(format!(
-                "the group {} has a live member; stop it, or run a backfill beside it with --from and --to",
-                config.group
-            )));
-        }
-        let keeps_own_commits = reading.bounded || !reading.commits;
-        let found = match (self.is_active, reading.commits) {
-            (false, _) => Vec::new(),
-            (true, true) => self.server.prepare(self.lanes.is_none())?,
-            (true, false) => self.streams.iter().cloned().zip(self.server.sample(&self.streams)?).collect(),
+    fn claim(&mut self, requests: &[ClaimRequest], _: &Witness) -> Result<Partial<(Partition, Claim)>> {
+        let asked = names(requests.iter().map(|request| &request.partition));
+        let (streams, states): (Vec<_>, Vec<_>) = match self.commits() {
+            true => self.server.with_groups(&asked, &Bound::Earliest, &mut self.events)?.into_iter().unzip(),
+            false => (asked.clone(), self.server.sample(&asked)?),
         };
-        let mut claimed = Vec::new();
-        for (stream, state) in &found {
-            let is_kept = keeps_own_commits && self.lanes.iter().flatten().any(|lane| lane.stream == *stream);
-            if !(is_kept || self.server.reading.bounded && self.lanes.is_some()) {
-                claimed.push(self.claim_stream(stream.clone(), state)?);
+        if streams.len() < asked.len() && self.server.opening().mode.is_bounded() {
+            return Err(Error::runtime("a stream was deleted before the run had read it"));
+        }
+        let mut stored = if self.commits() { self.server.all_commits(&streams)? } else { Vec::new() }.into_iter();
+        let mut claims = Partial::default();
+        for (stream, state) in streams.iter().zip(&states) {
+            let claim = self.claim_one(stream, state, stored.next().unwrap_or_default());
+            claims.push(claim.map(|claim| (Partition::Stream(Arc::clone(stream)), claim)))?;
+        }
+        Ok(claims)
+    }
+
+    fn measure(&mut self, partitions: &[Partition]) -> Result<Partial<(Partition, Extent)>> {
+        let streams = names(partitions.iter());
+        let extents: Vec<_> = match self.commits() {
+            false => partitions.iter().cloned().zip(self.server.sample(&streams)?.iter().map(State::extent)).collect(),
+            true => {
+                // A group that has gone is made again, with a new generation, and the job sees that.
+                let (streams, states): (Vec<_>, Vec<_>) =
+                    self.server.with_groups(&streams, &Bound::Earliest, &mut self.events)?.into_iter().unzip();
+                let extents =
+                    states.iter().zip(self.generations(&streams)?).map(|(state, log)| Extent { log, ..state.extent() });
+                streams.iter().cloned().map(Partition::Stream).zip(extents).collect()
             }
-        }
-        let all = self.lanes.get_or_insert_default();
-        all.retain(|_| keeps_own_commits);
-        all.extend(claimed);
-        let lane = |claimed: &Claimed| {
-            let size = found.iter().find(|(stream, _)| *stream == claimed.stream).map(|(_, state)| state.length);
-            let (partition, marker) =
-                (Arc::new(Partition::Stream(claimed.stream.clone())), Some(claimed.marker.clone()));
-            Lane { partition, commit: claimed.commit.clone(), marker, size: size.filter(|_| claimed.end.is_some()) }
         };
-        Ok(Some(all.iter().map(lane).collect()))
+        Ok(extents.into())
     }
 
-    fn reader(&mut self, starts: &[Position]) -> Result<Box<dyn Reader>> {
-        let cursor = |(lane, start): (&Claimed, &Position)| {
-            Cursor::new(&lane.stream, start, &lane.commit.position, lane.end, &lane.read)
-        };
-        Ok(Box::new(Ranges::new(self.server.another()?, self.lanes.iter().flatten().zip(starts).map(cursor).collect())))
+    fn list(&mut self, young_since: i64) -> Result<Vec<Listing>> {
+        self.server.list(young_since)
     }
 
-    fn commit(&mut self, commits: &[(usize, Commit)]) -> Result<()> {
-        if !self.leads()? {
+    fn commit(&mut self, commits: &[(Partition, Commit)], _: Option<&Witness>) -> Result<Partial<Partition>> {
+        if !self.server.hold(LEADER)? {
             return Err(Error::outage("another replica has taken over the streams"));
         }
-        for (lane, commit) in
-            commits.iter().filter_map(|(lane, commit)| Some((self.lanes.as_ref()?.get(*lane)?, commit)))
-        {
-            if lane.floor.is_some_and(|floor| commit.position.offset >= floor) {
-                self.move_group(lane, commit)?;
+        let generations = self.generations(&names(commits.iter().map(|(partition, _)| partition)))?;
+        let mut accepted = Partial::default();
+        for ((partition, commit), generation) in commits.iter().zip(generations) {
+            if generation.is_none() || generation == commit.past.log {
+                accepted.push(self.move_group(partition.name(), commit).map(|()| partition.clone()))?;
             }
         }
-        let lanes = self.lanes.get_or_insert_default();
-        commits.iter().for_each(|(lane, commit)| lanes[*lane].commit.clone_from(commit));
-        Ok(())
-    }
-
-    fn lags(&mut self) -> Result<Vec<u64>> {
-        let lanes = self.lanes.as_deref().unwrap_or_default();
-        let states = self.server.sample(&lanes.iter().map(|lane| lane.stream.clone()).collect::<Vec<_>>())?;
-        let lag = |(lane, state): (&Claimed, State)| match lane.read.load(Ordering::Relaxed) {
-            _ if state.length == 0 || state.last < lane.commit.position.fresh() => 0,
-            u64::MAX => state.length,
-            read => state.added.saturating_sub(read).clamp(1, state.length),
-        };
-        Ok(lanes.iter().zip(states).map(lag).collect())
+        Ok(accepted)
     }
 }
 
 impl Drop for InOrder {
     fn drop(&mut self) {
-        if self.is_active && self.server.reading.commits {
-            self.server.release(LEADER);
+        if self.is_leader && self.commits() {
+            self.server.release(LEADER, self.server.consumer());
         }
     }
 }

@@ -5,19 +5,25 @@
 
 mod consumer;
 mod in_order;
+mod keeper;
 mod range;
 mod server;
-mod take;
+mod share;
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
-use server::Server;
+use range::Ranges;
+use server::{GROUP_COMMIT, Server};
+use share::{Receipts, Shares};
 
-use super::{Bound, Connector, Metadata, Partition, Reading, Source, Status};
+use super::{Batch, Bound, Connector, Metadata, OpenReader, Opening, Reader, Source, Status};
 use crate::error::Result;
-use crate::redis::{Blocking, Endpoint};
+use crate::progress::{Offset, Partition, Read, ReadId, State};
+use crate::redis::Endpoint;
 use crate::telemetry::Metrics;
+use crate::threads::Cancel;
 
 const ENTRIES_AT_ONCE: usize = 2048;
 
@@ -79,49 +85,111 @@ impl Connector for Streams {
         self.names.may_include(name)
     }
 
-    fn open(&self, reading: &Reading, metrics: &Metrics) -> Result<Box<dyn Source>> {
-        let server = Server::new(self, reading, Blocking::new(&self.endpoint, metrics)?, metrics);
+    fn startup(&self) -> Option<&Bound> {
+        self.start.as_ref()
+    }
+
+    fn open(&self, opening: &Opening) -> Result<(Box<dyn Source>, OpenReader)> {
+        let server = Server::new(self, opening)?;
+        let (identity, receipts) = (server.identity.clone(), Receipts::default());
         // A bounded run that is told where to start reads from there, whoever has had those entries.
-        let resumes = !reading.bounded || reading.start(self.start.as_ref()) == Bound::GroupOffsets;
-        if reading.commits && !reading.exclusive && resumes {
-            Ok(Box::new(consumer::Consumer::new(server)))
+        let source: Box<dyn Source> = if opening.mode.resumes() && opening.state == State::None {
+            Box::new(consumer::Consumer::new(server, &receipts))
         } else {
-            Ok(Box::new(in_order::InOrder::new(server)))
-        }
+            Box::new(in_order::InOrder::new(server))
+        };
+        let open_reader = move |cancel: &Cancel| {
+            Ok(Box::new(StreamReader {
+                server: identity.connect(cancel)?,
+                shares: Shares::new(&receipts),
+                ranges: Ranges::default(),
+                count: 16,
+                idle: Duration::ZERO,
+                cancel: cancel.clone(),
+            }) as Box<dyn Reader>)
+        };
+        Ok((source, Arc::new(open_reader)))
     }
 
     fn status(&self, metrics: &Metrics) -> Result<Vec<Status>> {
-        let server = Server::new(self, &Reading::default(), Blocking::new(&self.endpoint, metrics)?, metrics);
+        let server = Server::new(self, &Opening::to_look(metrics))?;
         let streams = server.discover()?;
-        let status = |(stream, state): (&String, server::State)| Status {
-            partition: Partition::Stream(stream.clone()),
-            exists: state.exists,
-            position: state.group.as_ref().map(server::Group::oldest_unacknowledged),
-            end: state.last + 1,
-            lag: state.lag(),
-        };
-        Ok(streams.iter().zip(server.sample(&streams)?).map(status).collect())
+        let mut rows = Vec::new();
+        for (stream, state) in streams.iter().zip(server.sample(&streams)?) {
+            // The user may have no right to pfpipe's keys.
+            let commit = server.commits(stream).ok().and_then(|mut stored| stored.commits.remove(GROUP_COMMIT));
+            rows.push(Status {
+                partition: Partition::Stream(Arc::clone(stream)),
+                exists: state.exists,
+                position: state.group.as_ref().map(|group| group.oldest_unacknowledged().offset),
+                extent: state.extent(),
+                lag: state.lag(),
+                marked: commit.map(|commit| (server.marker_name(server::WHOLE_STREAM, stream, &commit), commit)),
+            });
+        }
+        Ok(rows)
     }
 }
 
-fn parse_id(id: &[u8]) -> Option<u128> {
+/// The live job's shares, or whole streams in order.
+struct StreamReader {
+    server: Server,
+    shares: Shares,
+    ranges: Ranges,
+    /// Entries that fill a batch.
+    count: usize,
+    /// It grows while there is nothing. A blocking read would hide what is trimmed while it waits.
+    idle: Duration,
+    cancel: Cancel,
+}
+
+impl Reader for StreamReader {
+    fn start(&mut self, reads: &[Arc<Read>]) {
+        for read in reads {
+            match &read.partition {
+                Partition::Share(stream) => self.shares.start(stream, read),
+                partition => self.ranges.start(partition.name().into(), read),
+            }
+        }
+    }
+
+    fn stop(&mut self, read: ReadId) {
+        self.shares.stop(read);
+        self.ranges.stop(read);
+    }
+
+    fn pause(&mut self, read: ReadId, is_paused: bool) {
+        self.ranges.pause(read, is_paused);
+    }
+
+    fn read(&mut self, batch: &mut Batch) -> Result<()> {
+        self.shares.read(&self.server, self.count, batch)?;
+        self.ranges.read(&self.server, self.count, batch)?;
+        self.count = batch.messages_to_fill().map_or(self.count, |count| count.min(ENTRIES_AT_ONCE));
+        let has_ended = batch.runs.iter().any(|run| run.span.reach.is_final());
+        let longest = Duration::from_millis(100 + (self.shares.len() + self.ranges.len()) as u64);
+        self.idle = match batch.messages.is_empty() && !has_ended && !self.shares.are_starting() {
+            true => (self.idle * 2).clamp(Duration::from_millis(5), longest),
+            false => Duration::ZERO,
+        };
+        if batch.runs.is_empty() {
+            self.cancel.sleep(self.idle);
+        }
+        Ok(())
+    }
+}
+
+/// Each stream's part of a batch of `count` entries.
+fn count_each(count: usize, streams: usize) -> usize {
+    count.div_ceil(streams.max(1)).max(count.min(64))
+}
+
+fn parse_id(id: &[u8]) -> Option<Offset> {
     let (millis, sequence) = str::from_utf8(id).ok()?.split_once('-')?;
     Some(u128::from(millis.parse::<u64>().ok()?) << 64 | u128::from(sequence.parse::<u64>().ok()?))
 }
 
-fn show_id(id: u128) -> String {
+fn show_id(id: Offset) -> String {
     let (mut millis, mut sequence) = (itoa::Buffer::new(), itoa::Buffer::new());
     [millis.format((id >> 64) as u64), "-", sequence.format(id as u64)].concat()
-}
-
-/// Waits longer the longer a source has had nothing. A blocking read would hide what is trimmed while it waits.
-#[derive(Default)]
-struct Idle(Duration);
-
-impl Idle {
-    fn after(&mut self, found_any: bool, streams: usize) {
-        let longest = Duration::from_millis(100 + streams as u64);
-        self.0 = if found_any { Duration::ZERO } else { (self.0 * 2).clamp(Duration::from_millis(5), longest) };
-        std::thread::sleep(self.0);
-    }
 }

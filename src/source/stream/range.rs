@@ -1,109 +1,118 @@
-//! Reads streams by `XRANGE`, which leaves their groups alone.
+//! Reads streams in order by `XRANGE`, which leaves their groups alone.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::count_each;
 use super::server::{Server, State, add_entry, entries, range};
-use super::{ENTRIES_AT_ONCE, Idle, show_id};
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::progress::{Offset, Position, Reach, Read, ReadId};
 use crate::redis::Request;
-use crate::source::{Batch, Position, Reach, Reader};
+use crate::source::Batch;
 
-/// Of all the entries ever added, how many are behind the furthest one read. `u64::MAX` until that is known.
-pub type EntriesRead = Arc<AtomicU64>;
+#[derive(Default)]
+pub struct Ranges(BTreeMap<ReadId, Cursor>);
 
-pub struct Cursor {
-    stream: String,
-    next: u128,
-    /// Entries before this are read again, and so are counted already.
-    fresh: u128,
-    end: Option<u128>,
-    read: EntriesRead,
-    is_starting: bool,
-    has_ended: bool,
-}
-
-impl Cursor {
-    pub fn new(stream: &str, start: &Position, commit: &Position, end: Option<u128>, read: &EntriesRead) -> Self {
-        let (stream, read) = (stream.into(), Arc::clone(read));
-        Self { stream, next: start.offset, fresh: commit.fresh(), end, read, is_starting: true, has_ended: false }
-    }
-
-    fn notice_trimming(&mut self, server: &Server, state: &State) {
-        let is_before_first = state.first.is_none_or(|first| first >= self.next);
-        if std::mem::take(&mut self.is_starting)
-            && self.next < self.fresh
-            && state.removed() > 0
-            && state.first.is_none_or(|first| first > self.next)
-        {
-            let (stream, from) = (&self.stream, show_id(self.next));
-            tracing::error!(
-                "stream {stream}: any entries from {from} to its present start are trimmed, and can't be read again"
-            );
-        }
-        if is_before_first {
-            let read = self.read.load(Ordering::Relaxed);
-            server.report_lost(&self.stream, state.removed().saturating_sub(read));
-            self.read.store(
-                if self.next >= self.fresh || read == u64::MAX { state.removed() } else { read.max(state.removed()) },
-                Ordering::Relaxed,
-            );
-        } else if self.next > state.last {
-            self.read.store(state.added, Ordering::Relaxed);
-        }
-    }
-}
-
-pub struct Ranges {
-    server: Server,
-    cursors: Vec<Cursor>,
-    count: usize,
-    idle: Idle,
+struct Cursor {
+    stream: Arc<str>,
+    read: Arc<Read>,
+    next: Position,
+    reach: Reach,
+    is_paused: bool,
 }
 
 impl Ranges {
-    pub fn new(server: Server, cursors: Vec<Cursor>) -> Self {
-        Self { server, cursors, count: 16, idle: Idle::default() }
+    pub fn start(&mut self, stream: Arc<str>, read: &Arc<Read>) {
+        let next = Position { window: None, ..read.from };
+        self.0.insert(read.id, Cursor { stream, read: Arc::clone(read), next, reach: Reach::Behind, is_paused: false });
+    }
+
+    pub fn stop(&mut self, read: ReadId) {
+        self.0.remove(&read);
+    }
+
+    pub fn pause(&mut self, read: ReadId, is_paused: bool) {
+        if let Some(cursor) = self.0.get_mut(&read) {
+            cursor.is_paused = is_paused;
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn read(&mut self, server: &Server, count: usize, batch: &mut Batch) -> Result<()> {
+        let mut open: Vec<_> = self.0.values_mut().filter(|cursor| !cursor.is_paused).collect();
+        if open.is_empty() {
+            return Ok(());
+        }
+        let states = server.sample(&open.iter().map(|cursor| Arc::clone(&cursor.stream)).collect::<Vec<_>>())?;
+        let count =
+            count_each(count, open.iter().zip(&states).filter(|(cursor, state)| cursor.has_more(state)).count());
+        let request = |(cursor, state): (&&mut Cursor, &State)| {
+            let command =
+                cursor.has_more(state).then(|| range(&cursor.stream, cursor.next.offset, cursor.end(state), count));
+            command.map(|command| Request::for_key(&*cursor.stream).with(&command))
+        };
+        let requests: Vec<_> = open.iter().zip(&states).filter_map(request).collect();
+        let mut replies = server.redis.send(&requests)?.into_iter();
+        for (cursor, state) in open.iter_mut().zip(&states) {
+            let reply = match cursor.has_more(state) {
+                true => server.answer(&cursor.stream, replies.next().unwrap_or_default())?,
+                false => redis::Value::Nil,
+            };
+            cursor.take(state, &reply, count, batch);
+        }
+        self.0.retain(|_, cursor| !cursor.reach.is_final());
+        Ok(())
     }
 }
 
-impl Reader for Ranges {
-    fn read(&mut self, batch: &mut Batch) -> Result<bool> {
-        let Self { server, cursors, .. } = self;
-        let mut open: Vec<_> = cursors.iter_mut().enumerate().filter(|(_, cursor)| !cursor.has_ended).collect();
-        let states = server.sample(&open.iter().map(|(_, cursor)| cursor.stream.clone()).collect::<Vec<_>>())?;
-        let count = self.count.div_ceil(open.len().max(1)).max(self.count.min(64));
-        for ((lane, cursor), state) in open.iter_mut().zip(&states) {
-            if server.reading.commits && state.group.is_none() {
-                return Err(Error::outage(format!("the group on the stream {} has gone", cursor.stream)));
-            }
-            cursor.notice_trimming(server, state);
-            let (end, before) = (cursor.end.unwrap_or(u128::MAX).min(state.last + 1), batch.messages.len());
-            if cursor.next < end {
-                let request = Request::for_key(&cursor.stream).with(&range(&cursor.stream, cursor.next, end, count));
-                let reply = server.answer(&cursor.stream, server.redis.send(&[request])?.pop().unwrap_or_default())?;
-                let mut fresh = 0;
-                for (id, fields) in entries(&reply) {
-                    add_entry(batch, id, fields.unwrap_or_default());
-                    (cursor.next, fresh) = (id + 1, fresh + u64::from(id >= cursor.fresh));
-                }
-                let _ = cursor
-                    .read
-                    .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |read| Some(read.saturating_add(fresh)));
-                cursor.next = if batch.messages.len() - before < count { end } else { cursor.next };
-            }
-            cursor.has_ended = cursor.end.is_some() && cursor.next >= end;
-            if cursor.has_ended || batch.messages.len() > before {
-                batch.end_run(
-                    *lane,
-                    Position::at(cursor.next),
-                    if cursor.has_ended { Reach::Ended } else { Reach::Behind },
-                );
-            }
+impl Cursor {
+    fn end(&self, state: &State) -> Offset {
+        self.read.until.unwrap_or(Offset::MAX).min(state.last + 1)
+    }
+
+    fn has_more(&self, state: &State) -> bool {
+        !self.reach.is_final() && self.next.offset < self.end(state)
+    }
+
+    fn take(&mut self, state: &State, reply: &redis::Value, count: usize, batch: &mut Batch) {
+        if self.reach.is_final() {
+            return;
         }
-        let is_over = server.reading.bounded && cursors.iter().all(|cursor| cursor.has_ended);
-        self.count = batch.messages_to_fill().map_or(self.count, |count| count.min(ENTRIES_AT_ONCE));
-        self.idle.after(is_over || !batch.messages.is_empty(), self.cursors.len());
-        Ok(!is_over)
+        let before = (self.next, self.reach);
+        let deleted = self.notice_trimming(state);
+        let mut taken = 0;
+        for (id, fields) in entries(reply) {
+            add_entry(batch, id, fields.unwrap_or_default());
+            self.next.offset = id + 1;
+            taken += 1;
+        }
+        self.next.entries = self.next.entries.map(|entries| entries + taken as u64);
+        self.reach = Reach::Behind;
+        if taken < count {
+            self.next.offset = self.next.offset.max(self.end(state));
+        }
+        if self.next.offset >= self.end(state) {
+            self.reach = if self.read.until.is_some() { Reach::Ended } else { Reach::CaughtUp };
+        }
+        if self.next.offset == state.last + 1 {
+            self.next.entries = Some(state.added);
+        }
+        if (self.next, self.reach) != before || deleted > 0 {
+            batch.end_run(&self.read, self.next, self.reach).deleted = deleted;
+        }
+    }
+
+    /// Redis says nothing when entries are trimmed. Only their count tells, once the stream starts after the cursor.
+    fn notice_trimming(&mut self, state: &State) -> u64 {
+        if !self.has_more(state) || state.first.is_some_and(|first| first <= self.next.offset) {
+            return 0;
+        }
+        let counted = self.next.entries.replace(state.removed());
+        // A repair may start in mid-stream, at no known count. The stream reached further back when it was planned.
+        let is_repair = self.read.fresh == Offset::MAX;
+        counted.map_or(u64::from(is_repair && state.removed() > 0), |counted| state.removed().saturating_sub(counted))
     }
 }

@@ -1,59 +1,105 @@
 //! What Redis knows of the streams and their group, and the keys that pfpipe keeps beside them.
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 use std::time::Duration;
 
 use redis::{Cmd, FromRedisValue, Value};
 
 use super::{Names, Streams, parse_id, show_id};
 use crate::error::{Error, Result};
-use crate::redis::{Blocking, RESERVED_PREFIX, Request, Scan, reply, slot_of, tag_for};
-use crate::source::{Batch, Bound, Commit, Reading};
-use crate::telemetry::Metrics;
+use crate::progress::{Commit, Event, Extent, Listing, Offset, Partition, Position};
+use crate::redis::{Blocking, Client, Request, Scan, own_key, reply};
+use crate::slots::slot_of;
+use crate::source::{Batch, Bound, Opening};
+use crate::threads::Cancel;
 
 /// How long a process that has stopped renewing still counts as alive.
 const LEASE: Duration = Duration::from_secs(6);
-/// The field, among a stream's commits, that is the group's own. The others are its consumers'.
+/// The field, among a stream's commits, that is the group's own. Under 0.1.0 each consumer had one too.
 pub const GROUP_COMMIT: &str = "";
+/// The field that is there while consumers share the stream, so that its group moves ahead of its commit.
+pub const SHARED: &str = "\0shared";
+/// The field in which 0.1.0 counted the entries that a job with state had read.
+pub const ENTRIES_READ: &str = "\0read";
+/// In a marker's name, where 0.1.0's consumers had their own.
+pub const WHOLE_STREAM: &str = "all";
+
+/// What all of a run's connections to the streams have in common.
+#[derive(Clone)]
+pub struct Identity {
+    config: Streams,
+    opening: Opening,
+    client: Client,
+    consumer: String,
+}
 
 pub struct Server {
-    pub config: Streams,
-    pub reading: Reading,
+    pub identity: Identity,
     pub redis: Blocking,
-    pub metrics: Metrics,
-    /// This process's name in the group.
-    pub consumer: String,
+}
+
+/// What pfpipe keeps beside a stream.
+#[derive(Default)]
+pub struct Stored {
+    pub commits: HashMap<String, Commit>,
+    pub is_shared: bool,
+    pub entries_read: Option<u64>,
 }
 
 #[derive(Default)]
 pub struct State {
     pub exists: bool,
-    pub first: Option<u128>,
+    pub first: Option<Offset>,
     /// The last id ever given out.
-    pub last: u128,
+    pub last: Offset,
     pub added: u64,
     pub length: u64,
     pub group: Option<Group>,
 }
 
 pub struct Group {
-    pub delivered: u128,
+    pub delivered: Offset,
     pub entries_read: Option<u64>,
     undelivered: Option<u64>,
-    pub oldest_pending: Option<u128>,
+    pub oldest_pending: Option<Offset>,
     /// By consumer.
     pub pending: Vec<(String, u64)>,
 }
 
 impl Group {
-    pub fn oldest_unacknowledged(&self) -> u128 {
-        self.oldest_pending.unwrap_or(u128::MAX).min(self.delivered + 1)
+    pub fn oldest_unacknowledged(&self) -> Position {
+        let offset = self.oldest_pending.unwrap_or(Offset::MAX).min(self.delivered + 1);
+        let pending: u64 = self.pending.iter().map(|(_, count)| count).sum();
+        Position { entries: self.entries_read.map(|read| read.saturating_sub(pending)), ..Position::at(offset) }
     }
 }
 
 impl State {
     pub fn removed(&self) -> u64 {
         self.added.saturating_sub(self.length)
+    }
+
+    pub fn extent(&self) -> Extent {
+        let end = self.last + 1;
+        let first = Position { entries: Some(self.removed()), ..Position::at(self.first.unwrap_or(end)) };
+        Extent { first, end, records: self.length, ..Extent::default() }
+    }
+
+    /// The first id that a bound includes or, as an end, leaves out.
+    pub fn resolve(&self, bound: &Bound) -> Position {
+        let position = match (bound, &self.group) {
+            (Bound::Latest, _) => Position::at(self.last + 1),
+            (Bound::Timestamp(millis), _) => Position::at(((*millis as Offset) << 64).max(1)),
+            (Bound::GroupOffsets, Some(group)) => return group.oldest_unacknowledged(),
+            _ => Position::at(1),
+        };
+        let entries = if position.offset > self.last {
+            Some(self.added)
+        } else {
+            self.first.is_none_or(|first| position.offset <= first).then(|| self.removed())
+        };
+        Position { entries, ..position }
     }
 
     /// Where Redis can't tell what is undelivered, all of the stream may be.
@@ -65,28 +111,42 @@ impl State {
     }
 }
 
+impl Identity {
+    pub fn connect(&self, cancel: &Cancel) -> Result<Server> {
+        Ok(Server { identity: self.clone(), redis: Blocking::of(&self.client, cancel)? })
+    }
+}
+
 impl Server {
-    pub fn new(config: &Streams, reading: &Reading, redis: Blocking, metrics: &Metrics) -> Self {
+    pub fn new(config: &Streams, opening: &Opening) -> Result<Self> {
         let host = std::env::var("HOSTNAME").unwrap_or("pfpipe".into());
         let consumer = config.consumer.clone().unwrap_or_else(|| format!("{host}-{:08x}", fastrand::u32(..)));
-        Self { config: config.clone(), reading: reading.clone(), redis, metrics: metrics.clone(), consumer }
+        let client = Client::new(&config.endpoint, &opening.metrics);
+        Identity { config: config.clone(), opening: opening.clone(), client, consumer }.connect(&opening.cancel)
     }
 
-    pub fn another(&self) -> Result<Self> {
-        Ok(Self {
-            consumer: self.consumer.clone(),
-            ..Self::new(&self.config, &self.reading, self.redis.another()?, &self.metrics)
-        })
+    pub fn config(&self) -> &Streams {
+        &self.identity.config
     }
 
-    pub fn discover(&self) -> Result<Vec<String>> {
+    pub fn opening(&self) -> &Opening {
+        &self.identity.opening
+    }
+
+    /// This process's name in the group.
+    pub fn consumer(&self) -> &str {
+        &self.identity.consumer
+    }
+
+    /// In order.
+    pub fn discover(&self) -> Result<Vec<Arc<str>>> {
         let mut names = BTreeSet::new();
-        match &self.config.names {
-            Names::Listed(listed) => names.extend(listed.iter().cloned()),
+        match &self.config().names {
+            Names::Listed(listed) => names.extend(listed.iter().map(|name| Arc::from(name.as_str()))),
             Names::Pattern(glob) => {
                 let mut scan = Scan::new(self.redis.link()?, glob.as_bytes(), Some("stream"));
                 while let Some(keys) = self.redis.wait(scan.next())? {
-                    names.extend(keys.into_iter().filter_map(|key| String::from_utf8(key).ok()));
+                    names.extend(keys.into_iter().filter_map(|key| Some(Arc::from(String::from_utf8(key).ok()?))));
                 }
             }
         }
@@ -97,7 +157,7 @@ impl Server {
     pub fn on_group(&self, words: &str, stream: &str) -> Cmd {
         let mut command = Cmd::new();
         words.split(' ').for_each(|word| _ = command.arg(word));
-        command.arg(stream).arg(&self.config.group);
+        command.arg(stream).arg(&self.config().group);
         command
     }
 
@@ -105,7 +165,7 @@ impl Server {
     pub fn answer<T: FromRedisValue>(&self, stream: &str, replies: Vec<Value>) -> Result<T> {
         match reply::first_error(&replies) {
             Some(error) if error.code() == "NOGROUP" => {
-                Err(Error::outage(format!("the group on the stream {stream} has gone")))
+                Err(Error::outage(format!("the group on the stream {stream} has gone")).with_reply("NOGROUP"))
             }
             _ => reply::parse_last(replies).map_err(|error| error.within(format_args!("stream {stream}"))),
         }
@@ -116,11 +176,11 @@ impl Server {
     }
 
     /// What is pending is asked last, so an entry that was delivered and is not pending has been acknowledged.
-    pub fn sample(&self, streams: &[String]) -> Result<Vec<State>> {
-        let commands = |stream: &String| {
-            let info = |what| redis::cmd("XINFO").arg(what).arg(stream).clone();
+    pub fn sample(&self, streams: &[Arc<str>]) -> Result<Vec<State>> {
+        let commands = |stream: &Arc<str>| {
+            let info = |what| redis::cmd("XINFO").arg(what).arg(&**stream).clone();
             [info("STREAM"), info("GROUPS"), self.on_group("XPENDING", stream)]
-                .map(|command| Request::for_key(stream).with(&command))
+                .map(|command| Request::for_key(&**stream).with(&command))
         };
         let mut replies = self.redis.send(&streams.iter().flat_map(commands).collect::<Vec<_>>())?.into_iter();
         let mut next = || replies.next().unwrap_or_default();
@@ -128,10 +188,6 @@ impl Server {
     }
 
     fn state(&self, stream: &str, info: Vec<Value>, groups: Vec<Value>, pending: Vec<Value>) -> Result<State> {
-        type Facts = HashMap<String, Value>;
-        fn fact<T: FromRedisValue>(facts: &Facts, name: &str) -> Option<T> {
-            reply::parse(facts.get(name)?.clone()).ok()
-        }
         let id = |facts: &Facts, name| fact::<Vec<u8>>(facts, name).and_then(|id| parse_id(&id)).unwrap_or(0);
         let is_missing =
             |replies| reply::first_error(replies).is_some_and(|error| error.details() == Some("no such key"));
@@ -139,7 +195,9 @@ impl Server {
             return Ok(State::default());
         }
         let (info, groups): (Facts, Vec<Facts>) = (self.answer(stream, info)?, self.answer(stream, groups)?);
-        let group = groups.iter().find(|group| fact::<String>(group, "name").as_ref() == Some(&self.config.group));
+        let group = groups.iter().find(|group| fact::<String>(group, "name").as_ref() == Some(&self.config().group));
+        // The group may go between two commands.
+        let group = group.filter(|_| reply::first_error(&pending).is_none_or(|error| error.code() != "NOGROUP"));
         let group = group.map(|group| {
             let (_, oldest, _, pending): (Value, Option<Vec<u8>>, Value, Option<_>) = self.answer(stream, pending)?;
             Ok::<_, Error>(Group {
@@ -161,91 +219,116 @@ impl Server {
         })
     }
 
-    /// The first id that a bound includes or, as an end, leaves out.
-    pub fn resolve(bound: &Bound, state: &State) -> u128 {
-        match (bound, &state.group) {
-            (Bound::Latest, _) => state.last + 1,
-            (Bound::Timestamp(millis), _) => ((*millis as u128) << 64).max(1),
-            (Bound::GroupOffsets, Some(group)) => group.oldest_unacknowledged(),
-            _ => 1,
-        }
+    pub fn end(&self, state: &State) -> Option<Offset> {
+        let bound = self.config().end.as_ref().unwrap_or(&Bound::Latest);
+        self.opening().mode.is_bounded().then(|| state.resolve(bound).offset.min(state.last + 1))
     }
 
-    pub fn end(&self, state: &State) -> Option<u128> {
-        self.reading
-            .bounded
-            .then(|| Self::resolve(self.config.end.as_ref().unwrap_or(&Bound::Latest), state).min(state.last + 1))
-    }
-
-    /// Makes the group wherever it is missing, and gives the streams that there is something to read from.
+    /// The first thing that a run which commits does. Gives the streams that there is something to read from.
     ///
     /// The startup mode serves only a first start: a stream that appears later, or again, is read from its beginning.
-    pub fn prepare(&mut self, is_first_claim: bool) -> Result<Vec<(String, State)>> {
+    pub fn start_group(&self, events: &mut Vec<Event>) -> Result<Vec<Arc<str>>> {
+        let Opening { mode, resets, start, .. } = self.opening();
         let streams = self.discover()?;
-        if self.reading.reset {
+        if *resets {
             if self.has_live_members(&streams)? {
-                let group = &self.config.group;
+                let group = &self.config().group;
                 return Err(Error::runtime(format!("the group {group} has live members; stop them before --reset")));
             }
-            streams.iter().try_for_each(|stream| self.forget(stream))?;
+            streams.iter().try_for_each(|stream| self.forget(stream, events))?;
         }
-        let states = self.sample(&streams)?;
-        let was_read = |stream: &String| self.commits(stream).is_ok_and(|commits| !commits.is_empty());
+        let was_read = |stream: &Arc<str>| self.commits(stream).is_ok_and(|stored| !stored.commits.is_empty());
         let is_first_start =
-            is_first_claim && states.iter().all(|state| state.group.is_none()) && !streams.iter().any(was_read);
-        let start = if is_first_start && !self.reading.bounded {
-            self.reading.start(self.config.start.as_ref())
-        } else {
-            Bound::Earliest
-        };
-        self.reading.reset = false;
-        let is_awaited = !self.reading.bounded && matches!(self.config.names, Names::Listed(_));
-        for (stream, state) in streams.iter().zip(&states).filter(|(_, state)| state.group.is_none()) {
-            if !state.exists {
-                tracing::warn!(
-                    "the stream {stream} does not exist{}",
-                    if is_awaited { "; waiting for it" } else { "" }
-                );
-            }
-            if state.exists || is_awaited {
-                self.create_group(stream, state, &start)?;
-            }
-        }
-        let states = self.sample(&streams)?;
-        Ok(streams.into_iter().zip(states).filter(|(_, state)| state.group.is_some()).collect())
+            self.sample(&streams)?.iter().all(|state| state.group.is_none()) && !streams.iter().any(was_read);
+        let start = if is_first_start && mode.resumes() { start } else { &Bound::Earliest };
+        Ok(self.with_groups(&streams, start, events)?.into_iter().map(|(stream, _)| stream).collect())
     }
 
-    fn create_group(&self, stream: &str, state: &State, start: &Bound) -> Result<()> {
-        let first = Self::resolve(start, state);
-        // Without this count Redis can't tell how many entries were trimmed unread.
-        let read = if first > state.last {
-            Some(state.added)
-        } else {
-            state.first.is_none_or(|id| first <= id).then(|| state.removed())
-        };
-        let mut create = self.on_group("XGROUP CREATE", stream);
-        create.arg(show_id(first - 1)).arg("MKSTREAM").arg(read.map(|read| ("ENTRIESREAD", read)));
-        // The commits of an earlier group of this name go first. They may be out of reach, and then there are none.
-        let _ = self.query::<Value>(stream, redis::cmd("DEL").arg(self.key("commits", stream)));
-        match self.query::<()>(stream, &create) {
-            Err(error) if error.is_reply("BUSYGROUP") => Ok(()),
-            outcome => outcome,
+    /// Makes the group wherever it is missing, and leaves out the streams that are not there to be waited for.
+    pub fn with_groups(
+        &self,
+        streams: &[Arc<str>],
+        start: &Bound,
+        events: &mut Vec<Event>,
+    ) -> Result<Vec<(Arc<str>, State)>> {
+        let is_awaited = !self.opening().mode.is_bounded() && matches!(self.config().names, Names::Listed(_));
+        let mut states = self.sample(streams)?;
+        if states.iter().any(|state| state.group.is_none()) {
+            for (stream, state) in streams.iter().zip(&states).filter(|(_, state)| state.group.is_none()) {
+                if !state.exists && matches!(self.config().names, Names::Listed(_)) {
+                    let waiting = if is_awaited { "; waiting for it" } else { "" };
+                    tracing::warn!("the stream {stream} does not exist{waiting}");
+                }
+                if state.exists || is_awaited {
+                    self.create_group(stream, state.resolve(start), events)?;
+                }
+            }
+            states = self.sample(streams)?;
         }
+        Ok(streams.iter().cloned().zip(states).filter(|(_, state)| state.group.is_some()).collect())
+    }
+
+    /// Its commit is made with it, so that the origin is known before any consumer has acknowledged an entry.
+    fn create_group(&self, stream: &str, start: Position, events: &mut Vec<Event>) -> Result<()> {
+        let mut create = self.on_group("XGROUP CREATE", stream);
+        // Without the count of entries Redis can't tell how many were trimmed unread.
+        create.arg(show_id(start.offset - 1)).arg("MKSTREAM").arg(start.entries.map(|read| ("ENTRIESREAD", read)));
+        match self.query::<()>(stream, &create) {
+            Err(error) if error.is_reply("BUSYGROUP") => return Ok(()),
+            outcome => outcome?,
+        }
+        let mut commit = Commit::starting_at(start, fastrand::u32(..));
+        if let Some(earlier) = self.drop_commits(stream, events).filter(|_| start.entries == Some(0)) {
+            let counted = earlier.position.entries.unwrap_or(0).saturating_sub(earlier.past.entries.unwrap_or(0));
+            commit.past.forgone = earlier.past.forgone + counted;
+        }
+        // The user may have no right to pfpipe's keys, and then there are none.
+        let _ = self.query::<Value>(stream, &self.store(stream, &commit));
+        Ok(())
+    }
+
+    /// Deletes what is stored of a group that is gone, and gives its commit.
+    pub fn drop_commits(&self, stream: &str, events: &mut Vec<Event>) -> Option<Commit> {
+        let mut commits = self.commits(stream).ok()?.commits;
+        self.query::<Value>(stream, redis::cmd("DEL").arg(self.key("commits", stream))).ok()?;
+        events.push(Event::Retired(
+            commits.iter().map(|(owner, commit)| self.marker_name(owner, stream, commit)).collect(),
+        ));
+        commits.remove(GROUP_COMMIT)
+    }
+
+    pub fn list(&self, young_since: i64) -> Result<Vec<Listing>> {
+        let streams = self.discover()?;
+        let listing = |(stream, state): (&Arc<str>, State)| {
+            let Extent { first, end, .. } = state.extent();
+            let young = state.resolve(&Bound::Timestamp(young_since.max(0))).offset.min(end);
+            Listing { partition: Partition::Stream(Arc::clone(stream)), first, young, end }
+        };
+        Ok(streams.iter().zip(self.sample(&streams)?).map(listing).collect())
+    }
+
+    /// Each with how many entries it has pending, and for how many milliseconds it has been idle.
+    pub fn consumers(&self, stream: &str) -> Result<Vec<(String, u64, u64)>> {
+        let all: Vec<Facts> = self.query(stream, &self.on_group("XINFO CONSUMERS", stream))?;
+        Ok(all.iter().filter_map(|one| Some((fact(one, "name")?, fact(one, "pending")?, fact(one, "idle")?))).collect())
     }
 
     /// Whether other processes share any of the streams through the group.
-    pub fn has_live_members(&self, streams: &[String]) -> Result<bool> {
-        for consumer in streams.iter().flat_map(|stream| self.commits(stream).unwrap_or_default().into_keys()) {
-            if consumer != self.consumer && self.holder(&alive(&consumer))?.is_some() {
+    pub fn has_live_members(&self, streams: &[Arc<str>]) -> Result<bool> {
+        for (consumer, ..) in streams.iter().flat_map(|stream| self.consumers(stream).unwrap_or_default()) {
+            let holder = self
+                .holder(&alive(&consumer))
+                .or_else(|error| if error.is_reply("NOPERM") { Ok(None) } else { Err(error) });
+            if consumer != self.consumer() && holder?.is_some() {
                 return Ok(true);
             }
         }
         Ok(false)
     }
 
-    fn forget(&self, stream: &str) -> Result<()> {
-        let _ = self.query::<Value>(stream, redis::cmd("DEL").arg(self.key("commits", stream)));
-        match self.sample(&[stream.into()])?.pop().and_then(|state| state.group) {
+    fn forget(&self, stream: &Arc<str>, events: &mut Vec<Event>) -> Result<()> {
+        self.drop_commits(stream, events);
+        match self.sample(&[Arc::clone(stream)])?.pop().and_then(|state| state.group) {
             Some(_) => self.query::<Value>(stream, &self.on_group("XGROUP DESTROY", stream)).map(drop),
             None => Ok(()),
         }
@@ -253,26 +336,45 @@ impl Server {
 
     /// A key of pfpipe's on the same server as `name`.
     pub fn key(&self, kind: &str, name: &str) -> String {
-        let group = self.config.group.replace('%', "%25").replace(':', "%3A");
-        format!("{RESERVED_PREFIX}{{{}}}:{kind}:{group}:{name}", tag_for(slot_of(name.as_bytes())))
+        let group = self.config().group.replace('%', "%25").replace(':', "%3A");
+        own_key(slot_of(name.as_bytes()), format_args!("{kind}:{group}:{name}"))
     }
 
     /// The generation tells apart the same job on several servers, which may all write to one Redis.
-    pub fn marker_name(&self, owner: &str, stream: &str, commit: &Commit) -> String {
-        format!("{:08x}:{owner}:{}:{stream}", commit.generation, self.config.group)
+    pub fn marker_name(&self, owner: &str, stream: &str, commit: &Commit) -> Arc<str> {
+        let owner = if owner == GROUP_COMMIT { WHOLE_STREAM } else { owner };
+        format!("{:08x}:{owner}:{}:{stream}", commit.generation, self.config().group).into()
     }
 
-    pub fn commits(&self, stream: &str) -> Result<HashMap<String, Commit>> {
-        let stored: Vec<(String, Vec<u8>)> =
-            self.query(stream, redis::cmd("HGETALL").arg(self.key("commits", stream)))?;
-        stored
-            .into_iter()
-            .filter_map(|(name, commit)| Commit::decode(&commit).transpose().map(|commit| Ok((name, commit?))))
-            .collect()
+    pub fn commits(&self, stream: &str) -> Result<Stored> {
+        Ok(self.all_commits(&[stream.into()])?.remove(0))
     }
 
-    pub fn store(&self, stream: &str, name: &str, commit: &Commit) -> Cmd {
-        redis::cmd("HSET").arg(self.key("commits", stream)).arg(name).arg(commit.encode()).clone()
+    pub fn all_commits(&self, streams: &[Arc<str>]) -> Result<Vec<Stored>> {
+        let request = |stream: &Arc<str>| {
+            Request::for_key(&**stream).with(redis::cmd("HGETALL").arg(self.key("commits", stream)))
+        };
+        let mut all = Vec::new();
+        for (stream, replies) in streams.iter().zip(self.redis.send(&streams.iter().map(request).collect::<Vec<_>>())?)
+        {
+            let mut stored = Stored::default();
+            for (field, value) in self.answer::<Vec<(String, Vec<u8>)>>(stream, replies)? {
+                match field.as_str() {
+                    SHARED => stored.is_shared = true,
+                    ENTRIES_READ => {
+                        stored.entries_read =
+                            String::from_utf8_lossy(&value).parse().ok().filter(|read| *read < u64::MAX)
+                    }
+                    _ => stored.commits.extend(Commit::decode(&value)?.map(|commit| (field, commit))),
+                }
+            }
+            all.push(stored);
+        }
+        Ok(all)
+    }
+
+    pub fn store(&self, stream: &str, commit: &Commit) -> Cmd {
+        redis::cmd("HSET").arg(self.key("commits", stream)).arg(GROUP_COMMIT).arg(commit.encode()).clone()
     }
 
     pub fn holder(&self, lease: &str) -> Result<Option<String>> {
@@ -281,32 +383,38 @@ impl Server {
 
     /// Takes or renews a lease. False where another process has it.
     pub fn hold(&self, lease: &str) -> Result<bool> {
-        let (key, millis) = (self.key("lease", lease), LEASE.as_millis() as u64);
         match self.holder(lease)? {
-            None => {
-                self.redis.query(lease, redis::cmd("SET").arg(key).arg(&self.consumer).arg("NX").arg("PX").arg(millis))
-            }
-            Some(holder) if holder == self.consumer => {
-                self.redis.query(lease, redis::cmd("PEXPIRE").arg(key).arg(millis))
-            }
+            None => self.redis.query(lease, self.set_lease(lease, self.consumer()).arg("NX")),
+            Some(holder) if holder == self.consumer() => self.prolong(lease),
             Some(_) => Ok(false),
         }
     }
 
-    pub fn release(&self, lease: &str) {
-        if self.holder(lease).is_ok_and(|holder| holder.as_ref() == Some(&self.consumer)) {
+    /// False where the lease has lapsed or holds something else.
+    pub fn renew(&self, lease: &str, value: &str) -> Result<bool> {
+        Ok(self.holder(lease)?.as_deref() == Some(value) && self.prolong(lease)?)
+    }
+
+    /// Unlike `SET`, this is allowed when Redis is out of memory.
+    fn prolong(&self, lease: &str) -> Result<bool> {
+        self.redis.query(lease, redis::cmd("PEXPIRE").arg(self.key("lease", lease)).arg(LEASE.as_millis() as u64))
+    }
+
+    pub fn set_lease(&self, lease: &str, value: &str) -> Cmd {
+        redis::cmd("SET").arg(self.key("lease", lease)).arg(value).arg("PX").arg(LEASE.as_millis() as u64).clone()
+    }
+
+    pub fn release(&self, lease: &str, value: &str) {
+        if self.holder(lease).is_ok_and(|holder| holder.as_deref() == Some(value)) {
             let _ = self.redis.query::<Value>(lease, redis::cmd("DEL").arg(self.key("lease", lease)));
         }
     }
+}
 
-    pub fn report_lost(&self, stream: &str, entries: u64) {
-        if entries > 0 {
-            tracing::error!(
-                "stream {stream}: {entries} entries were trimmed or deleted before they were counted, and are lost"
-            );
-            self.metrics.records_lost.inc_by(entries);
-        }
-    }
+type Facts = HashMap<String, Value>;
+
+fn fact<T: FromRedisValue>(facts: &Facts, name: &str) -> Option<T> {
+    reply::parse(facts.get(name)?.clone()).ok()
 }
 
 /// The lease that a consumer renews for as long as it runs.
@@ -315,7 +423,7 @@ pub fn alive(consumer: &str) -> String {
 }
 
 /// The ids and fields in a reply. An entry that has been deleted has no fields.
-pub fn entries(reply: &Value) -> impl Iterator<Item = (u128, Option<&[Value]>)> {
+pub fn entries(reply: &Value) -> impl Iterator<Item = (Offset, Option<&[Value]>)> {
     reply.as_sequence().unwrap_or_default().iter().filter_map(|entry| match entry.as_sequence()? {
         [Value::BulkString(id), Value::Array(fields)] => Some((parse_id(id)?, Some(&fields[..]))),
         [Value::BulkString(id), ..] => Some((parse_id(id)?, None)),
@@ -323,12 +431,12 @@ pub fn entries(reply: &Value) -> impl Iterator<Item = (u128, Option<&[Value]>)> 
     })
 }
 
-pub fn add_entry(batch: &mut Batch, id: u128, fields: &[Value]) {
+pub fn add_entry(batch: &mut Batch, id: Offset, fields: &[Value]) {
     batch.add_packed(id, i64::try_from(id >> 64).ok(), |out| reply::pack_fields(fields, out));
 }
 
 /// The entries from `first` up to, but not including, `end`.
-pub fn range(stream: &str, first: u128, end: u128, count: usize) -> Cmd {
+pub fn range(stream: &str, first: Offset, end: Offset, count: usize) -> Cmd {
     redis::cmd("XRANGE")
         .arg(stream)
         .arg(show_id(first))

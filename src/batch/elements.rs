@@ -1,0 +1,150 @@
+//! Elements for counters: in the order that records made them, and then grouped by key for Redis.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use foldhash::{HashMap, HashMapExt};
+
+use super::{Parts, Rows, Size};
+use crate::redis::push_argument;
+
+/// Each row is a key and then an element.
+pub type Elements = Rows<Write>;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Write {
+    pub key_length: u32,
+    pub expiry: Expiry,
+}
+
+/// In milliseconds. Where two counters write one key, the greater wins.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Expiry {
+    #[default]
+    Never,
+    /// Renewed by each write.
+    After(i64),
+    /// Since 1970, unless the key already lives longer. A repair must not undo a live write's renewal.
+    NotBefore(i64),
+    /// Since 1970.
+    At(i64),
+}
+
+impl Expiry {
+    pub fn after(ttl: Option<Duration>) -> Self {
+        ttl.map_or(Self::Never, |ttl| Self::After(ttl.as_millis() as i64))
+    }
+}
+
+impl Write {
+    /// The key and the element.
+    #[inline]
+    pub fn split(self, row: &[u8]) -> (&[u8], &[u8]) {
+        row.split_at(self.key_length as usize)
+    }
+}
+
+/// Runs of one key's elements, already encoded as a command's arguments.
+#[derive(Default)]
+pub struct Grouped {
+    bytes: Vec<u8>,
+    runs: Vec<Run>,
+}
+
+struct Run {
+    key: Range<usize>,
+    encoded: Range<usize>,
+    size: Size,
+    expiry: Expiry,
+}
+
+pub struct KeyPart<'g> {
+    pub key: &'g [u8],
+    pub encoded: &'g [u8],
+    pub count: usize,
+    pub expiry: Expiry,
+}
+
+/// What a run is to hold, while the rows are being counted.
+struct Planned<'e> {
+    key: &'e [u8],
+    size: Size,
+    expiry: Expiry,
+}
+
+impl Grouped {
+    /// No run is larger than `limit`, unless one element is.
+    pub fn new(elements: &Elements, limit: Size) -> Self {
+        let mut planned: Vec<Planned<'_>> = Vec::new();
+        let mut open_runs: HashMap<&[u8], usize> = HashMap::with_capacity(elements.index.len().min(256));
+        let mut run_of_row = Vec::with_capacity(elements.index.len());
+        for (row, bytes) in elements.iter() {
+            let (key, _) = row.tag.split(bytes);
+            let run = open_runs.entry(key).or_insert(usize::MAX);
+            let has_room =
+                |run: &Planned<'_>| run.size.items < limit.items && run.size.bytes + bytes.len() <= limit.bytes;
+            if !planned.get(*run).is_some_and(has_room) {
+                *run = planned.len();
+                planned.push(Planned { key, size: Size::default(), expiry: row.tag.expiry });
+            }
+            let Planned { size, expiry, .. } = &mut planned[*run];
+            size.items += 1;
+            size.bytes += bytes.len();
+            if *expiry != row.tag.expiry {
+                *expiry = row.tag.expiry.max(*expiry);
+            }
+            run_of_row.push(*run as u32);
+        }
+
+        // A counting sort, so that each run is then written in one piece.
+        let mut next_places = Vec::with_capacity(planned.len());
+        let mut rows = 0;
+        for run in &planned {
+            next_places.push(rows);
+            rows += run.size.items;
+        }
+        let mut sorted: Vec<&[u8]> = vec![&[]; rows];
+        for ((row, bytes), run) in elements.iter().zip(run_of_row) {
+            let place = &mut next_places[run as usize];
+            sorted[*place] = row.tag.split(bytes).1;
+            *place += 1;
+        }
+
+        let mut bytes = Vec::with_capacity(elements.bytes.len());
+        let mut runs = Vec::with_capacity(planned.len());
+        let mut sorted = sorted.into_iter();
+        for Planned { key, size, expiry } in planned {
+            let start = bytes.len();
+            bytes.extend_from_slice(key);
+            for element in sorted.by_ref().take(size.items) {
+                push_argument(element, &mut bytes);
+            }
+            runs.push(Run { key: start..start + key.len(), encoded: start + key.len()..bytes.len(), size, expiry });
+        }
+        Self { bytes, runs }
+    }
+
+    pub fn memory(&self) -> usize {
+        self.bytes.len() + self.runs.len() * size_of::<Run>()
+    }
+
+    pub fn part(&self, part: usize) -> KeyPart<'_> {
+        let Run { key, encoded, size, expiry } = &self.runs[part];
+        KeyPart {
+            key: &self.bytes[key.clone()],
+            encoded: &self.bytes[encoded.clone()],
+            count: size.items,
+            expiry: *expiry,
+        }
+    }
+}
+
+impl Parts for Grouped {
+    fn parts(&self) -> usize {
+        self.runs.len()
+    }
+
+    fn size(&self, part: usize) -> Size {
+        self.runs[part].size
+    }
+}

@@ -1,0 +1,228 @@
+//! Carries out a pass's deliveries in order: through the operators with state, and on to the sinks under a ticket.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::mpsc::UnboundedReceiver;
+
+use super::bad_records::BadRecords;
+use super::outlets::{Outlets, Ticket};
+use super::selection::{Selected, Selection};
+use super::stages::Stages;
+use super::workers::Processed;
+use super::{Inputs, Job};
+use crate::error::Error;
+use crate::operator::Output;
+use crate::progress::{BatchId, Delivery, Event, PassId, Position, Purpose, ReadId, Results, TicketId, Window};
+use crate::source::Batch;
+
+pub enum Order {
+    Keep(BatchId, Box<Processed>),
+    Deliver(TicketId, Delivery),
+    Close(TicketId, Option<Window>, Results),
+    Drop(BatchId),
+    Flush,
+    /// Lets another batch in, now that all the orders before this one are carried out.
+    Admit(OwnedSemaphorePermit),
+}
+
+pub struct Flow {
+    pub job: Arc<Job>,
+    pub pass: PassId,
+    pub selection: Arc<Selection>,
+    pub stages: Stages,
+    pub outlets: Outlets,
+    pub inputs: Inputs,
+    /// The latest `$timestamp` so far, which is about when a window that closes now was first written.
+    pub latest_arrival: i64,
+}
+
+/// Why the pass can deliver no more.
+enum Halt {
+    /// With where the reads stand without the record.
+    BadRecord(Error, Vec<(ReadId, Position)>),
+    TooOld,
+}
+
+impl From<Error> for Halt {
+    fn from(error: Error) -> Self {
+        Self::BadRecord(error, Vec::new())
+    }
+}
+
+impl Flow {
+    pub async fn run(mut self, mut orders: UnboundedReceiver<Order>) {
+        let mut batches = BTreeMap::new();
+        let mut has_halted = false;
+        while let Some(order) = orders.recv().await {
+            match order {
+                Order::Keep(id, processed) => _ = batches.insert(id, processed),
+                Order::Drop(id) => {
+                    if let Some(Processed { batch, spent: Some(spent), .. }) = batches.remove(&id).map(|kept| *kept) {
+                        let _ = spent.try_send(batch);
+                    }
+                }
+                Order::Flush => self.outlets.flush().await,
+                Order::Admit(permit) => drop(permit),
+                Order::Deliver(..) | Order::Close(..) if has_halted => {}
+                Order::Deliver(id, delivery) => {
+                    let ticket = self.ticket(id);
+                    let processed = batches.get_mut(&delivery.batch).expect("a batch is kept until it is dropped");
+                    let outcome = self.deliver(processed, &delivery, &ticket).await;
+                    has_halted = self.conclude(id, ticket, outcome);
+                }
+                Order::Close(id, window, results) => {
+                    let ticket = self.ticket(id);
+                    let outcome = self.close(window, results, &ticket).await;
+                    has_halted = self.conclude(id, ticket, outcome);
+                }
+            }
+        }
+    }
+
+    fn ticket(&self, ticket: TicketId) -> Ticket {
+        let (inputs, pass) = (self.inputs.clone(), self.pass);
+        Ticket::new(move || inputs.tell(Event::Acknowledged { pass, ticket }))
+    }
+
+    /// True where the pass has halted.
+    fn conclude(&self, id: TicketId, ticket: Ticket, outcome: Result<(), Halt>) -> bool {
+        let has_halted = outcome.is_err();
+        match outcome {
+            Ok(()) => {}
+            // The machine must know how little the ticket stands for before it hears of it.
+            Err(Halt::BadRecord(error, before)) => {
+                self.inputs.tell(Event::BadRecord { pass: self.pass, ticket: id, before, error });
+            }
+            Err(Halt::TooOld) => {
+                self.inputs.tell(Event::TooOld { pass: self.pass });
+                return true;
+            }
+        }
+        ticket.acknowledge();
+        has_halted
+    }
+
+    async fn deliver(&mut self, processed: &mut Processed, delivery: &Delivery, ticket: &Ticket) -> Result<(), Halt> {
+        if self.stages.is_satisfied {
+            return Ok(());
+        }
+        let (job, selection) = (Arc::clone(&self.job), Arc::clone(&self.selection));
+        let Processed { batch, output, selected, .. } = processed;
+        let mut output = match delivery.messages.len() == batch.messages.len() {
+            true => std::mem::replace(output, Output::new(Default::default(), 0)),
+            false => output.take_messages(&delivery.messages),
+        };
+        if output.records.len() < job.program.stages.len() {
+            return Ok(());
+        }
+        self.leave_out(&delivery.left_out, &mut output);
+        let mut bad = BadRecords::new(&job, selection.purpose(), batch, false);
+        bad.settle(&mut output)?;
+        bad.settle_late(&delivery.late, &mut output)?;
+        for stage in 0..job.program.stages.len() {
+            self.stages.feed(stage, &mut output).await?;
+            bad.settle(&mut output)?;
+        }
+        self.measure(batch, delivery, &output);
+        let selected = selected.take();
+        self.send(output, selected, batch, None, &mut bad, ticket).await?;
+        if self.stages.is_satisfied {
+            self.inputs.tell(Event::Satisfied { pass: self.pass });
+            return Ok(());
+        }
+        bad.stop.map_or(Ok(()), |(message, error)| Err(Halt::BadRecord(error, batch.positions_before(message))))
+    }
+
+    fn leave_out(&self, left_out: &[(usize, i64)], output: &mut Output) {
+        if left_out.is_empty() {
+            return;
+        }
+        let left_out: HashSet<_> = left_out.iter().collect();
+        for (_, records) in self.job.program.stages.iter().zip(&mut output.records).filter(|(stage, _)| stage.is_entry)
+        {
+            records.index.retain(|row| !left_out.contains(&(row.origin as usize, row.tag.window)));
+        }
+    }
+
+    fn measure(&mut self, batch: &Batch, delivery: &Delivery, output: &Output) {
+        let metrics = &self.job.metrics;
+        let messages = &batch.messages[delivery.messages.clone()];
+        let arrival = messages.last().and_then(|message| message.timestamp);
+        self.latest_arrival = self.latest_arrival.max(arrival.unwrap_or(i64::MIN));
+        match self.selection.purpose() {
+            Purpose::Live => {
+                metrics.records_in.inc_by(messages.len() as u64);
+                metrics
+                    .bytes_in
+                    .inc_by(messages.iter().filter_map(|one| one.payload.as_ref()).map(|part| part.len() as u64).sum());
+                if let Some(arrival) = arrival {
+                    metrics.event_time_lag.set(output.now.saturating_sub(arrival).max(0) as f64 / 1000.0);
+                }
+            }
+            Purpose::Repair { .. } => metrics.repaired_records.inc_by(messages.len() as u64),
+            Purpose::FindLiving { .. } | Purpose::TraceLives => {}
+        }
+    }
+
+    async fn close(&mut self, window: Option<Window>, results: Results, ticket: &Ticket) -> Result<(), Halt> {
+        let (job, selection, nothing) = (Arc::clone(&self.job), Arc::clone(&self.selection), Batch::default());
+        let mut output = Output::new(job.program.outlets, 0);
+        let mut bad = BadRecords::new(&job, selection.purpose(), &nothing, results != Results::Write);
+        for (number, stage) in job.program.stages.iter().enumerate() {
+            self.stages.feed(number, &mut output).await?;
+            bad.settle(&mut output)?;
+            if stage.state.is_some() {
+                self.stages.close(number, window.map_or(0, |window| window.id), &mut output).await?;
+                bad.settle(&mut output)?;
+            }
+        }
+        if results == Results::Discard {
+            return Ok(());
+        }
+        let closed_at = window.map(|window| window.ends.max(self.latest_arrival));
+        self.send(output, None, &nothing, closed_at, &mut bad, ticket).await
+    }
+
+    /// `selected` is there where a worker has made the elements ready already.
+    async fn send(
+        &self,
+        mut output: Output,
+        selected: Option<Selected>,
+        batch: &Batch,
+        closed_at: Option<i64>,
+        bad: &mut BadRecords<'_>,
+        ticket: &Ticket,
+    ) -> Result<(), Halt> {
+        if self.selection.is_live() {
+            self.job.metrics.add_skips(&output.skips);
+        }
+        if let Some(observe) = &self.job.observer {
+            for (row, bytes) in output.elements.iter().flat_map(|elements| elements.iter()) {
+                let (key, element) = row.tag.split(bytes);
+                observe(key, element);
+                self.job.metrics.records_out.inc();
+            }
+        }
+        let Selected::Elements(grouped) =
+            selected.unwrap_or_else(|| self.selection.select(&mut output, batch, closed_at))
+        else {
+            return Err(Halt::TooOld);
+        };
+        for (outlet, mut commands) in self.outlets.commands.iter().zip(output.commands) {
+            commands.index.retain(|command| !bad.is_repeat(command.origin));
+            outlet.send(commands, ticket).await;
+        }
+        for (outlet, grouped) in self.outlets.counters.iter().zip(grouped) {
+            outlet.send(grouped, ticket).await;
+        }
+        for (outlet, lines) in self.outlets.displays.iter().zip(output.lines) {
+            outlet.send(lines, ticket).await;
+        }
+        if let Some(outlet) = &self.outlets.dead_letters {
+            outlet.send(bad.take_letters(), ticket).await;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,381 @@
+//! Runs a plan. One loop gives `progress` each event, and hands each of its actions to a driver that decides nothing.
+//!
+//! | driver | is | does |
+//! |---|---|---|
+//! | `source_thread` | a thread | claims, measures and commits partitions, and keeps the group's membership |
+//! | `links` | a task | connects to Redis, and reads and writes markers |
+//! | `pass` | threads and tasks | reads, decodes, runs the operators and writes: one for the live job, one for a repair |
+
+mod bad_records;
+mod field_check;
+mod flow;
+mod intake;
+mod links;
+mod outlets;
+mod pass;
+mod run;
+mod selection;
+mod shard;
+mod source_thread;
+mod stages;
+mod workers;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use field_check::FieldCheck;
+use flow::Order;
+use intake::Instruction;
+use links::{Connections, Links, Request};
+use pass::{Materials, Pass};
+use run::Job;
+pub use run::Run;
+use selection::SharedLives;
+use source_thread::SourceThread;
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use tokio::time::MissedTickBehavior;
+use workers::Processed;
+
+use crate::error::{Error, Result};
+use crate::plan::Plan;
+use crate::progress::{self, Action, BatchId, Committed, Ending, Event, Notice, Now, Partition, PassId, Progress};
+use crate::source::OpenReader;
+use crate::telemetry::{Metrics, Service, Waiting, endpoints};
+use crate::threads::{Cancel, Thread, tokio_runtime};
+
+const TICK: Duration = Duration::from_millis(250);
+/// A bounded job gives up on a source that is away for this long.
+const SOURCE_PATIENCE: Duration = Duration::from_secs(60);
+/// For deleting the run's own keys from a Redis that may be away.
+const CLEAN_UP_LIMIT: Duration = Duration::from_secs(1);
+
+/// Asks a running job to drain, commit and return. Clones ask the same job.
+#[derive(Debug, Clone, Default)]
+pub struct Stop(Cancel);
+
+impl Stop {
+    /// Returns at once. It may be called from any thread.
+    pub fn request(&self) {
+        self.0.set();
+    }
+
+    pub(crate) async fn requested(&self) {
+        self.0.wait().await;
+    }
+}
+
+/// Blocks until the job has ended, and every thread that it started has too.
+pub fn run(plan: &Plan, run: &Run, metrics: &Metrics, stop: &Stop) -> Result<()> {
+    let (job, rules, opening) = run.resolve(plan, metrics);
+    plan.check_extent(job.mode.is_bounded())?;
+    // Before librdkafka can, since this way OpenSSL frees nothing at exit under a program's other threads.
+    openssl::init();
+    let listen = plan.listen.as_ref().filter(|_| job.observer.is_none());
+    let _endpoints = listen.map(|address| endpoints::start(address, metrics)).transpose()?;
+    let job = Arc::new(job);
+    let (sender, inputs) = mpsc::unbounded_channel();
+    let (links, requests) = mpsc::unbounded_channel();
+    let sender = Inputs(sender);
+    let mut threads = Vec::new();
+    // The threads are joined after the runtime is dropped, since its tasks hold the channels that they wait on.
+    let runtime = tokio_runtime()?;
+    let began = Instant::now();
+    let mut source = SourceThread::start(&plan.source, opening, &sender)?;
+    let outcome = runtime.block_on(async {
+        let linking = tokio::spawn(Links::new(&job, &sender).serve(requests));
+        let engine = Engine {
+            progress: Progress::new(rules, now(began), fastrand::u64(..)),
+            check: FieldCheck::new(&job.program.undeclared, metrics),
+            job: Arc::clone(&job),
+            inputs: sender,
+            began,
+            source: &source,
+            open_reader: None,
+            links,
+            connections: Connections::default(),
+            link_failure: None,
+            passes: BTreeMap::new(),
+            lives: SharedLives::default(),
+            threads: &mut threads,
+            batches: 0,
+            reading: None,
+            source_is_slow: None,
+            outcome: None,
+        };
+        let outcome = engine.run(inputs, stop).await;
+        let _ = tokio::join!(source.close(), tokio::time::timeout(CLEAN_UP_LIMIT, linking));
+        outcome
+    });
+    drop(runtime);
+    match outcome? {
+        Ending::Stopped if job.mode.is_bounded() => Err(Error::runtime("interrupted before the end of the input")),
+        Ending::Stopped | Ending::Complete => Ok(()),
+    }
+}
+
+enum Input {
+    Event(Event),
+    Opened(OpenReader),
+    Connected(Connections, Event),
+    Processed { pass: PassId, processed: Box<Processed>, permit: OwnedSemaphorePermit },
+}
+
+/// The way to the loop, from any thread.
+#[derive(Clone)]
+struct Inputs(mpsc::UnboundedSender<Input>);
+
+impl Inputs {
+    fn send(&self, input: Input) {
+        // The loop has ended, and nothing is left to hear it.
+        let _ = self.0.send(input);
+    }
+
+    fn tell(&self, event: Event) {
+        self.send(Input::Event(event));
+    }
+}
+
+struct Engine<'e> {
+    progress: Progress,
+    check: FieldCheck,
+    job: Arc<Job>,
+    inputs: Inputs,
+    began: Instant,
+    source: &'e SourceThread,
+    open_reader: Option<OpenReader>,
+    links: mpsc::UnboundedSender<Request>,
+    connections: Connections,
+    link_failure: Option<Error>,
+    passes: BTreeMap<PassId, Pass>,
+    lives: SharedLives,
+    threads: &'e mut Vec<Thread>,
+    batches: u64,
+    /// As operators were last told.
+    reading: Option<Vec<Partition>>,
+    source_is_slow: Option<Waiting>,
+    outcome: Option<Result<Ending>>,
+}
+
+fn now(began: Instant) -> Now {
+    Now { elapsed: began.elapsed(), wall: jiff::Timestamp::now().as_millisecond() }
+}
+
+impl Engine<'_> {
+    async fn run(mut self, mut inputs: mpsc::UnboundedReceiver<Input>, stop: &Stop) -> Result<Ending> {
+        let pulse = self.job.metrics.pulses.add();
+        let mut ticks = tokio::time::interval(TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut is_stopping = false;
+        self.tell_fields();
+        loop {
+            tokio::select! {
+                Some(input) = inputs.recv() => self.take(input),
+                () = stop.requested(), if !is_stopping => {
+                    is_stopping = true;
+                    self.feed(Event::Stop);
+                }
+                _ = ticks.tick() => {
+                    pulse.beat();
+                    self.tick();
+                }
+            }
+            match self.outcome.take() {
+                Some(Ok(Ending::Complete)) => return self.check.conclude().map(|()| Ending::Complete),
+                Some(outcome) => return outcome,
+                None => {}
+            }
+        }
+    }
+
+    fn take(&mut self, input: Input) {
+        match input {
+            Input::Opened(open_reader) => self.open_reader = Some(open_reader),
+            Input::Connected(connections, event) => {
+                self.connections = connections;
+                self.link_failure = None;
+                self.feed(event);
+            }
+            Input::Processed { pass, processed, permit } => self.take_batch(pass, processed, permit),
+            Input::Event(event) => {
+                match &event {
+                    Event::Disconnected(cause) => _ = self.link_failure.get_or_insert_with(|| cause.clone()),
+                    Event::Claimed(claims) => {
+                        for (_, claim) in claims {
+                            if let Committed::Ours(commit) = &claim.committed {
+                                self.check.recall(&commit.fields);
+                            }
+                        }
+                        self.tell_fields();
+                    }
+                    _ => {}
+                }
+                let is_measure = matches!(event, Event::Measured { .. });
+                self.feed(event);
+                if is_measure {
+                    self.show_lags();
+                }
+            }
+        }
+    }
+
+    fn take_batch(&mut self, id: PassId, mut processed: Box<Processed>, permit: OwnedSemaphorePermit) {
+        if self.passes.get(&id).is_some_and(|pass| pass.is_live) && !self.check.is_done() {
+            let selected = processed.selected.as_ref().map_or(0, |selected| selected.memory());
+            self.check.observe(&processed.batch, processed.output.memory() + selected, &self.job.program);
+            self.tell_fields();
+        }
+        let Some(pass) = self.passes.get(&id) else { return };
+        self.batches += 1;
+        let batch = progress::Batch {
+            id: BatchId(self.batches),
+            runs: processed.batch.runs.iter().map(|run| run.span.clone()).collect(),
+            stamps: std::mem::take(&mut processed.stamps),
+        };
+        pass.order(Order::Keep(batch.id, processed));
+        self.feed(Event::Read { pass: id, batch });
+        self.order(id, Order::Admit(permit));
+    }
+
+    fn tell_fields(&mut self) {
+        let concluded = self.check.conclude_if_due();
+        self.feed(Event::Fields(self.check.status()));
+        if let Err(misspelt) = concluded {
+            self.feed(Event::Failed(misspelt));
+        }
+    }
+
+    fn tick(&mut self) {
+        let metrics = &self.job.metrics;
+        let was_slow = self.source_is_slow.take();
+        self.source_is_slow =
+            self.source.is_slow().then(|| was_slow.unwrap_or_else(|| metrics.wait_for(Service::Source)));
+        metrics.repair_records.set(self.progress.repair_records() as i64);
+        self.threads.retain(|thread| !thread.is_finished());
+        if self.passes.values_mut().any(Pass::has_crashed) {
+            self.feed(Event::WriteFailed(crashed("sink")));
+        }
+        if self.source.has_ended() && self.open_reader.is_some() || self.links.is_closed() {
+            self.outcome = Some(Err(crashed("source or link")));
+        }
+        if self.check.is_done() { self.feed(Event::Tick) } else { self.tell_fields() }
+    }
+
+    fn feed(&mut self, event: Event) {
+        for action in self.progress.on(event, now(self.began)) {
+            self.carry_out(action);
+        }
+    }
+
+    fn carry_out(&mut self, action: Action) {
+        match action {
+            Action::Claim { .. }
+            | Action::Measure(_)
+            | Action::List { .. }
+            | Action::Commit { .. }
+            | Action::Release(_) => {
+                self.source.ask(action);
+            }
+
+            Action::Connect => _ = self.links.send(Request::Connect(self.link_failure.take())),
+            Action::Survey(keys) => _ = self.links.send(Request::Survey(keys)),
+            Action::Checkpoint(checkpoint) => _ = self.links.send(Request::Checkpoint(checkpoint)),
+            Action::Forget(keys) => _ = self.links.send(Request::Forget(keys)),
+
+            Action::OpenPass { pass, purpose } => {
+                let materials = Materials {
+                    job: &self.job,
+                    open_reader: self.open_reader.as_ref().expect("a source is open before it has partitions"),
+                    connections: &self.connections,
+                    lives: &self.lives,
+                    inputs: &self.inputs,
+                    threads: self.threads,
+                };
+                match Pass::open(pass, purpose, materials) {
+                    Ok(opened) => _ = self.passes.insert(pass, opened),
+                    Err(error) => self.inputs.tell(Event::WriteFailed(error)),
+                }
+            }
+            Action::ClosePass(pass) => _ = self.passes.remove(&pass),
+            Action::StartReads { pass, reads } => self.instruct(pass, Instruction::Start(reads)),
+            Action::StopRead { pass, read } => self.instruct(pass, Instruction::Stop(read)),
+            Action::PauseRead { pass, read, is_paused } => self.instruct(pass, Instruction::Pause(read, is_paused)),
+            Action::Deliver { pass, ticket, delivery } => self.order(pass, Order::Deliver(ticket, delivery)),
+            Action::CloseWindow { pass, ticket, window, results } => {
+                self.order(pass, Order::Close(ticket, window, results))
+            }
+            Action::DropBatch { pass, batch } => self.order(pass, Order::Drop(batch)),
+            Action::Flush(pass) => self.order(pass, Order::Flush),
+
+            Action::Report(notice) => self.report(&notice),
+            Action::Exit(outcome) => self.outcome = Some(outcome),
+        }
+    }
+
+    fn instruct(&self, pass: PassId, instruction: Instruction) {
+        if let Some(pass) = self.passes.get(&pass) {
+            pass.instruct(instruction);
+        }
+    }
+
+    fn order(&self, pass: PassId, order: Order) {
+        if let Some(pass) = self.passes.get(&pass) {
+            pass.order(order);
+        }
+    }
+
+    /// Each kind has a line of its own here, since repeats are held back by the line that logs them.
+    fn report(&mut self, notice: &Notice) {
+        let metrics = &self.job.metrics;
+        match notice {
+            Notice::Reading(partitions) if self.reading.as_ref() == Some(partitions) => {}
+            Notice::Reading(partitions) => {
+                if self.reading.replace(partitions.clone()).is_none() && self.job.mode.is_bounded() {
+                    metrics.records_to_read.set(self.progress.lags().map(|(_, lag)| lag).sum::<u64>() as i64);
+                }
+                if !self.job.mode.is_bounded() {
+                    tracing::info!("{notice}");
+                }
+                metrics.partitions.set(partitions.len() as i64);
+                metrics.has_started.store(true, Ordering::Relaxed);
+                metrics.lag.reset();
+                self.show_lags();
+            }
+            Notice::Loss { .. } => {
+                tracing::warn!("{notice}");
+                metrics.replays.inc();
+            }
+            Notice::RepairStarted { records } => {
+                tracing::info!("{notice}");
+                metrics.repair_records.set(*records as i64);
+            }
+            Notice::RepairEnded => {
+                tracing::info!("{notice}");
+                metrics.repair_records.set(0);
+                self.lives = SharedLives::default();
+            }
+            Notice::RecordsLost { records, .. } => {
+                tracing::error!("{notice}");
+                metrics.records_lost.inc_by(*records);
+            }
+            Notice::WindowLost(_) | Notice::LastCommitFailed(_) => tracing::error!("{notice}"),
+            Notice::WindowsLeft { .. } => tracing::info!("{notice}"),
+            _ => tracing::warn!("{notice}"),
+        }
+    }
+
+    fn show_lags(&self) {
+        for (partition, lag) in self.progress.lags().filter(|_| self.job.is_log) {
+            self.job
+                .metrics
+                .lag
+                .with_label_values(&[partition.name(), &partition.number().to_string()])
+                .set(lag as i64);
+        }
+    }
+}
+
+fn crashed(thread: &str) -> Error {
+    Error::runtime(format!("the {thread} thread crashed; nothing that it held is committed"))
+}

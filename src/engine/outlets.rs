@@ -1,0 +1,207 @@
+//! A pass's sinks, each a task, and the tickets that tell when all of a delivery has been acknowledged.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinSet;
+
+use super::links::Connections;
+use super::{Inputs, Job};
+use crate::batch::{self, Commands, Grouped, Letters, Lines, NO_MESSAGE, Parts};
+use crate::error::Error;
+use crate::plan::OnError;
+use crate::progress::{Event, Purpose};
+use crate::sink::commands::Pipeline;
+use crate::sink::dead_letters::{DeadLetters, Letter, ToStream, ToTopic};
+use crate::sink::hyperloglog::{Counters, OnWrongType, Writer, WrongType};
+use crate::sink::print::Printer;
+use crate::sink::{self, Limits, Parcel, Sink};
+use crate::telemetry::{Metrics, Skip};
+use crate::threads::Cancel;
+
+/// A repair must leave Redis to the live job most of the time.
+const REPAIR_FLUSHES_IN_FLIGHT: usize = 2;
+
+/// Held by whatever still holds a part of a delivery. Dropping one acknowledges nothing, so the ticket is never due.
+#[must_use]
+pub struct Ticket(Arc<Holders>);
+
+struct Holders {
+    count: AtomicUsize,
+    when_due: std::sync::Mutex<Option<Box<dyn FnOnce() + Send>>>,
+}
+
+impl Ticket {
+    pub fn new(when_due: impl FnOnce() + Send + 'static) -> Self {
+        Self(Arc::new(Holders {
+            count: AtomicUsize::new(1),
+            when_due: std::sync::Mutex::new(Some(Box::new(when_due))),
+        }))
+    }
+
+    fn share(&self) -> Self {
+        self.0.count.fetch_add(1, Ordering::Relaxed);
+        Self(Arc::clone(&self.0))
+    }
+
+    pub fn acknowledge(self) {
+        if self.0.count.fetch_sub(1, Ordering::AcqRel) == 1
+            && let Some(when_due) = self.0.when_due.lock().ok().and_then(|mut when_due| when_due.take())
+        {
+            when_due();
+        }
+    }
+}
+
+pub struct Outlet<Batch>(mpsc::Sender<Parcel<Batch, Ticket>>);
+
+impl<Batch: Parts> Outlet<Batch> {
+    /// Waits while the sink has no room. One that has failed drops the ticket, and its task tells why.
+    pub async fn send(&self, batch: Batch, ticket: &Ticket) {
+        if batch.parts() > 0 {
+            let _ = self.0.send(Parcel::Batch(batch, ticket.share())).await;
+        }
+    }
+
+    async fn flush(&self) {
+        let _ = self.0.send(Parcel::Flush).await;
+    }
+}
+
+/// In the order of the job's sinks. A repair has only counters, and a dry run only displays.
+#[derive(Default)]
+pub struct Outlets {
+    pub counters: Vec<Outlet<Grouped>>,
+    pub displays: Vec<Outlet<Lines>>,
+    pub commands: Vec<Outlet<Commands>>,
+    pub dead_letters: Option<Arc<Outlet<Letters>>>,
+}
+
+/// What a sink's task is started with.
+pub struct Starter<'s> {
+    pub job: &'s Arc<Job>,
+    pub connections: &'s Connections,
+    pub inputs: &'s Inputs,
+    pub cancel: &'s Cancel,
+    pub tasks: &'s mut JoinSet<()>,
+}
+
+type Measure = fn(&Metrics, usize, Duration);
+
+fn measure_results(metrics: &Metrics, items: usize, took: Duration) {
+    metrics.records_out.inc_by(items as u64);
+    metrics.flush_size.observe(items as f64);
+    metrics.flush_seconds.observe(took.as_secs_f64());
+}
+
+fn measure_letters(metrics: &Metrics, items: usize, _: Duration) {
+    metrics.dead_letters.inc_by(items as u64);
+}
+
+fn measure_nothing(_: &Metrics, _: usize, _: Duration) {}
+
+impl Starter<'_> {
+    pub fn open(mut self, purpose: &Purpose) -> Outlets {
+        let (job, connections) = (self.job, self.connections);
+        let mut outlets = Outlets::default();
+        if *purpose == Purpose::Live {
+            outlets.dead_letters = match (job.sinks.dead_letters.as_deref(), &connections.dead_letters) {
+                (Some(DeadLetters::Topic(topic, properties)), _) => {
+                    Some(self.start(ToTopic::new(topic, properties, &job.metrics), Limits::IN_ORDER, measure_letters))
+                }
+                (Some(DeadLetters::Stream(stream, _)), Some(client)) => {
+                    Some(self.start(ToStream::new(stream, client), Limits::IN_ORDER, measure_letters))
+                }
+                _ => None,
+            }
+            .map(Arc::new);
+            for display in &job.sinks.displays {
+                outlets.displays.push(self.start(
+                    Printer::new(display, self.cancel),
+                    Limits::IN_ORDER,
+                    measure_results,
+                ));
+            }
+            for client in &connections.commands {
+                outlets.commands.push(self.start(Pipeline::new(client), Limits::IN_ORDER, measure_nothing));
+            }
+        }
+        for (config, connection) in job.sinks.counters.iter().zip(&connections.counters) {
+            let is_live = *purpose == Purpose::Live;
+            let writer = Writer {
+                client: connection.client.clone(),
+                link: connection.link.clone(),
+                replicas: config.wait_replicas,
+                on_wrong_type: (job.on_error != OnError::Fail || !is_live)
+                    .then(|| leave_out(job, &outlets.dead_letters)),
+            };
+            outlets.counters.push(if is_live {
+                self.start(
+                    Counters::new(writer, Some(Arc::clone(&connection.key_rate))),
+                    config.limits,
+                    measure_results,
+                )
+            } else {
+                let in_flight = config.limits.in_flight.min(REPAIR_FLUSHES_IN_FLIGHT);
+                self.start(Counters::new(writer, None), Limits { in_flight, ..config.limits }, measure_nothing)
+            });
+        }
+        outlets
+    }
+
+    fn start<S: Sink>(&mut self, sink: S, limits: Limits, measure: Measure) -> Outlet<S::Batch> {
+        let (outlet, mut parcels) = mpsc::channel(2);
+        let (metrics, inputs) = (self.job.metrics.clone(), self.inputs.clone());
+        self.tasks.spawn(async move {
+            let flushed = |tickets: Vec<Ticket>, items: usize, took: Duration| {
+                measure(&metrics, items, took);
+                tickets.into_iter().for_each(Ticket::acknowledge);
+            };
+            match sink::drive(sink, limits, &mut parcels, flushed).await {
+                Ok(()) => {}
+                // Every other outage is waited out by the sink.
+                Err(cause) if cause.is_outage() => inputs.tell(Event::Disconnected(cause)),
+                Err(error) => inputs.tell(Event::WriteFailed(error)),
+            }
+        });
+        Outlet(outlet)
+    }
+}
+
+impl Outlets {
+    /// The others never wait.
+    pub async fn flush(&self) {
+        for outlet in &self.counters {
+            outlet.flush().await;
+        }
+    }
+}
+
+/// Treats the writes to a key of another type as bad records.
+fn leave_out(job: &Arc<Job>, dead_letters: &Option<Arc<Outlet<Letters>>>) -> OnWrongType {
+    let (job, dead_letters) = (Arc::clone(job), dead_letters.clone());
+    Arc::new(move |refused: Vec<WrongType>| {
+        let mut letters = Letters::default();
+        for WrongType { key, elements, cause } in &refused {
+            tracing::warn!("left out {} elements: {cause}", elements.len());
+            job.metrics.skipped(Skip::WrongType).inc_by(elements.len() as u64);
+            job.metrics.bad_records.inc_by(elements.len() as u64);
+            let elements: Vec<_> = elements.iter().map(|element| String::from_utf8_lossy(element)).collect();
+            let payload = serde_json::json!({"key": String::from_utf8_lossy(key), "elements": elements}).to_string();
+            let letter =
+                Letter { job: &job.name, place: None, cause, payload: payload.as_bytes(), key: None, headers: None };
+            letters.push(NO_MESSAGE, batch::Letter, |bytes| letter.pack(bytes));
+        }
+        let dead_letters = dead_letters.clone();
+        Box::pin(async move {
+            let Some(outlet) = dead_letters else { return Ok(()) };
+            let (written, is_written) = oneshot::channel();
+            let ticket = Ticket::new(move || _ = written.send(()));
+            outlet.send(letters, &ticket).await;
+            ticket.acknowledge();
+            is_written.await.map_err(|_| Error::runtime("a dead letter could not be written"))
+        })
+    })
+}

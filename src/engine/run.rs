@@ -1,0 +1,154 @@
+//! What a command asks of one run, and how that and the plan come to one mode.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use crate::operator::Program;
+use crate::operator::window::Late;
+use crate::plan::{OnError, Plan};
+use crate::progress::{BatchStart, Rules, RunMode, State, WindowRules};
+use crate::sink::Sinks;
+use crate::source::{Bound, Metadata, Opening};
+use crate::telemetry::Metrics;
+use crate::threads::Cancel;
+
+/// A repair's first step reads this many records of each partition, so that the newest counts return within a moment.
+const FIRST_CHUNK: u64 = 20_000;
+
+/// It is given each key and element.
+pub type Observer = Arc<dyn Fn(&[u8], &[u8]) + Send + Sync>;
+
+#[derive(Clone)]
+pub enum Run {
+    /// As the job is written, but for what `--bounded` and `--reset` say.
+    AsWritten {
+        is_bounded: bool,
+        resets: bool,
+    },
+    Backfill {
+        from: Option<Timestamp>,
+        to: Option<Timestamp>,
+    },
+    /// Writes to no server, and reads from the earliest record. The counters' elements go to the observer.
+    Dry {
+        message_limit: Option<usize>,
+        observer: Observer,
+    },
+}
+
+/// What all the parts of a running job share. Nothing in it changes.
+pub struct Job {
+    pub name: String,
+    pub program: Arc<Program>,
+    pub sinks: Sinks,
+    /// For each sink with counters.
+    pub has_ttl: Vec<bool>,
+    pub on_error: OnError,
+    pub parallelism: usize,
+    pub mode: RunMode,
+    pub is_log: bool,
+    /// Of a backfill: the `$timestamp`s to process.
+    pub times: Option<Range<i64>>,
+    pub message_limit: Option<usize>,
+    pub observer: Option<Observer>,
+    pub metrics: Metrics,
+}
+
+impl Run {
+    fn times(&self) -> Option<Range<i64>> {
+        let Self::Backfill { from, to } = self else { return None };
+        let millis = |time: &Option<Timestamp>, open| time.map_or(open, Timestamp::as_millisecond);
+        from.or(*to).map(|_| millis(from, i64::MIN)..millis(to, i64::MAX))
+    }
+
+    pub fn mode(&self, plan: &Plan) -> RunMode {
+        let writes = plan.sinks.write_to_redis();
+        let (is_bounded, resets) = match *self {
+            Self::AsWritten { is_bounded, resets } => (is_bounded || plan.source.is_bounded(), resets),
+            Self::Backfill { .. } if writes => return RunMode::Backfill(self.times().unwrap_or(i64::MIN..i64::MAX)),
+            Self::Backfill { .. } | Self::Dry { .. } => return RunMode::Query,
+        };
+        match plan.source.startup() {
+            _ if !writes && is_bounded => RunMode::Query,
+            _ if !writes => RunMode::EndlessQuery,
+            _ if !plan.has_group || !plan.source.is_log() => RunMode::OneOff,
+            _ if !is_bounded => RunMode::Live,
+            // A reset commits its start first.
+            _ if resets => RunMode::Batch(BatchStart::Commit),
+            None => RunMode::Batch(BatchStart::Unsaid),
+            Some(Bound::GroupOffsets) => RunMode::Batch(BatchStart::Commit),
+            Some(_) => RunMode::Batch(BatchStart::Fixed),
+        }
+    }
+
+    pub(super) fn resolve(&self, plan: &Plan, metrics: &Metrics) -> (Job, Rules, Opening) {
+        let mode = self.mode(plan);
+        let program = Arc::new(plan.program());
+        let millis = |duration: std::time::Duration| duration.as_millis() as i64;
+        let state = match &program.windowing {
+            Some(windowing) => State::Windows(WindowRules {
+                size: millis(windowing.window.size),
+                lateness: millis(windowing.window.lateness),
+                idle_timeout: windowing.window.idle_timeout.map(millis),
+                late_fails: windowing.window.late == Late::Fail,
+            }),
+            None if plan.logical.has_state() => State::WholeRun,
+            None => State::None,
+        };
+        let rules = Rules {
+            mode: mode.clone(),
+            state,
+            is_log: plan.source.is_log(),
+            fail_on_data_loss: plan.source.fails_on_data_loss(),
+            renewed_ttl: plan.logical.renewed_ttl().map(millis),
+            shutdown_timeout: plan.shutdown_timeout,
+            job: plan.logical.digest(),
+            first_chunk: FIRST_CHUNK,
+        };
+
+        let asks_for_reset = matches!(self, Self::AsWritten { resets: true, .. });
+        let start = match (self, plan.source.startup()) {
+            (Self::Backfill { from: Some(from), .. }, _) => Bound::Timestamp(from.as_millisecond().max(0)),
+            (Self::Backfill { .. } | Self::Dry { .. }, _) => Bound::Earliest,
+            (_, Some(Bound::GroupOffsets) | None) if asks_for_reset => Bound::Earliest,
+            (_, Some(start)) => start.clone(),
+            (_, None) if mode.commits() => Bound::GroupOffsets,
+            (_, None) => Bound::Earliest,
+        };
+        let names = |wanted| program.metadata.iter().any(|(field, _)| *field == wanted);
+        let opening = Opening {
+            mode: mode.clone(),
+            state,
+            start,
+            resets: asks_for_reset && mode.commits(),
+            keys: names(Metadata::Key) || plan.sinks.dead_letters.is_some(),
+            headers: names(Metadata::Headers) || plan.sinks.dead_letters.is_some(),
+            metrics: metrics.clone(),
+            cancel: Cancel::default(),
+        };
+
+        let mut job = Job {
+            name: plan.name.clone(),
+            program,
+            sinks: plan.sinks.clone(),
+            has_ttl: (0..plan.sinks.counters.len()).map(|sink| plan.logical.has_ttl(sink)).collect(),
+            on_error: plan.on_error,
+            parallelism: plan.parallelism,
+            mode,
+            is_log: rules.is_log,
+            times: self.times(),
+            message_limit: None,
+            observer: None,
+            metrics: metrics.clone(),
+        };
+        if let Self::Dry { message_limit, observer } = self {
+            job.sinks = Sinks { displays: job.sinks.displays, ..Sinks::default() };
+            job.on_error = if job.on_error == OnError::DeadLetter { OnError::Skip } else { job.on_error };
+            job.message_limit = *message_limit;
+            job.observer = Some(Arc::clone(observer));
+        }
+        (job, rules, opening)
+    }
+}

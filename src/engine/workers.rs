@@ -1,0 +1,253 @@
+//! The threads that read, decode and run the operators up to the first stage.
+//!
+//! Each works on the batch that it has read itself, which is then still in its core's cache.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use bumpalo::Bump;
+use crossbeam_channel::Sender;
+use jiff::Timestamp;
+
+use super::Job;
+use super::intake::Intake;
+use super::selection::{Selected, Selection};
+use crate::error::Result;
+use crate::format::{self, Decoded};
+use crate::operator::{Output, Rest};
+use crate::plan::OnError;
+use crate::progress::{Partition, Read, Stamp, Window};
+use crate::source::{Batch, Message, Metadata};
+use crate::telemetry::{Backoff, Service, Skip, Skips};
+use crate::threads::{self, Cancel, Thread};
+use crate::value::{Blame, Context, Fault, Record, Value, pack};
+
+const KEPT_ARENA_BYTES: usize = 1 << 20;
+/// A `flatmap` can make a great deal of a small batch, which is then done in parts.
+const OUTPUT_BYTES: usize = 4 << 20;
+const SPARE_BATCHES: usize = 2;
+
+/// A batch, or a part of one.
+pub struct Processed {
+    pub batch: Batch,
+    pub output: Output,
+    /// The counters' elements, taken out of `output` and made ready. None where a stage may yet take some back.
+    pub selected: Option<Selected>,
+    /// One for each message, where the job has a window.
+    pub stamps: Vec<Stamp>,
+    /// With the last part: where the batch goes to be filled again.
+    pub spent: Option<Sender<Batch>>,
+}
+
+/// What all the workers of a pass share.
+pub struct Work {
+    pub job: Arc<Job>,
+    pub selection: Arc<Selection>,
+    pub intake: Mutex<Intake>,
+    pub cancel: Cancel,
+}
+
+/// An arena that one large message has grown is not kept.
+pub fn trim(arena: &mut Bump) {
+    if arena.allocated_bytes() > KEPT_ARENA_BYTES {
+        *arena = Bump::new();
+    }
+}
+
+impl Work {
+    /// The threads end when the pass is cancelled, or nothing takes their results any more.
+    pub fn start(self, workers: usize, threads: &mut Vec<Thread>) -> Result<()> {
+        let work = Arc::new(self);
+        for number in 0..workers {
+            let work = Arc::clone(&work);
+            threads.push(threads::spawn("worker", move || {
+                work.serve(number);
+                work.intake.lock().unwrap_or_else(PoisonError::into_inner).close();
+            })?);
+        }
+        Ok(())
+    }
+
+    fn serve(&self, number: usize) -> Option<()> {
+        let program = &self.job.program;
+        let pulse = self.job.metrics.pulses.add();
+        let (spent, spare) = crossbeam_channel::bounded::<Batch>(SPARE_BATCHES);
+        let mut arena = Bump::new();
+        let mut sizes = Vec::new();
+        loop {
+            let mut whole = spare.try_recv().unwrap_or_default();
+            whole.clear();
+            let results = self.intake.lock().ok()?.next(&mut whole)?;
+            let mut rest = Some(whole);
+            while let Some(mut batch) = rest {
+                let busy = pulse.busy();
+                let mut output = Output::new(program.outlets, number).with_room(&sizes);
+                let mut stamps = Vec::new();
+                let done = self.process(&batch, &mut output, &mut stamps, &mut arena, || pulse.beat())?;
+                rest = (done < batch.messages.len()).then(|| batch.split_off(done));
+                sizes = output.sizes();
+                self.add_windows(&output, &mut stamps);
+                let selected = program.stages.is_empty().then(|| self.selection.select(&mut output, &batch, None));
+                // Waiting for room is waiting for Redis, and must not look like being wedged.
+                drop(busy);
+                let spent = rest.is_none().then(|| spent.clone());
+                results.blocking_send(Processed { batch, output, selected, stamps, spent }).ok()?;
+            }
+            trim(&mut arena);
+        }
+    }
+
+    /// How many of the messages are done. None where the pass was cancelled during an outage.
+    fn process(
+        &self,
+        batch: &Batch,
+        out: &mut Output,
+        stamps: &mut Vec<Stamp>,
+        arena: &mut Bump,
+        beat: impl Fn(),
+    ) -> Option<usize> {
+        let job = &*self.job;
+        let stops_at_bad_record = job.on_error == OnError::Fail && self.selection.is_live();
+        let has_window = job.program.windowing.is_some();
+        let mut backoff = None;
+        let mut memory = 0;
+        for run in &batch.runs {
+            let mut indexes = run.span.messages.clone().peekable();
+            while let Some(&index) = indexes.peek() {
+                if memory > OUTPUT_BYTES {
+                    return Some(index);
+                }
+                let message = &batch.messages[index];
+                arena.reset();
+                out.begin(index as u64, index as u32);
+                let outcome = match message.offset < run.read.edited {
+                    true => self.message_from_before_an_edit(batch, message, &run.read, arena, out),
+                    false => self.message(batch, message, &run.read, arena, out),
+                };
+                match outcome {
+                    Ok(None) => memory += out.input.memory(),
+                    Ok(Some(reason)) => {
+                        out.take_back();
+                        out.skips[reason] += 1;
+                    }
+                    Err(fault) if fault.blame() == Blame::Outage => {
+                        out.take_back();
+                        let backoff = backoff.get_or_insert_with(|| Backoff::new(&job.metrics, Service::Registry));
+                        self.cancel.sleep(backoff.failed(&fault));
+                        self.cancel.check().ok()?;
+                        beat();
+                        continue;
+                    }
+                    // It gets a part of its own, so that all before it is counted and nothing after it.
+                    Err(_) if stops_at_bad_record && index > 0 => {
+                        out.take_back();
+                        return Some(index);
+                    }
+                    Err(fault) => {
+                        out.reject(fault, Vec::new());
+                        memory = if stops_at_bad_record { usize::MAX } else { memory };
+                    }
+                }
+                if has_window {
+                    let (offset, arrival, time) = (message.offset, message.timestamp, out.input.time);
+                    stamps.push(Stamp { offset, arrival, time, ..Stamp::default() });
+                }
+                indexes.next();
+            }
+        }
+        Some(batch.messages.len())
+    }
+
+    #[inline]
+    fn message<'a>(
+        &'a self,
+        batch: &'a Batch,
+        message: &Message,
+        read: &'a Read,
+        arena: &'a Bump,
+        out: &mut Output,
+    ) -> Decoded {
+        let Job { program, times, .. } = &*self.job;
+        if times.as_ref().is_some_and(|times| message.timestamp.is_none_or(|time| !times.contains(&time)))
+            || read.skipped.iter().any(|skipped| skipped.contains(&message.offset))
+        {
+            return Ok(Some(Skip::OutOfRange));
+        }
+        let Some(payload) = batch.part(&message.payload) else { return Ok(Some(Skip::Tombstone)) };
+        format::check_size(payload)?;
+        let cx = Context { arena, zone: &program.zone };
+        let mut record = Record { slots: arena.alloc_slice_fill_copy(program.slots.len(), Value::Null), cx };
+        for (field, slot) in &program.metadata {
+            record.slots[*slot] = metadata(*field, batch, message, &read.partition, cx);
+        }
+        batch.format.as_ref().unwrap_or(&program.format).decode(payload, &program.fields, &mut record, &mut |record| {
+            program.chains.iter().try_for_each(|chain| Rest(chain).run(record, out))
+        })
+    }
+
+    /// The job that first read it may have counted what today's finds nothing in, as after a field was renamed.
+    #[cold]
+    fn message_from_before_an_edit<'a>(
+        &'a self,
+        batch: &'a Batch,
+        message: &Message,
+        read: &'a Read,
+        arena: &'a Bump,
+        out: &mut Output,
+    ) -> Decoded {
+        let nulls = |skips: &Skips| skips[Skip::NullKey] + skips[Skip::NullElement];
+        let nulls_before = nulls(&out.skips);
+        match self.message(batch, message, read, arena, out)? {
+            Some(Skip::Unparsable) => Err(Fault::new("it can't be parsed")),
+            None if out.input.memory() == 0 && nulls(&out.skips) > nulls_before => {
+                Err(Fault::new("its key or element is NULL"))
+            }
+            decoded => Ok(decoded),
+        }
+    }
+
+    /// Notes in each message's stamp the windows that its records are on their way to.
+    fn add_windows(&self, output: &Output, stamps: &mut [Stamp]) {
+        let program = &self.job.program;
+        let Some(windowing) = &program.windowing else { return };
+        let mut last: Option<Window> = None;
+        for (_, records) in program.stages.iter().zip(&output.records).filter(|(stage, _)| stage.is_entry) {
+            for row in &records.index {
+                let id = row.tag.window;
+                let window = last.filter(|last| last.id == id).unwrap_or_else(|| Window {
+                    id,
+                    opens: windowing.window.closes_at(id - windowing.window.size.as_millis() as i64, &program.zone),
+                    ends: windowing.window.closes_at(id, &program.zone),
+                });
+                last = Some(window);
+                let stamp = &mut stamps[row.origin as usize];
+                if *stamp.window.get_or_insert(window) != window && !stamp.more_windows.contains(&window) {
+                    stamp.more_windows.push(window);
+                }
+            }
+        }
+    }
+}
+
+fn metadata<'a>(
+    field: Metadata,
+    batch: &'a Batch,
+    message: &Message,
+    partition: &'a Partition,
+    cx: Context<'a>,
+) -> Value<'a> {
+    let value = match field {
+        Metadata::Name => Some(Value::Text(partition.name())),
+        Metadata::Partition => Some(Value::Int(partition.number().into())),
+        Metadata::Offset => Some(Value::Int(message.offset as i64)),
+        Metadata::Id => {
+            Some(Value::Text(cx.format(format_args!("{}-{}", message.offset >> 64, message.offset as u64))))
+        }
+        Metadata::Timestamp => message
+            .timestamp
+            .and_then(|millis| Timestamp::from_millisecond(millis).ok())
+            .map(|at| Value::Instant(at, 3)),
+        Metadata::Key => batch.part(&message.key).map(Value::text_or_bytes),
+        Metadata::Headers => batch.part(&message.headers).map(|packed| pack::unpack(packed, cx.arena)),
+    };
+    value.unwrap_or(Value::Null)
+}

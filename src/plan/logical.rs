@@ -1,0 +1,266 @@
+//! What a job computes, as data: it can be printed, compared and rewritten before anything is made to run it.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::tz::TimeZone;
+
+use crate::counts::{NamedCounter, escape_glob};
+use crate::expr::{Expression, FieldPath, Form, Node};
+use crate::format::{Fields, Format};
+use crate::hyperloglog::hash;
+use crate::operator::Windowing;
+use crate::operator::hold::Hold;
+use crate::operator::reducer::Reducer;
+use crate::operator::stage::Route;
+use crate::source::Metadata;
+
+#[derive(Clone)]
+pub struct Logical {
+    pub format: Arc<dyn Format>,
+    /// Every field of the payload, and every `$` field, that the job names. Only those that a step reads are decoded.
+    pub fields: Fields,
+    pub metadata: Vec<(Metadata, usize)>,
+    /// Those of the payload's that are not declared.
+    pub undeclared: Vec<FieldPath>,
+    /// Each value that a record can hold.
+    pub slots: Vec<Slot>,
+    /// What each decoded record goes through. A script has one for each use of its source.
+    pub branches: Vec<Vec<Step>>,
+    /// Each feeds only later ones.
+    pub stages: Vec<Stage>,
+    pub windowing: Option<Windowing>,
+    /// The stage of a `limit` after which no more input is needed.
+    pub ends_with_stage: Option<usize>,
+    pub zone: TimeZone,
+    /// The operators in the words of the job's author, for `validate`.
+    pub outline: Vec<String>,
+}
+
+#[derive(Clone)]
+pub struct Slot {
+    pub name: String,
+    /// The first stage that fills it. Stages count from 1 here, and 0 is the source's.
+    pub filled: usize,
+}
+
+/// An expression. Two are equal where they mean the same, however they are spelt.
+#[derive(Clone)]
+pub struct Operand {
+    pub expression: Expression,
+    pub form: Form,
+}
+
+#[derive(Clone)]
+pub enum Step {
+    Filter(Operand),
+    Assign {
+        slot: usize,
+        value: Operand,
+    },
+    FlatMap {
+        slot: usize,
+        list: Operand,
+    },
+    /// Reads the time that puts a record in a window. `arrival` is the slot of `$timestamp`.
+    Clock {
+        time: Operand,
+        arrival: Option<usize>,
+    },
+    Exchange {
+        stage: usize,
+        route: Route,
+    },
+    Count(Box<Counter>),
+    Show {
+        row: Operand,
+        sink: usize,
+    },
+    Foreach {
+        command: Vec<String>,
+        arguments: Vec<Operand>,
+        sink: usize,
+    },
+}
+
+#[derive(Clone)]
+pub struct Counter {
+    pub name: Option<String>,
+    pub key: Key,
+    pub element: Operand,
+    pub condition: Option<Operand>,
+    pub ttl: Option<Duration>,
+    pub sink: usize,
+}
+
+#[derive(Clone)]
+pub enum Key {
+    Computed(Operand),
+    /// pfpipe lays them out.
+    Named {
+        layout: NamedCounter,
+        by: Vec<Operand>,
+        time: Option<Operand>,
+    },
+}
+
+/// Where records meet: at an operator with state, or after a move between shards.
+#[derive(Clone)]
+pub struct Stage {
+    /// Whether its records come straight from the source.
+    pub is_entry: bool,
+    pub state: Option<State>,
+    pub steps: Vec<Step>,
+}
+
+#[derive(Clone)]
+pub enum State {
+    Hold(Hold),
+    /// See [`crate::operator::fold::Fold`].
+    Fold {
+        key: Option<usize>,
+        aggregates: Vec<Aggregate>,
+        always_emits: bool,
+    },
+}
+
+#[derive(Clone)]
+pub struct Aggregate {
+    /// The reducer's expression, or the record that its closure is given.
+    pub operand: Operand,
+    pub reducer: Arc<dyn Reducer>,
+    pub only_with: Option<usize>,
+    pub distinct: bool,
+    pub result: usize,
+}
+
+impl PartialEq for Operand {
+    fn eq(&self, other: &Self) -> bool {
+        self.form == other.form
+    }
+}
+
+impl Step {
+    pub fn operands(&self) -> Vec<&Operand> {
+        match self {
+            Self::Filter(one)
+            | Self::Assign { value: one, .. }
+            | Self::FlatMap { list: one, .. }
+            | Self::Clock { time: one, .. }
+            | Self::Show { row: one, .. } => vec![one],
+            Self::Exchange { .. } => Vec::new(),
+            Self::Foreach { arguments, .. } => arguments.iter().collect(),
+            Self::Count(counter) => {
+                let key = match &counter.key {
+                    Key::Computed(key) => vec![key],
+                    Key::Named { by, time, .. } => by.iter().chain(time).collect(),
+                };
+                key.into_iter().chain([&counter.element]).chain(&counter.condition).collect()
+            }
+        }
+    }
+
+    /// None for one that only gives a name to what later forms spell out.
+    fn operation(&self) -> Option<String> {
+        Some(match self {
+            Self::Assign { .. } => return None,
+            Self::Filter(_) => "filter".into(),
+            Self::FlatMap { .. } => "flatmap".into(),
+            Self::Clock { .. } => "clock".into(),
+            Self::Exchange { stage, .. } => format!("to stage {stage}"),
+            Self::Count(counter) => format!("count {}", counter.name.as_deref().unwrap_or_default()),
+            Self::Show { .. } => "show".into(),
+            Self::Foreach { command, .. } => format!("foreach {}", command.join(" ")),
+        })
+    }
+}
+
+impl Logical {
+    pub fn steps(&self) -> impl Iterator<Item = &Step> {
+        self.branches.iter().chain(self.stages.iter().map(|stage| &stage.steps)).flatten()
+    }
+
+    fn chains_mut(&mut self) -> impl Iterator<Item = &mut Vec<Step>> {
+        self.branches.iter_mut().chain(self.stages.iter_mut().map(|stage| &mut stage.steps))
+    }
+
+    pub fn has_state(&self) -> bool {
+        self.stages.iter().any(|stage| stage.state.is_some())
+    }
+
+    pub fn counters(&self) -> impl Iterator<Item = &Counter> {
+        self.steps().filter_map(|step| if let Step::Count(counter) = step { Some(&**counter) } else { None })
+    }
+
+    pub fn named_counters(&self) -> Vec<NamedCounter> {
+        let layout = |counter: &Counter| match &counter.key {
+            Key::Named { layout, .. } => Some(NamedCounter { ttl: counter.ttl, ..layout.clone() }),
+            Key::Computed(_) => None,
+        };
+        self.counters().filter_map(layout).collect()
+    }
+
+    /// Globs that match the keys of the other counters.
+    pub fn key_patterns(&self) -> Vec<String> {
+        let mut patterns = Vec::new();
+        for counter in self.counters() {
+            let Key::Computed(key) = &counter.key else { continue };
+            let node = key.expression.node();
+            let pattern = escape_glob(node.prefix()) + if matches!(node, Node::Text(_)) { "" } else { "*" };
+            if !patterns.contains(&pattern) {
+                patterns.push(pattern);
+            }
+        }
+        patterns
+    }
+
+    pub fn has_ttl(&self, sink: usize) -> bool {
+        self.counters().any(|counter| counter.sink == sink && counter.ttl.is_some())
+    }
+
+    /// The shortest `ttl` that runs from each write, and not from a bucket's end.
+    pub fn renewed_ttl(&self) -> Option<Duration> {
+        let has_buckets = |counter: &&Counter| matches!(counter.key, Key::Named { time: Some(_), .. });
+        self.counters().filter(|counter| !has_buckets(counter)).filter_map(|counter| counter.ttl).min()
+    }
+
+    /// Leaves out the other counters, and every `foreach`.
+    pub fn keep_only(&mut self, names: &[String]) {
+        for chain in self.chains_mut() {
+            chain.retain(|step| match step {
+                Step::Count(counter) => counter.name.as_ref().is_some_and(|name| names.contains(name)),
+                Step::Foreach { .. } => false,
+                _ => true,
+            });
+        }
+    }
+
+    pub fn drop_ttl(&mut self) {
+        for step in self.chains_mut().flatten() {
+            if let Step::Count(counter) = step {
+                counter.ttl = None;
+            }
+        }
+    }
+
+    /// The same for two plans that read a record alike.
+    pub fn digest(&self) -> u32 {
+        let mut bytes = self.format.to_string().into_bytes();
+        for field in self.fields.named() {
+            bytes.extend(format!("{} {}", field.name, field.ty).bytes());
+        }
+        for step in self.steps() {
+            let Some(operation) = step.operation() else { continue };
+            bytes.extend(operation.bytes());
+            bytes.extend(step.operands().iter().flat_map(|operand| operand.form.digest().to_le_bytes()));
+        }
+        hash(&bytes) as u32
+    }
+}
+
+impl fmt::Display for Logical {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.outline.iter().try_for_each(|line| writeln!(f, "{line}"))
+    }
+}

@@ -1,0 +1,97 @@
+//! The plan that every front end makes: the logical plan as data, and then the program that the engine runs.
+
+pub mod logical;
+mod lower;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use logical::Logical;
+
+use crate::error::{Error, Result};
+use crate::format::Format;
+use crate::operator::Program;
+use crate::redis::Endpoint;
+use crate::sink::Sinks;
+use crate::source::Connector;
+use crate::source::sample::Test;
+use crate::suggest::did_you_mean;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum OnError {
+    Fail,
+    Skip,
+    DeadLetter,
+}
+
+pub struct Plan {
+    pub name: String,
+    pub source: Arc<dyn Connector>,
+    pub logical: Logical,
+    pub sinks: Sinks,
+    pub on_error: OnError,
+    pub parallelism: usize,
+    pub state_limit: usize,
+    pub shutdown_timeout: Duration,
+    pub listen: Option<String>,
+    /// False for a script that names no group: it must not commit under a name that another might share.
+    pub has_group: bool,
+    /// State needs an end, the input's or a window's. This is the refusal where it has no window.
+    pub needs_end: Option<Error>,
+    pub tests: Vec<Test>,
+    /// How a line of a sample file is read.
+    pub sample_format: Arc<dyn Format>,
+    pub warnings: Vec<String>,
+}
+
+impl Plan {
+    pub fn program(&self) -> Program {
+        lower::lower(&self.logical, &self.sinks, self.state_limit)
+    }
+
+    pub fn check_extent(&self, is_bounded: bool) -> Result<()> {
+        self.needs_end.clone().filter(|_| !is_bounded).map_or(Ok(()), Err)
+    }
+
+    /// The Redis that holds its counters.
+    pub fn counters_redis(&self) -> Option<&Endpoint> {
+        self.sinks.counters.first().map(|sink| &sink.endpoint)
+    }
+
+    /// For `--only`.
+    pub fn keep_only(&mut self, wanted: &[String]) -> Result<()> {
+        let names = || self.logical.counters().filter_map(|counter| counter.name.as_deref());
+        if let Some(unknown) = wanted.iter().find(|wanted| names().all(|name| name != *wanted)) {
+            let nearest = did_you_mean(unknown, names());
+            return Err(Error::job(format!("--only: no counter has the `name` `{unknown}`{nearest}")));
+        }
+        self.logical.keep_only(wanted);
+        self.sinks.commands.clear();
+        Ok(())
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let extent = if self.source.is_bounded() { "bounded" } else { "unbounded" };
+        let commits = match (self.source.is_log() && self.has_group, self.sinks.write_to_redis()) {
+            (true, true) => ", commits after Redis acknowledges",
+            (true, false) => ", a query that commits nothing",
+            (false, _) => "",
+        };
+        writeln!(f, "job       {}: {extent}{commits}", self.name)?;
+        writeln!(f, "source    {}", self.source)?;
+        let Program { fields, format, .. } = self.program();
+        let mut names: Vec<_> = fields.named().iter().map(|field| field.name.as_str()).collect();
+        names.sort_unstable();
+        let decoded = if fields.whole.is_some() { "every field".into() } else { names.join(", ") };
+        writeln!(f, "decode    {format}: {decoded}")?;
+        write!(f, "{}", self.logical)?;
+        let Sinks { counters, displays, dead_letters, .. } = &self.sinks;
+        counters.iter().try_for_each(|sink| writeln!(f, "sink      {sink}"))?;
+        displays.iter().try_for_each(|sink| writeln!(f, "sink      {sink}"))?;
+        dead_letters.iter().try_for_each(|sink| writeln!(f, "sink      {sink}"))?;
+        writeln!(f, "on-error  {}", ["fail", "skip", "dead-letter"][self.on_error as usize])
+    }
+}

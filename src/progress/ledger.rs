@@ -1,0 +1,70 @@
+//! Decides how far each read has been counted.
+//!
+//! Tickets are acknowledged in any order, but positions move only across the unbroken run of acknowledged ones, in the
+//! order they were issued. A ticket that is never acknowledged holds them back for good, so the worst that a failure
+//! can cause is a replay, which `PFADD` absorbs.
+
+use std::collections::VecDeque;
+
+use super::{Position, Reach, ReadId, TicketId};
+
+/// What is true once a ticket, and all before it, are acknowledged.
+#[derive(Debug, Clone, Copy)]
+pub enum Milestone {
+    Reached(ReadId, Position),
+    Finished(ReadId, Reach),
+}
+
+struct Entry {
+    ticket: TicketId,
+    is_acknowledged: bool,
+    milestones: Vec<Milestone>,
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    open: VecDeque<Entry>,
+    issued: u64,
+}
+
+impl Ledger {
+    pub fn issue(&mut self, milestones: Vec<Milestone>) -> TicketId {
+        self.issued += 1;
+        let ticket = TicketId(self.issued);
+        self.open.push_back(Entry { ticket, is_acknowledged: false, milestones });
+        ticket
+    }
+
+    /// Milestones that wait only for the tickets issued so far.
+    pub fn append(&mut self, milestones: Vec<Milestone>) {
+        let ticket = self.issue(milestones);
+        self.acknowledge(ticket);
+    }
+
+    pub fn acknowledge(&mut self, ticket: TicketId) {
+        if let Ok(place) = self.open.binary_search_by_key(&ticket, |entry| entry.ticket) {
+            assert!(!self.open[place].is_acknowledged, "a ticket is acknowledged once");
+            self.open[place].is_acknowledged = true;
+        }
+    }
+
+    /// Nothing after the ticket will be written, and it stands for `milestones` alone.
+    pub fn cut_at(&mut self, ticket: TicketId, milestones: Vec<Milestone>) {
+        self.open.retain(|entry| entry.ticket <= ticket);
+        if let Some(entry) = self.open.back_mut().filter(|entry| entry.ticket == ticket) {
+            entry.milestones = milestones;
+        }
+    }
+
+    pub fn take_due(&mut self) -> Vec<Milestone> {
+        let mut due = Vec::new();
+        while let Some(entry) = self.open.pop_front_if(|entry| entry.is_acknowledged) {
+            due.extend(entry.milestones);
+        }
+        due
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.open.is_empty()
+    }
+}

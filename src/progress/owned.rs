@@ -1,0 +1,121 @@
+//! One partition that this process works on, from its assignment to its release.
+//!
+//! Its position moves through three steps, and never skips one:
+//! `counted` (Redis has acknowledged), `vouched` (a checkpoint has found no loss since), `committed` (the source knows).
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::gaps::Gaps;
+use super::start::{Commits, Memory, Start};
+use super::survey::Found;
+use super::{Claim, Commit, Duty, Extent, Gap, MarkerKey, MarkerName, Offset, Position, ReadId, ShardId};
+
+pub struct Owned {
+    pub stage: Stage,
+    pub memory: Memory,
+    /// The name of its markers where its commits don't last.
+    pub temporary: MarkerName,
+}
+
+pub enum Stage {
+    Unclaimed { not_before: Duration },
+    Claiming,
+    Claimed(Box<Claim>),
+    Surveying(Box<Claim>),
+    Surveyed(Box<Claim>, BTreeMap<MarkerName, Vec<Found>>),
+    Active(Box<Active>),
+}
+
+pub struct Active {
+    pub duty: Duty,
+    pub start: Start,
+    pub marker: MarkerName,
+    pub extent: Extent,
+    /// None for a keeper, and once the read is finished and acknowledged.
+    pub read: Option<ReadId>,
+    pub counted: Position,
+    pub vouched: Option<Vouched>,
+    pub committed: Option<Commit>,
+    pub gaps: BTreeMap<ShardId, Gaps>,
+    /// Whether the gaps take in all of history, for keys that expired while their renewal was lost.
+    pub has_reached_back: bool,
+    /// When its markers were last written. None where they are out of date.
+    pub marked_at: Option<Duration>,
+    /// Markers in slots that the next commit no longer names.
+    pub superseded: Vec<MarkerKey>,
+    pub leaving: Option<Leaving>,
+    /// Commits that the source has refused since it began to leave, or the job to end.
+    pub refusals: u32,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Vouched {
+    pub commit: Commit,
+    /// Below the commit where a bounded run reads records again.
+    pub counted: Position,
+    /// See [`super::Checkpoint::is_last`].
+    pub is_last: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Leaving {
+    pub then: Then,
+    pub since: Duration,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Then {
+    Release,
+    ClaimAgain,
+}
+
+impl Owned {
+    pub fn active(&self) -> Option<&Active> {
+        if let Stage::Active(active) = &self.stage { Some(active) } else { None }
+    }
+
+    pub fn active_mut(&mut self) -> Option<&mut Active> {
+        if let Stage::Active(active) = &mut self.stage { Some(active) } else { None }
+    }
+}
+
+impl Active {
+    pub fn has_markers(&self) -> bool {
+        !matches!(self.duty, Duty::Share)
+    }
+
+    /// The commit for `counted`, but for the markers' slots and the fields.
+    pub fn commit_for(&self, counted: Position) -> Commit {
+        let mut commit = self.start.history.clone();
+        // An operator may move a shared stream's group back, and its keeper only follows.
+        if matches!(self.duty, Duty::Keep { .. }) {
+            commit.position = counted;
+            commit.reach_back_to(&counted);
+        } else if !counted.is_behind(&commit.position) {
+            commit.position = counted;
+            commit.reach_back_to(&self.start.from);
+        }
+        commit
+    }
+
+    pub fn is_unmoved(&self, commit: &Commit) -> bool {
+        self.start.commits == Commits::OnceMoved && commit.position.fresh() == self.start.from.fresh()
+    }
+
+    pub fn all_gaps(&self) -> impl Iterator<Item = &Gap> {
+        self.gaps.values().flat_map(Gaps::all)
+    }
+
+    /// A repair reads only what is vouched for. What comes later is the live job's, with its checks and dead letters.
+    pub fn repair_limit(&self) -> Offset {
+        self.vouched.as_ref().filter(|_| self.leaving.is_none()).map_or(0, |vouched| vouched.commit.position.offset)
+    }
+
+    pub fn change_gaps(&mut self, mut change: impl FnMut(ShardId, &mut Gaps)) {
+        for (shard, gaps) in &mut self.gaps {
+            change(*shard, gaps);
+        }
+        self.marked_at = None;
+    }
+}

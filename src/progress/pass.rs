@@ -1,0 +1,197 @@
+//! Decides what one pass delivers, and when. The live job and a repair are both passes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::ledger::{Ledger, Milestone};
+use super::notice::Irreparable;
+use super::windows::{Step, Windows};
+use super::{Action, Batch, Delivery, Notice, Partition, PassId, Position, Reach, Read, ReadId, Results, TicketId};
+
+pub struct Pass {
+    pub id: PassId,
+    /// Every read whose milestones still matter.
+    partitions: BTreeMap<ReadId, Partition>,
+    /// Those that may yet give records.
+    open: BTreeSet<ReadId>,
+    ledger: Ledger,
+    holding: Holding,
+    /// How to report what the source deletes under it. None where it writes nothing.
+    deletions: Option<Irreparable>,
+}
+
+/// What keeps a record from being counted as soon as it is read.
+pub enum Holding {
+    Nothing,
+    /// State that spans the run. These are due once its results are written.
+    WholeRun(BTreeMap<ReadId, Position>),
+    Windows(Box<Windows>),
+    /// Nothing further is delivered.
+    Over,
+}
+
+impl Pass {
+    pub fn new(id: PassId, holding: Holding, deletions: Option<Irreparable>) -> Self {
+        Self { id, partitions: BTreeMap::new(), open: BTreeSet::new(), ledger: Ledger::default(), holding, deletions }
+    }
+
+    pub fn windows(&mut self) -> Option<&mut Windows> {
+        if let Holding::Windows(windows) = &mut self.holding { Some(windows) } else { None }
+    }
+
+    pub fn partition(&self, read: ReadId) -> Option<&Partition> {
+        self.partitions.get(&read)
+    }
+
+    /// Whether no more records will come.
+    pub fn is_read(&self) -> bool {
+        self.open.is_empty()
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.is_read() && self.ledger.is_empty()
+    }
+
+    pub fn start(&mut self, reads: Vec<Read>, actions: &mut Vec<Action>) {
+        let reads: Vec<_> = reads.into_iter().map(Arc::new).collect();
+        for read in &reads {
+            self.partitions.insert(read.id, read.partition.clone());
+            self.open.insert(read.id);
+        }
+        if let Some(windows) = self.windows() {
+            windows.add(&reads);
+        }
+        actions.push(Action::StartReads { pass: self.id, reads });
+    }
+
+    /// Lets what has been read be counted, and then finishes the read.
+    pub fn drain(&mut self, read: ReadId, actions: &mut Vec<Action>) {
+        match self.holding {
+            Holding::Nothing if self.open.contains(&read) => actions.push(Action::StopRead { pass: self.id, read }),
+            Holding::Nothing | Holding::Over => {}
+            // State needs all of its partitions, and is built again by whoever reads them next.
+            Holding::WholeRun(_) | Holding::Windows(_) => self.stop(actions),
+        }
+    }
+
+    /// Forgets a read at once.
+    pub fn abandon(&mut self, read: ReadId, actions: &mut Vec<Action>) {
+        self.partitions.remove(&read);
+        if self.open.remove(&read) {
+            actions.push(Action::StopRead { pass: self.id, read });
+        }
+        if let Some(windows) = self.windows() {
+            windows.remove(read);
+        }
+    }
+
+    /// Delivers nothing further, and finishes every read once what it has delivered is acknowledged.
+    pub fn stop(&mut self, actions: &mut Vec<Action>) {
+        self.holding = Holding::Over;
+        for read in std::mem::take(&mut self.open) {
+            actions.push(Action::StopRead { pass: self.id, read });
+        }
+        self.ledger.append(self.partitions.keys().map(|read| Milestone::Finished(*read, Reach::Stopped)).collect());
+        actions.push(Action::Flush(self.id));
+    }
+
+    pub fn cut_at(&mut self, ticket: TicketId, before: Vec<(ReadId, Position)>) {
+        self.ledger.cut_at(ticket, before.into_iter().map(|(read, at)| Milestone::Reached(read, at)).collect());
+    }
+
+    /// Treats every read as ended where it stands.
+    pub fn end_early(&mut self, actions: &mut Vec<Action>) {
+        if self.is_read() {
+            return;
+        }
+        for read in std::mem::take(&mut self.open) {
+            actions.push(Action::StopRead { pass: self.id, read });
+        }
+        if let Some(windows) = self.windows() {
+            windows.end_all();
+        }
+        self.close_due(actions);
+    }
+
+    pub fn receive(&mut self, mut batch: Batch, actions: &mut Vec<Action>) {
+        let messages = 0..batch.runs.last().map_or(0, |run| run.messages.end);
+        let was_read = self.is_read();
+        // A final run ends its read, even for the rest of this batch.
+        batch.runs.retain(|run| match run.reach.is_final() {
+            true => self.open.remove(&run.read),
+            false => self.open.contains(&run.read),
+        });
+        let mut milestones = Vec::new();
+        for run in &batch.runs {
+            if let Some(reason) = self.deletions.clone().filter(|_| run.deleted > 0) {
+                let partition = self.partitions[&run.read].clone();
+                actions.push(Action::Report(Notice::RecordsLost { partition, records: run.deleted, reason }));
+            }
+            milestones.push(Milestone::Reached(run.read, run.after));
+            if run.reach.is_final() {
+                milestones.push(Milestone::Finished(run.read, run.reach));
+            }
+        }
+        let finishes = batch.runs.iter().any(|run| run.reach.is_final() && run.reach != Reach::Ended);
+        match &mut self.holding {
+            _ if was_read => return actions.push(Action::DropBatch { pass: self.id, batch: batch.id }),
+            Holding::Windows(windows) => windows.queue(batch),
+            holding => {
+                if let Holding::WholeRun(due) = holding {
+                    due.extend(batch.runs.iter().map(|run| (run.read, run.after)));
+                    milestones.clear();
+                }
+                let delivery = Delivery { batch: batch.id, messages, left_out: Vec::new(), late: Vec::new() };
+                actions.push(Action::Deliver { pass: self.id, ticket: self.ledger.issue(milestones), delivery });
+                actions.push(Action::DropBatch { pass: self.id, batch: batch.id });
+            }
+        }
+        if finishes {
+            actions.push(Action::Flush(self.id));
+        }
+        self.close_due(actions);
+    }
+
+    /// Closes the windows that are due, and at the end of the input whatever else is to be closed.
+    pub fn close_due(&mut self, actions: &mut Vec<Action>) {
+        let (pass, is_read) = (self.id, self.is_read());
+        match &mut self.holding {
+            Holding::Over => return,
+            Holding::Nothing => {}
+            Holding::WholeRun(_) if !is_read => {}
+            Holding::WholeRun(due) => {
+                let ticket = self.ledger.issue(due.iter().map(|(read, at)| Milestone::Reached(*read, *at)).collect());
+                actions.push(Action::CloseWindow { pass, ticket, window: None, results: Results::Write });
+                self.holding = Holding::Over;
+            }
+            Holding::Windows(windows) => {
+                for step in windows.step() {
+                    match step {
+                        Step::Deliver(delivery) => {
+                            actions.push(Action::Deliver { pass, ticket: self.ledger.issue(Vec::new()), delivery });
+                        }
+                        Step::Close(window, results) => {
+                            let ticket = self.ledger.issue(Vec::new());
+                            actions.push(Action::CloseWindow { pass, ticket, window: Some(window), results });
+                        }
+                        Step::Reach(positions) => self.ledger.append(positions),
+                        Step::Drop(batch) => actions.push(Action::DropBatch { pass, batch }),
+                        Step::Pause(read, is_paused) => actions.push(Action::PauseRead { pass, read, is_paused }),
+                        Step::Report(notice) => actions.push(Action::Report(notice)),
+                    }
+                }
+            }
+        }
+        if is_read {
+            actions.push(Action::Flush(pass));
+        }
+    }
+
+    pub fn acknowledge(&mut self, ticket: TicketId) {
+        self.ledger.acknowledge(ticket);
+    }
+
+    pub fn take_due(&mut self) -> Vec<Milestone> {
+        self.ledger.take_due()
+    }
+}

@@ -1,0 +1,455 @@
+//! What the machine hears, and what it asks for.
+//!
+//! The source carries out its actions one at a time and in order, and so does Redis. Each is answered by the event
+//! that its comment names.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Commit, Marker, Notice, Offset, Partition, Position};
+use crate::error::{Error, Result};
+use crate::slots::Slots;
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Now {
+    /// Since the run began. Deadlines go by it.
+    pub elapsed: Duration,
+    /// Milliseconds since 1970.
+    pub wall: i64,
+}
+
+#[derive(Debug, Clone)]
+pub enum Event {
+    /// Several times a second.
+    Tick,
+    /// The user asks the job to drain, commit and end.
+    Stop,
+    /// Something that waiting won't mend. What has been delivered is still counted and committed.
+    Failed(Error),
+    /// The same, of a sink, so that what has been delivered will never be acknowledged.
+    WriteFailed(Error),
+    Fields(Fields),
+
+    Assigned(Vec<Partition>),
+    /// They go to another member, which waits for [`Action::Release`].
+    Revoked(Vec<Partition>),
+    /// Another member may have them already, so a commit could take it back in time.
+    Lost(Vec<Partition>),
+    /// Their topic or stream is gone.
+    Deleted(Vec<Partition>),
+    /// Nothing will look for markers of these names again.
+    Retired(Vec<Arc<str>>),
+    /// One that is left out is out of reach for now.
+    Claimed(Vec<(Partition, Claim)>),
+    Measured {
+        extents: Vec<(Partition, Extent)>,
+        keeper: Option<Witness>,
+    },
+    /// None where the source is out of reach.
+    Listed(Option<Vec<Listing>>),
+    Committed {
+        accepted: Vec<Partition>,
+        refusal: Option<Error>,
+    },
+
+    Connected {
+        watches: Vec<Watch>,
+        witness: Witness,
+    },
+    /// A socket broke, a primary changed or the witness was touched: Redis may have lost writes.
+    Disconnected(Error),
+    /// What each lookup found, in their order.
+    Surveyed(Vec<Option<Marker>>),
+    /// No shard has lost anything since the link was made. `watches` are as they were before this checkpoint began.
+    Checkpointed {
+        watches: Vec<Watch>,
+        sees_keeper: bool,
+    },
+
+    /// The workers have been through a batch. Nothing of it is written before [`Action::Deliver`].
+    Read {
+        pass: PassId,
+        batch: Batch,
+    },
+    /// All that was delivered under the ticket is in Redis, and its bad records are dealt with.
+    Acknowledged {
+        pass: PassId,
+        ticket: TicketId,
+    },
+    /// A record stops the job. `before` is where the reads stand without it, and the ticket covers no more than that.
+    BadRecord {
+        pass: PassId,
+        ticket: TicketId,
+        before: Vec<(ReadId, Position)>,
+        error: Error,
+    },
+    /// A repair has met a record so old that only the lives of its keys can tell what to write.
+    TooOld {
+        pass: PassId,
+    },
+    /// A limit has all that it wants, so the input counts as ended.
+    Satisfied {
+        pass: PassId,
+    },
+}
+
+#[derive(Debug, Clone)]
+pub enum Action {
+    /// Answered by [`Event::Claimed`]. A keeper publishes `witness` before it looks at its stream.
+    Claim {
+        requests: Vec<ClaimRequest>,
+        witness: Witness,
+    },
+    /// Answered by [`Event::Measured`].
+    Measure(Vec<Partition>),
+    /// All the source's partitions, whoever owns them. Answered by [`Event::Listed`].
+    List {
+        young_since: i64,
+    },
+    /// Answered by [`Event::Committed`]. A share's is refused unless `keeper` is still the one that is published.
+    Commit {
+        commits: Vec<(Partition, Commit)>,
+        keeper: Option<Witness>,
+    },
+    Release(Vec<Partition>),
+
+    /// Gives up any earlier link. Answered by [`Event::Connected`], however long that takes.
+    Connect,
+    /// Answered by [`Event::Surveyed`].
+    Survey(Vec<MarkerKey>),
+    /// Answered by [`Event::Checkpointed`].
+    Checkpoint(Checkpoint),
+    Forget(Vec<MarkerKey>),
+
+    /// Starts a reader, workers and sinks, with no state.
+    OpenPass {
+        pass: PassId,
+        purpose: Purpose,
+    },
+    /// Drops all that the pass holds.
+    ClosePass(PassId),
+    StartReads {
+        pass: PassId,
+        reads: Vec<Arc<Read>>,
+    },
+    /// The reader answers with a run that is [`Reach::Stopped`].
+    StopRead {
+        pass: PassId,
+        read: ReadId,
+    },
+    /// A read that is paused gives no records until it is resumed.
+    PauseRead {
+        pass: PassId,
+        read: ReadId,
+        is_paused: bool,
+    },
+    /// Passes messages on to the operators with state and the sinks. Answered by [`Event::Acknowledged`].
+    Deliver {
+        pass: PassId,
+        ticket: TicketId,
+        delivery: Delivery,
+    },
+    /// Ends a window, or with none the state of a whole run. Answered by [`Event::Acknowledged`].
+    CloseWindow {
+        pass: PassId,
+        ticket: TicketId,
+        window: Option<Window>,
+        results: Results,
+    },
+    /// No further message of the batch will be delivered.
+    DropBatch {
+        pass: PassId,
+        batch: BatchId,
+    },
+    /// The sinks are not to wait for more before they send what they hold.
+    Flush(PassId),
+
+    Report(Notice),
+    Exit(Result<Ending>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    /// All of a bounded input is counted and committed.
+    Complete,
+    Stopped,
+}
+
+/// What is known of the fields that the job names.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Fields {
+    /// No record has come yet.
+    Unknown,
+    /// Some have not appeared so far. Commits wait, since a misspelt field must not be committed as a zero.
+    Awaited(Vec<u32>),
+    /// A near spelling has come instead. Writes wait too, since an element can't be taken back.
+    Suspect(Error),
+    /// With their digests, for the commit.
+    Checked(Vec<u32>),
+}
+
+#[derive(Debug, Clone)]
+pub struct ClaimRequest {
+    pub partition: Partition,
+    /// The claim is to say where the records from this `$timestamp` on begin.
+    pub since: Option<i64>,
+}
+
+/// What the source knows of a partition that this process is about to work on.
+#[derive(Debug, Clone)]
+pub struct Claim {
+    pub duty: Duty,
+    pub committed: Committed,
+    /// Where the startup mode puts it.
+    pub startup: Position,
+    /// The end of a bounded run.
+    pub until: Option<Offset>,
+    pub extent: Extent,
+    /// What its markers are called. None where its commits last no longer than this process.
+    pub marker: Option<Arc<str>>,
+    /// The answer to [`ClaimRequest::since`].
+    pub since: Option<Offset>,
+}
+
+#[derive(Debug, Clone)]
+pub enum Duty {
+    /// Reads the partition in order, keeps its markers and commits it.
+    Own,
+    /// Counts this consumer's share of a stream. It has no markers, and its commit acknowledges the entries.
+    Share,
+    /// Keeps a shared stream's markers, and repairs it, on behalf of all its consumers. One process does.
+    Keep {
+        /// The first entry that the group had not given out, once the witness was published.
+        frontier: Offset,
+        /// The markers and commits that each consumer kept for itself under 0.1.0.
+        consumers: Vec<(Arc<str>, Commit)>,
+    },
+}
+
+#[derive(Debug, Clone)]
+pub enum Committed {
+    Nothing,
+    /// An offset that an operator or another program put there. Most leave nothing of our `earlier` commit.
+    Foreign {
+        position: Position,
+        earlier: Option<Commit>,
+    },
+    Ours(Commit),
+}
+
+/// What a log holds at one moment.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Extent {
+    pub first: Position,
+    pub end: Offset,
+    pub records: u64,
+    /// See [`super::Past::log`].
+    pub log: Option<u32>,
+    /// Of a shared stream: the oldest entry that its group has not acknowledged.
+    pub unacknowledged: Option<Position>,
+    /// Where the source knows it better than the offsets tell.
+    pub lag: Option<u64>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Listing {
+    pub partition: Partition,
+    pub first: Position,
+    /// Where the records from `young_since` on begin.
+    pub young: Offset,
+    pub end: Offset,
+}
+
+/// The keys, one on each shard and with its sink's number, by which a link notices a flush or a reload.
+///
+/// They exist only on the servers that the link leads to. A consumer that can't see its keeper's is writing to a
+/// deposed primary.
+pub type Witness = Vec<(usize, String)>;
+
+/// Whether a sink with counters is watched for losses.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Watch {
+    On(Vec<Shard>),
+    Off,
+    /// By the server or its ACL. Earlier markers stay true, only old, so commits go on naming them.
+    Refused,
+}
+
+/// A part of a sink's Redis that can lose its writes by itself.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Shard {
+    pub id: ShardId,
+    /// The slots whose keys it holds. Behind a proxy that may be any.
+    pub slots: Slots,
+    pub is_behind_proxy: bool,
+    /// The server has not restarted, been a replica or been flushed since then.
+    pub steady_since: Option<i64>,
+    /// It has evicted keys, and may evict a marker, whose absence then proves nothing.
+    pub evicts: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ShardId {
+    /// Among the sinks with counters.
+    pub sink: usize,
+    /// The slot that its markers are in.
+    pub slot: u16,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct MarkerKey {
+    pub shard: ShardId,
+    pub name: MarkerName,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum MarkerName {
+    Lasting(Arc<str>),
+    /// It serves this run alone, and expires if the run crashes.
+    Temporary(u64),
+}
+
+#[derive(Debug, Clone)]
+pub struct Checkpoint {
+    /// Those that have changed. The witness is checked even with none.
+    pub markers: Vec<(MarkerKey, Marker)>,
+    /// Another process's witness, to look for.
+    pub keeper: Option<Witness>,
+    /// Nobody may be left to notice a failover afterwards, so the primaries are confirmed once more.
+    pub is_last: bool,
+}
+
+/// One reader with its workers, state and sinks. The live job is one pass, and each step of a repair another.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PassId(pub u64);
+
+/// One reading of one partition. Reading it again takes a new one, so that late arrivals are known for what they are.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ReadId(pub u64);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct BatchId(pub u64);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TicketId(pub u64);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Purpose {
+    Live,
+    /// Writes only to counters, only to these slots of each sink, and only to keys that would still be alive.
+    Repair {
+        slots: Vec<Slots>,
+        knows_lives: bool,
+    },
+    /// Writes nothing, and finds the keys that their `ttl` keeps alive at `as_of`. See [`super::Lives`].
+    FindLiving {
+        as_of: i64,
+        forgets_earlier: bool,
+    },
+    /// Writes nothing, and finds when each of those keys was last born.
+    TraceLives,
+}
+
+#[derive(Debug, Clone)]
+pub struct Read {
+    pub id: ReadId,
+    pub partition: Partition,
+    pub from: Position,
+    pub until: Option<Offset>,
+    /// Records before this offset were dealt with earlier: they get no `foreach` and no dead letter again.
+    pub fresh: Offset,
+    /// Records before this offset were first read by an earlier version of the job.
+    pub edited: Offset,
+    /// Records that are not to be counted.
+    pub skipped: Vec<Range<Offset>>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Batch {
+    pub id: BatchId,
+    pub runs: Vec<Run>,
+    /// One for each message, where the job has a window.
+    pub stamps: Vec<Stamp>,
+}
+
+/// Consecutive messages of one read. One with none still says how far the read has got.
+#[derive(Debug, Clone)]
+pub struct Run {
+    pub read: ReadId,
+    pub messages: Range<usize>,
+    /// The position once these are counted.
+    pub after: Position,
+    pub reach: Reach,
+    /// Records just before these that the source deleted while they were due to be read.
+    pub deleted: u64,
+}
+
+impl Run {
+    /// The position just before one of its messages, whose offset that is.
+    pub fn before(&self, message: usize, offset: Offset) -> Position {
+        let entries = self.after.entries.map(|entries| entries.saturating_sub((self.messages.end - message) as u64));
+        Position { entries, ..Position::at(offset.min(self.after.offset)) }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    Behind,
+    /// There is nothing more for now.
+    CaughtUp,
+    /// It has got to `until`.
+    Ended,
+    Stopped,
+    /// The position is no longer in the log, or the group is gone.
+    Dislodged,
+    /// The log no longer has the record that was last read at its offset.
+    Rewritten,
+}
+
+impl Reach {
+    pub fn is_final(self) -> bool {
+        !matches!(self, Self::Behind | Self::CaughtUp)
+    }
+}
+
+/// A message's place in time.
+#[derive(Debug, Clone, Default)]
+pub struct Stamp {
+    pub offset: Offset,
+    /// Its `$timestamp`.
+    pub arrival: Option<i64>,
+    /// The latest event time among its records, filtered or not.
+    pub time: Option<i64>,
+    /// The window of its first record that reaches an operator with state, and those of any others.
+    pub window: Option<Window>,
+    pub more_windows: Vec<Window>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Window {
+    /// Its start on the local clock.
+    pub id: i64,
+    /// In milliseconds since 1970.
+    pub opens: i64,
+    pub ends: i64,
+}
+
+#[derive(Debug, Clone)]
+pub struct Delivery {
+    pub batch: BatchId,
+    pub messages: Range<usize>,
+    /// Each a message and a window's id: its records for that window stay out of the state.
+    pub left_out: Vec<(usize, i64)>,
+    /// The messages that meet `window.late`.
+    pub late: Vec<usize>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Results {
+    Write,
+    /// They were written before, so they get no `foreach` and no dead letter again.
+    Rewrite,
+    /// The window may lack records.
+    Discard,
+}

@@ -1,0 +1,284 @@
+//! What is stored of a partition's progress: its commit at the source, and its marker on each shard of Redis.
+//!
+//! Both are format 1. Every field that 0.1.0 lacks is optional, and what 0.1.0 reads is true without them, so the two
+//! releases can share a group during a rolling update or a rollback.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::Offset;
+use crate::error::{Error, Result};
+use crate::hyperloglog::hash;
+use crate::slots::Slots;
+
+const FORMAT_VERSION: u32 = 1;
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Position {
+    /// Where reading restarts.
+    pub offset: Offset,
+    /// How many entries come before it, since a stream's ids don't tell. Of a share, how many this consumer took.
+    #[serde(default, skip_serializing_if = "is_default", rename = "taken")]
+    pub entries: Option<u64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub window: Option<WindowPosition>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub last: Option<Fingerprint>,
+}
+
+/// What a restart needs to judge records as the first reading did. Times are milliseconds since 1970.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WindowPosition {
+    /// Records before this offset have been judged, though open windows still need some of them.
+    pub seen: Offset,
+    /// Windows that end by this time have been emitted.
+    pub closed: i64,
+    /// The latest time among the records before the restart offset.
+    pub clock: i64,
+}
+
+/// The last record that was read. If another stands at its offset later, the log was cut and written again.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fingerprint {
+    pub offset: u64,
+    pub timestamp: i64,
+    pub digest: u32,
+}
+
+impl Position {
+    pub fn at(offset: Offset) -> Self {
+        Self { offset, ..Self::default() }
+    }
+
+    /// The first offset that was never processed.
+    pub fn fresh(&self) -> Offset {
+        self.window.map_or(self.offset, |window| window.seen)
+    }
+
+    pub fn closed(&self) -> i64 {
+        self.window.map_or(i64::MIN, |window| window.closed)
+    }
+
+    /// Orders the positions of one history.
+    pub fn rank(&self) -> impl Ord + use<> {
+        (self.offset, self.fresh(), self.closed(), self.entries)
+    }
+
+    pub fn is_behind(&self, other: &Position) -> bool {
+        self.rank() < other.rank()
+    }
+}
+
+/// A position, and the history that leads to it.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Commit {
+    pub position: Position,
+    /// Changes with `--reset`, and when the log is replaced, so that older markers no longer count.
+    pub generation: u32,
+    /// The first offset that this history counted.
+    pub origin: Offset,
+    /// For each sink, the hash slots that hold a marker of this position or a later one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub markers: Vec<Vec<u16>>,
+    /// Digests of the field names that have been checked against records.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub fields: Vec<u32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub past: Past,
+    /// The startup mode chose it for a group with no offsets. They may only have expired, so a marker wins over it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub provisional: bool,
+}
+
+/// What a repair must know of the records before a position. Markers carry it too, in case the commit is lost.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Past {
+    /// Tells a topic or a stream from an earlier one of the same name.
+    #[serde(skip_serializing_if = "is_default")]
+    pub log: Option<u32>,
+    /// The entries of a stream that come before the origin.
+    #[serde(skip_serializing_if = "is_default")]
+    pub entries: Option<u64>,
+    /// The records that were counted from earlier logs of this name, which nothing can read again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub forgone: u64,
+    /// What an operator has moved the group past, and so a repair must not count either.
+    #[serde(skip_serializing_if = "is_default")]
+    pub skipped: Vec<Range<Offset>>,
+    /// The digest of the job, and the offset from which it has been that job.
+    #[serde(skip_serializing_if = "is_default")]
+    pub job: Option<(u32, Offset)>,
+}
+
+impl Commit {
+    pub fn starting_at(position: Position, generation: u32) -> Self {
+        let past = Past { entries: position.entries, ..Past::default() };
+        Self { position, generation, origin: position.offset, past, ..Self::default() }
+    }
+
+    pub fn origin(&self) -> Position {
+        Position { entries: self.past.entries, ..Position::at(self.origin) }
+    }
+
+    /// Makes the history include what is counted from `start` on.
+    pub fn reach_back_to(&mut self, start: &Position) {
+        if start.offset < self.origin {
+            self.origin = start.offset;
+            self.past.entries = start.entries;
+        }
+    }
+
+    pub fn marker_slots(&self, sink: usize) -> &[u16] {
+        self.markers.get(sink).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn encode(&self) -> String {
+        format!(r#"{{"pfpipe":{FORMAT_VERSION},"commit":{}}}"#, serde_json::to_string(self).unwrap_or_default())
+    }
+
+    /// None where something else wrote it.
+    pub fn decode(stored: &[u8]) -> Result<Option<Self>> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            pfpipe: u32,
+        }
+        #[derive(Deserialize)]
+        struct First {
+            commit: Commit,
+        }
+        match serde_json::from_slice(stored) {
+            Ok(Versioned { pfpipe: FORMAT_VERSION }) => {
+                Ok(serde_json::from_slice(stored).ok().map(|First { commit }| commit))
+            }
+            Ok(Versioned { pfpipe: later }) => Err(Error::runtime(format!(
+                "the group's position was stored by a later pfpipe (format {later}); upgrade, or start over with --reset"
+            ))),
+            Err(_) => Ok(None),
+        }
+    }
+}
+
+/// Records whose writes a shard may lack.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gap {
+    pub from: Position,
+    pub to: Position,
+    pub cause: Cause,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Cause {
+    /// Nothing shows a loss, but nothing rules one out. It is filled without a word.
+    Doubt,
+    /// The marker was behind the commit, or missing.
+    Loss,
+}
+
+/// Says that a shard has the writes of all of a partition's records up to `end`, but for the gaps.
+///
+/// It lives beside those writes, so whatever rolls them back rolls it back too.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Marker {
+    pub generation: u32,
+    pub end: Position,
+    pub gaps: Vec<Gap>,
+    /// The digest of `details.slots`.
+    pub slots: u32,
+    /// None where 0.1.0 wrote it.
+    pub details: Option<Details>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Details {
+    /// It speaks only of the keys in these.
+    pub slots: Slots,
+    /// When the shard was last known to own them, in milliseconds since 1970.
+    pub owned_at: i64,
+    pub origin: Offset,
+    pub past: Past,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredMarker {
+    pfpipe: u32,
+    generation: u32,
+    /// Where the first gap begins, since 0.1.0 knows no gaps.
+    position: Position,
+    slots: u32,
+    /// Only 0.1.0 has a use for it, and reads no marker that lacks it.
+    nonce: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    end: Option<Position>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    gaps: Vec<Gap>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    details: Option<Details>,
+}
+
+impl Marker {
+    pub fn encode(&self) -> String {
+        let unbroken = self.gaps.iter().map(|gap| gap.from).chain([self.end]).min_by_key(Position::rank);
+        let position = unbroken.unwrap_or(self.end);
+        let stored = StoredMarker {
+            pfpipe: FORMAT_VERSION,
+            generation: self.generation,
+            position,
+            slots: self.slots,
+            nonce: 0,
+            end: (position != self.end).then_some(self.end),
+            gaps: self.gaps.clone(),
+            details: self.details.clone(),
+        };
+        serde_json::to_string(&stored).unwrap_or_default()
+    }
+
+    /// One that can't be read is as good as missing.
+    pub fn decode(stored: &[u8]) -> Option<Self> {
+        let StoredMarker { generation, position, slots, end, gaps, details, .. } =
+            serde_json::from_slice(stored).ok()?;
+        Some(Self { generation, end: end.unwrap_or(position), gaps, slots, details })
+    }
+}
+
+pub fn digest_of_slots(slots: &Slots) -> u32 {
+    let bounds = slots.runs().iter().flat_map(|(first, last)| [*first, *last]);
+    hash(&bounds.flat_map(u16::to_le_bytes).collect::<Vec<_>>()) as u32
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_commit_of_0_1_0_is_read_and_written_unchanged() {
+        let stored = concat!(
+            r#"{"pfpipe":1,"commit":{"position":{"offset":32650000000000000000000000000007,"taken":3,"#,
+            r#""window":{"seen":9,"closed":60000,"clock":-5}},"generation":7,"origin":2,"markers":[[16383]],"fields":[1]}}"#
+        );
+        let commit = Commit::decode(stored.as_bytes()).unwrap().unwrap();
+        assert_eq!((commit.position.offset, commit.position.fresh()), (32650000000000000000000000000007, 9));
+        assert_eq!(commit.encode(), stored);
+    }
+
+    #[test]
+    fn foreign_metadata_is_ignored_and_a_later_format_is_refused() {
+        assert_eq!(Commit::decode(b"\xffAQAAAX"), Ok(None));
+        assert!(Commit::decode(br#"{"pfpipe":2}"#).unwrap_err().to_string().contains("later pfpipe"));
+    }
+
+    #[test]
+    fn a_marker_with_a_gap_tells_0_1_0_only_of_what_comes_before_the_gap() {
+        let gap = Gap { from: Position::at(10), to: Position::at(50), cause: Cause::Loss };
+        let marker = Marker { generation: 7, end: Position::at(90), gaps: vec![gap], slots: 1, details: None };
+        let stored = marker.encode();
+        assert!(stored.starts_with(r#"{"pfpipe":1,"generation":7,"position":{"offset":10},"slots":1,"nonce":0,"#));
+        assert_eq!(Marker::decode(stored.as_bytes()), Some(marker));
+    }
+}

@@ -1,0 +1,226 @@
+//! Values as dates and times, which includes text in ISO 8601 and SQL spellings.
+
+use std::sync::LazyLock;
+
+use jiff::tz::{Offset, TimeZone};
+use jiff::{Timestamp, civil};
+use regex::Regex;
+
+use super::{Fault, Value};
+
+pub const MONTHS: [&str; 12] = [
+    "January",
+    "February",
+    "March",
+    "April",
+    "May",
+    "June",
+    "July",
+    "August",
+    "September",
+    "October",
+    "November",
+    "December",
+];
+
+/// Reads a date, a local timestamp or, where the text has an offset, an instant.
+pub fn parse(text: &str) -> Option<Value<'static>> {
+    let mut cursor = Cursor(text.as_bytes().trim_ascii());
+    let year = cursor.digits(4, 4)?;
+    let extended = cursor.take(b"-/");
+    let (month, day) = if extended {
+        (cursor.digits(1, 2)?, cursor.take(b"-/").then(|| cursor.digits(1, 2))??)
+    } else {
+        (cursor.digits(2, 2)?, cursor.digits(2, 2)?)
+    };
+    let date = civil::Date::new(year as i16, month as i8, day as i8).ok()?;
+    if cursor.0.is_empty() {
+        // Eight digits alone are as likely a number.
+        return extended.then_some(Value::Date(date));
+    }
+    let (time, precision) = cursor.take(b"Tt ").then(|| cursor.time())??;
+    let local = date.to_datetime(time);
+    if cursor.0.is_empty() {
+        return Some(Value::Timestamp(local, precision));
+    }
+    Some(Value::Instant(cursor.offset()?.to_timestamp(local).ok()?, precision))
+}
+
+/// As in `1 Mar 2026`, `March 1, 2026 14:30`, mail's `Sun, 01 Mar 2026 14:30:00 GMT` or `01/Mar/2026:14:30:00 +0000`.
+#[cold]
+fn parse_with_month_name(text: &str) -> Option<Value<'static>> {
+    static SPELLING: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?-u)^(?:[A-Za-z]+, )?(?:(\d\d?)[ /-]([A-Za-z]{3,9})|([A-Za-z]{3,9}) (\d\d?)),?[ /-](\d{4}),?[ :]?([ -~]*)$")
+            .expect("a valid pattern")
+    });
+    let (_, [first, second, year, time]) = SPELLING.captures(text.trim_ascii())?.extract();
+    let (day, name) = if first.len() <= 2 { (first, second) } else { (second, first) };
+    let month = MONTHS
+        .iter()
+        .position(|month| month.get(..name.len()).is_some_and(|start| start.eq_ignore_ascii_case(name)))?;
+    parse(&format!("{year}-{}-{day} {time}", month + 1))
+}
+
+/// Flink reads a `STRING` with only a year, or a year and a month, as a date.
+pub fn start_of_period(value: Value<'_>) -> Option<Value<'static>> {
+    let Value::Text(text) = value else { return None };
+    ["-01", "-01-01"].iter().filter(|_| text.len() <= "2026-03".len()).find_map(|rest| parse(&format!("{text}{rest}")))
+}
+
+/// Where Flink answers NULL for other spellings, pfpipe must too.
+pub fn is_sql_spelling(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_digit() || b"-:. ".contains(&byte)) && text.matches('-').count() <= 2
+}
+
+pub fn parse_time_of_day(text: &str) -> Option<(civil::Time, u8)> {
+    let mut cursor = Cursor(text.as_bytes().trim_ascii());
+    cursor.time().filter(|_| cursor.0.is_empty())
+}
+
+struct Cursor<'a>(&'a [u8]);
+
+impl Cursor<'_> {
+    #[inline]
+    fn take(&mut self, any_of: &[u8]) -> bool {
+        let found = self.0.first().is_some_and(|byte| any_of.contains(byte));
+        self.0 = &self.0[usize::from(found)..];
+        found
+    }
+
+    #[inline]
+    fn digits(&mut self, least: usize, most: usize) -> Option<i32> {
+        let (mut number, mut count) = (0, 0);
+        while let Some(digit @ b'0'..=b'9') = self.0.get(count).filter(|_| count < most) {
+            number = number * 10 + i32::from(digit - b'0');
+            count += 1;
+        }
+        self.0 = &self.0[count..];
+        (count >= least).then_some(number)
+    }
+
+    /// The part after `:`, or the next two digits where the spelling has no colons.
+    #[inline]
+    fn next_part(&mut self) -> Option<i32> {
+        if self.take(b":") {
+            self.digits(1, 2)
+        } else if self.0.first().is_some_and(u8::is_ascii_digit) {
+            self.digits(2, 2)
+        } else {
+            Some(0)
+        }
+    }
+
+    fn time(&mut self) -> Option<(civil::Time, u8)> {
+        let (hour, minute, second) = (self.digits(1, 2)?, self.next_part()?, self.next_part()?);
+        let (mut nanos, mut precision) = (0, 0);
+        if self.take(b".,") {
+            let before = self.0.len();
+            nanos = self.digits(1, 9)?;
+            precision = (before - self.0.len()) as u8;
+            nanos *= 10i32.pow(9 - u32::from(precision));
+            while self.take(b"0123456789") {}
+        }
+        // A leap second stays in its minute.
+        let second = if second == 60 { 59 } else { second };
+        Some((civil::Time::new(hour as i8, minute as i8, second as i8, nanos).ok()?, precision))
+    }
+
+    /// The rest of the text as an offset. A zone's name after it, as Java and Go add, says nothing more.
+    fn offset(&mut self) -> Option<Offset> {
+        self.take(b" ");
+        if matches!(self.0, b"Z" | b"z" | b"UTC" | b"GMT" | b"Z[UTC]") {
+            return Some(Offset::UTC);
+        }
+        let sign = if self.take(b"+") { 1 } else { self.take(b"-").then_some(-1)? };
+        let (hours, minutes) = (self.digits(2, 2)?, self.next_part()?);
+        let ends = matches!(self.0, [] | [b'[', .., b']'] | [b' ', b'A'..=b'Z', ..]);
+        Offset::from_seconds(sign * (hours * 3600 + minutes * 60)).ok().filter(|_| ends && minutes < 60)
+    }
+}
+
+#[cold]
+pub fn out_of_range(_: jiff::Error) -> Fault {
+    Fault::new("the time is outside the years -9999 to 9999")
+}
+
+impl Value<'_> {
+    /// A `Date`, `Timestamp` or `Instant`.
+    #[inline]
+    pub fn point_in_time(&self) -> Result<Value<'static>, Fault> {
+        match *self {
+            Self::Date(date) => Ok(Value::Date(date)),
+            Self::Timestamp(local, precision) => Ok(Value::Timestamp(local, precision)),
+            Self::Instant(instant, precision) => Ok(Value::Instant(instant, precision)),
+            Self::Text(text) => parse(text).or_else(|| parse_with_month_name(text)).ok_or_else(|| self.not_a_time()),
+            _ => Err(self.not_a_time()),
+        }
+    }
+
+    /// What a clock in `zone` shows.
+    #[inline]
+    pub fn local(&self, zone: &TimeZone) -> Result<civil::DateTime, Fault> {
+        match self.point_in_time()? {
+            Value::Date(date) => Ok(date.into()),
+            Value::Timestamp(local, _) => Ok(local),
+            Value::Instant(instant, _) => Ok(zone.to_datetime(instant)),
+            other => Err(other.not_a_time()),
+        }
+    }
+
+    /// A local time that happens twice is the first; one that is skipped moves forward.
+    pub fn instant(&self, zone: &TimeZone) -> Result<Timestamp, Fault> {
+        match self.point_in_time()? {
+            Value::Instant(instant, _) => Ok(instant),
+            local => zone.to_timestamp(local.local(zone)?).map_err(out_of_range),
+        }
+    }
+
+    #[cold]
+    fn not_a_time(&self) -> Fault {
+        let Some(number) = self.as_number() else {
+            return self.is_not("a timestamp such as 2026-03-01 14:30:00 or 2026-03-01T14:30:00Z; for another order, give it, as in TO_TIMESTAMP(x, 'dd/MM/yyyy HH:mm')");
+        };
+        if (19_000_101.0..21_001_231.0).contains(&number.to_f64()) {
+            return Fault::new(
+                "found a number, expected a timestamp; if it is a date, write TO_TIMESTAMP(x, 'yyyyMMdd')",
+            );
+        }
+        let units = [(1e11, 0, "seconds"), (1e14, 3, "milliseconds"), (1e17, 6, "microseconds")];
+        let likely = units.into_iter().find(|(below, ..)| number.to_f64().abs() < *below);
+        let (_, precision, unit) = likely.unwrap_or((0.0, 9, "nanoseconds"));
+        Fault::new(format!(
+            "found a number, expected a timestamp; if it is {unit} since 1970, write TO_TIMESTAMP_LTZ(x, {precision})"
+        ))
+    }
+}
+
+/// `time` without the digits of a second past `precision`.
+pub fn truncate(time: civil::Time, precision: u8) -> civil::Time {
+    civil::time(time.hour(), time.minute(), time.second(), truncate_nanos(time.subsec_nanosecond(), precision))
+}
+
+pub fn truncate_instant(instant: Timestamp, precision: u8) -> Result<Timestamp, Fault> {
+    let nanos = instant.subsec_nanosecond().rem_euclid(1_000_000_000);
+    let excess = jiff::SignedDuration::from_nanos((nanos - truncate_nanos(nanos, precision)).into());
+    instant.checked_sub(excess).map_err(out_of_range)
+}
+
+fn truncate_nanos(nanos: i32, precision: u8) -> i32 {
+    nanos - nanos % 10i32.pow(9 - u32::from(precision))
+}
+
+/// An IANA name, or an offset such as `+08:00` or `GMT+8`.
+pub fn zone(name: &str) -> Option<TimeZone> {
+    let offset = name.trim_start_matches("GMT").trim_start_matches("UTC");
+    let mut cursor = Cursor(offset.as_bytes());
+    let sign = match cursor.0 {
+        [b'+', ..] => 1,
+        [b'-', ..] => -1,
+        b"Z" => return Some(TimeZone::UTC),
+        _ => return TimeZone::get(name).ok().filter(|zone| !zone.is_unknown()),
+    };
+    cursor.take(b"+-");
+    let (hours, minutes) = (cursor.digits(1, 2)?, cursor.next_part()?);
+    let offset = Offset::from_seconds(sign * (hours * 3600 + minutes * 60)).ok();
+    offset.filter(|_| cursor.0.is_empty() && hours <= 18 && minutes < 60).map(TimeZone::fixed)
+}
