@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::gaps::Gaps;
 use super::notice::Irreparable;
-use super::owned::{Active, Stage};
+use super::owned::{Active, Marked, Stage};
 use super::pass::{Holding, Pass};
 use super::start::{Commits, Decision, Start, Starting};
 use super::survey::{Found, shortfall};
@@ -43,7 +43,9 @@ impl Progress {
             if let Some(owned) =
                 self.partitions.get_mut(&partition).filter(|owned| matches!(owned.stage, Stage::Claiming))
             {
-                (claim.startup, claim.until) = *owned.memory.bounds.get_or_insert((claim.startup, claim.until));
+                let (startup, until) = *owned.memory.bounds.get_or_insert((claim.startup, claim.until));
+ // A log that was cut may never get back to its earlier end.
+(claim.startup, claim.until) = (startup, until.min(claim.until));
                 owned.stage = Stage::Claimed(Box::new(claim));
             }
         }
@@ -135,6 +137,9 @@ impl Progress {
 
     fn activate_one(&mut self, partition: &Partition) -> Option<Read> {
         let shards: Vec<Shard> = self.link.up()?.shards().cloned().collect();
+        if let Some(checkpoint) = &mut self.link.up_mut()?.checkpoint {
+ checkpoint.leave_out(partition);
+}
         let owned = self.partitions.get_mut(partition)?;
         let unclaimed = Stage::Unclaimed { not_before: self.now.elapsed };
         let Stage::Surveyed(claim, found) = std::mem::replace(&mut owned.stage, unclaimed) else { return None };
@@ -169,8 +174,7 @@ impl Progress {
         let superseded = superseded.map(|(at, _)| MarkerKey { shard: *at, name: marker.clone() }).collect();
         let duty = claim.duty;
         let (counted, reads) = match duty {
-            Duty::Own => (start.from, true),
-            Duty::Share => (Position { entries: Some(0), ..Position::default() }, true),
+            Duty::Own | Duty::Share => (start.from, true),
             Duty::Keep { .. } => (claim.extent.unacknowledged.unwrap_or(start.from), false),
         };
         let read = reads.then(|| Read {
@@ -193,7 +197,7 @@ impl Progress {
             committed: None,
             gaps,
             has_reached_back: false,
-            marked_at: None,
+            marked: Marked::Outdated,
             superseded,
             leaving: None,
             refusals: 0,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::gaps::Gaps;
-use super::owned::{Active, Owned, Then, Vouched};
+use super::owned::{Active, Marked, Owned, Then, Vouched};
 use super::start::{Commits, Start};
 use super::stored::{Details, digest_of_slots};
 use super::{
@@ -21,10 +21,18 @@ pub const LAST_COMMIT_ATTEMPTS: u32 = 4;
 const MARKER_RENEWAL: Duration = Duration::from_secs(30);
 
 /// What a checkpoint vouches for if it succeeds.
+#[derive(Default)]
 pub struct InFlight {
     began_at: i64,
     keeper: Option<Witness>,
     vouched: Vec<(Partition, Vouched)>,
+}
+
+impl InFlight {
+    /// It says nothing of a later reading of the partition.
+    pub fn leave_out(&mut self, partition: &Partition) {
+        self.vouched.retain(|(other, _)| other != partition);
+    }
 }
 
 #[derive(Default)]
@@ -67,7 +75,7 @@ impl Progress {
             let Some(active) = self.partitions.get_mut(&partition).and_then(|owned| owned.active_mut()) else {
                 continue;
             };
-            if active.extent.log.zip(extent.log).is_some_and(|(was, is)| was != is) {
+            if extent.end < active.extent.end || active.extent.log.zip(extent.log).is_some_and(|(was, is)| was != is) {
                 replaced.push(partition);
                 continue;
             }
@@ -119,7 +127,7 @@ impl Progress {
     pub(super) fn is_vouched(&self, active: &Active) -> bool {
         let Some(link) = self.link.up() else { return false };
         let sees_keeper = active.has_markers() || link.keeper_seen == self.keeper;
-        active.marked_at.is_some() && sees_keeper && active.vouched.as_ref() == Some(&self.due(active, link))
+        matches!(active.marked, Marked::At(_)) && sees_keeper && active.vouched.as_ref() == Some(&self.due(active, link))
     }
 
     pub(super) fn checkpoint(&mut self) {
@@ -137,7 +145,7 @@ impl Progress {
         for (partition, owned) in &self.partitions {
             let Some(active) = owned.active() else { continue };
             let due = self.due(active, link);
-            let is_current = active.marked_at.is_some_and(|at| now < at + MARKER_RENEWAL)
+            let is_current = matches!(active.marked, Marked::At(at) if now < at + MARKER_RENEWAL)
                 && active.vouched.as_ref().is_some_and(|vouched| vouched.commit == due.commit);
             if !is_current && active.has_markers() && (!active.is_unmoved(&due.commit) || self.has_counted_all()) {
                 markers.extend(link.shards().map(|shard| marker(active, &due.commit, shard, link.owned_at)));
@@ -147,10 +155,10 @@ impl Progress {
         let is_last = vouched.iter().any(|(_, due, _)| due.is_last);
         let others = self.keeper.clone().filter(|keeper| *keeper != link.witness);
         self.actions.push(Action::Checkpoint(Checkpoint { markers, keeper: others, is_last }));
-        let mut in_flight = InFlight { began_at: self.now.wall, keeper: self.keeper.clone(), vouched: Vec::new() };
+        let mut in_flight = InFlight { began_at: self.now.wall, keeper: self.keeper.clone(), ..InFlight::default() };
         for (partition, due, is_current) in vouched {
             if let Some(active) = self.active_mut(&partition).filter(|_| !is_current) {
-                active.marked_at = Some(now);
+                active.marked = Marked::Sent;
             }
             in_flight.vouched.push((partition, due));
         }
@@ -193,6 +201,9 @@ impl Progress {
                 resumed.commits = Commits::Always;
             }
             active.vouched = Some(vouched);
+if active.marked == Marked::Sent {
+active.marked = Marked::At(self.now.elapsed);
+}
             if self.rules.state != State::WholeRun {
                 owned.memory.vouched = Some(resumed);
             }
@@ -204,7 +215,7 @@ impl Progress {
             link.watches = watches;
             for active in self.partitions.values_mut().filter_map(|owned| owned.active_mut()) {
                 active.gaps = link.shards().map(|shard| (shard.id, inherited(shard, &earlier, &active.gaps))).collect();
-                active.marked_at = None;
+                active.marked = Marked::Outdated;
             }
         }
     }

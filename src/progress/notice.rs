@@ -118,7 +118,8 @@ impl fmt::Display for Notice {
             ),
             Self::Rewritten { partition, resume } => write!(
                 f,
-                "{partition}: the log was truncated behind the job's position; reading again from {}",
+                "{partition}: the log was truncated behind the job's position; reading again from {}, though new records \
+                 that it has deleted already are not counted",
                 partition.show(*resume)
             ),
             Self::WindowCut(window) => write!(

@@ -40,13 +40,21 @@ pub struct Active {
     pub gaps: BTreeMap<ShardId, Gaps>,
     /// Whether the gaps take in all of history, for keys that expired while their renewal was lost.
     pub has_reached_back: bool,
-    /// When its markers were last written. None where they are out of date.
-    pub marked_at: Option<Duration>,
+    pub marked: Marked,
     /// Markers in slots that the next commit no longer names.
     pub superseded: Vec<MarkerKey>,
     pub leaving: Option<Leaving>,
     /// Commits that the source has refused since it began to leave, or the job to end.
     pub refusals: u32,
+}
+
+/// The state of a partition's markers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Marked {
+    Outdated,
+    /// The checkpoint that writes them may yet find a loss.
+    Sent,
+    At(Duration),
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -116,6 +124,6 @@ impl Active {
         for (shard, gaps) in &mut self.gaps {
             change(*shard, gaps);
         }
-        self.marked_at = None;
+        self.marked = Marked::Outdated;
     }
 }

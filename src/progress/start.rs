@@ -66,6 +66,11 @@ pub struct Starting<'s> {
 
 impl Starting<'_> {
     pub fn decide(mut self, memory: &mut Memory) -> Result<Decision> {
+        if matches!(self.claim.duty, Duty::Share) {
+            // Its position counts the entries that this read has taken. The stream's history is the keeper's.
+            let from = Position { entries: Some(0), ..Position::default() };
+            return Ok(Decision::Start(Box::new(self.anew(from, Commits::Always))));
+        }
         let mut start = match memory.vouched.clone().filter(|vouched| self.still_holds(vouched)) {
             Some(vouched) => vouched,
             None => self.first_start()?,
@@ -95,11 +100,9 @@ impl Starting<'_> {
         Ok(Decision::Start(Box::new(start)))
     }
 
-    /// What a stream's group has acknowledged is its own record, and a group that is made again begins its own history.
+    /// A stream's group that is made again begins its own history.
     fn still_holds(&self, vouched: &Start) -> bool {
-        let is_replaced =
-            self.is_of_another_log(&vouched.history) && matches!(self.claim.committed, Committed::Ours(_));
-        !matches!(self.claim.duty, Duty::Share) && !is_replaced
+        !(self.is_of_another_log(&vouched.history) && matches!(self.claim.committed, Committed::Ours(_)))
     }
 
     fn is_of_another_log(&self, commit: &Commit) -> bool {
@@ -231,7 +234,10 @@ impl Starting<'_> {
 
     fn remake(&mut self, start: &mut Start) {
         self.notices.push(Notice::Remade { partition: self.partition.clone() });
-        let (old, first) = (&start.history, self.claim.extent.first);
+        let old = &start.history;
+ // So that what the new topic has deleted already is reported.
+let is_kafka = matches!(self.partition, Partition::Kafka { .. });
+let first = if is_kafka { Position::at(0) } else { self.claim.extent.first };
         let counted = match old.position.entries {
             Some(entries) => entries.saturating_sub(old.past.entries.unwrap_or(0)),
             None => u64::try_from(old.position.fresh().saturating_sub(old.origin)).unwrap_or(0),

@@ -1,1 +1,56 @@
+//! Drives the real [`Progress`](super::Progress) through seeded schedules of faults, against models of the servers.
+//!
+//! Each seed picks a job (`scenario`), and then one small step after another (`schedule`): a replica hears an event, a
+//! driver carries out an action, a record arrives, or something breaks (`faults`). At the end the job must catch up,
+//! and Redis must hold what the records say (`oracle`). Every record is its own element, so no lost write can hide.
+//!
+//! `SCHEDULES` sets how many seeds are run. `SCHEDULE=17` runs one, and prints its events and actions.
 
+mod faults;
+mod kafka;
+mod log;
+mod oracle;
+mod pass;
+mod process;
+mod redis;
+mod scenario;
+mod schedule;
+mod stream;
+
+use scenario::Safeguard;
+use schedule::Schedule;
+
+fn setting(name: &str) -> Option<u64> {
+    std::env::var(name).ok().map(|number| number.parse().unwrap())
+}
+
+fn run(seed: u64, without: Option<Safeguard>) -> Result<(), String> {
+    let schedule = || Schedule::new(seed, without, setting("SCHEDULE").is_some()).run();
+    std::panic::catch_unwind(schedule).unwrap_or_else(|_| Err("an invariant does not hold".into()))
+}
+
+#[test]
+fn every_schedule_ends_caught_up_with_the_right_registers() {
+    let seeds = setting("SCHEDULE").map_or(0..setting("SCHEDULES").unwrap_or(2000), |seed| seed..seed + 1);
+    let threads = std::thread::available_parallelism().unwrap().get();
+    let failures_from = |first: usize| -> Vec<String> {
+        let failure = |seed| run(seed, None).err().map(|failure| format!("SCHEDULE={seed}: {failure}"));
+        seeds.clone().skip(first).step_by(threads).filter_map(failure).take(10).collect()
+    };
+    let failures: Vec<String> = std::thread::scope(|scope| {
+        let running: Vec<_> = (0..threads).map(|first| scope.spawn(move || failures_from(first))).collect();
+        running.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+    });
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+#[test]
+fn without_any_one_safeguard_some_schedule_fails() {
+    for safeguard in Safeguard::ALL {
+        let mut seeds = (0..200_000).filter(|seed| scenario::Scenario::of(*seed).relies_on(safeguard)).take(5000);
+        let failed = seeds.find(|seed| run(*seed, Some(safeguard)).is_err());
+        let seed = failed.unwrap_or_else(|| panic!("no schedule needs {safeguard:?}"));
+        println!("without {safeguard:?}, schedule {seed} fails");
+        assert_eq!(run(seed, None), Ok(()), "schedule {seed} fails with {safeguard:?} too");
+    }
+}

@@ -1,0 +1,170 @@
+//! What can go wrong in a schedule.
+
+use super::redis::Data;
+use super::scenario::{Source, TTL};
+use super::schedule::Schedule;
+use crate::progress::{Commit, Committed, Event, Offset, Position};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fault {
+    Crash,
+    Stop,
+    /// One driver of one replica does nothing for a while.
+    Stall,
+    Rebalance,
+    /// The group gives a replica's work to others, and it hears of that only later.
+    Expulsion,
+    LogAway,
+    CommitsRefused,
+    SocketCut,
+    Restart,
+    Reload,
+    Failover,
+    Reshard,
+    Save,
+    Retention,
+    Truncation,
+    TopicRemade,
+    OffsetsExpire,
+    GroupMovedBack,
+    /// More than half of the `ttl` goes by.
+    Leap,
+}
+
+impl Schedule {
+    pub fn choose_faults(&mut self) -> Vec<Fault> {
+        use Fault::*;
+        let world = &mut self.world;
+        let mut faults = vec![Crash, Stop, Stall, Rebalance, Expulsion, LogAway, CommitsRefused, SocketCut];
+        faults.extend([Restart, Reload, Failover, Reshard]);
+        if world.scenario.is_plain() {
+            faults.push(Retention);
+        }
+        if world.scenario.is_plain() && world.scenario.source == Source::Kafka {
+            faults.extend([Truncation, TopicRemade, OffsetsExpire, GroupMovedBack]);
+        }
+        world.random.shuffle(&mut faults);
+        faults.truncate(world.random.usize(2..8));
+        faults.push(Save);
+        faults.extend(world.scenario.has_ttl.then_some(Leap));
+        faults
+    }
+
+    pub fn strike(&mut self, fault: Fault) -> Result<(), String> {
+        let world = &mut self.world;
+        let (member, log) = (world.random.usize(..self.replicas.len()), world.random.usize(..world.logs.len()));
+        let (node, until) = (world.random.usize(..world.redis.nodes.len()), world.now + world.random.i64(0..8000));
+        let is_empty = world.random.u8(..3) == 0;
+        let restored = || if is_empty { Data::default() } else { world.redis.nodes[node].snapshot.clone() };
+        world.trace(format_args!("FAULT {fault:?}: replica {member}, log {log}, node {node}, empty {is_empty}"));
+        match (fault, &mut self.replicas[member]) {
+            (Fault::Crash, _) => self.kill(member),
+            (Fault::Stop, Some(process)) => process.inbox.push_back(Event::Stop),
+            (Fault::Stall, Some(process)) => process.stalled_until[world.random.usize(..4)] = until,
+            (Fault::Rebalance, _) => world.kafka.seats[log].target = member,
+            (Fault::Expulsion, Some(process)) if !world.scenario.mode.is_bounded() => {
+                let lost = world.kafka.expel(member).into_iter().map(|log| world.scenario.whole(log));
+                process.news.push(Event::Lost(lost.collect()));
+                world.kafka.seats[log].target += 1;
+                world.streams.expel(member);
+            }
+            (Fault::LogAway, _) => world.logs[log].away_until = until,
+            (Fault::CommitsRefused, _) => world.commits_refused_until = until,
+            (Fault::SocketCut, Some(process)) => process.link.iter_mut().for_each(|link| link.is_broken = true),
+            (Fault::Restart, _) => {
+                world.redis.restart(node, restored(), world.now);
+                world.redis.nodes[node].away_until = world.now + world.random.i64(0..1000);
+            }
+            (Fault::Reload, _) => world.redis.reload(node, restored()),
+            (Fault::Failover, _) => world.redis.promote(node, restored(), None),
+            (Fault::Reshard, _) => self.reshard(node),
+            (Fault::Save, _) => (0..world.redis.nodes.len()).for_each(|node| world.redis.save(node)),
+            (Fault::Retention, _) => {
+                let deletable = match world.scenario.source {
+                    // What goes before a history begins was never due to be counted.
+Source::Kafka if matches!(world.kafka.seats[log].committed, Committed::Nothing) => return Ok(()),
+ Source::Kafka => world.logs[log].end(),
+                    Source::SharedStreams => world.streams.streams[log].unacknowledged(),
+                };
+                world.logs[log].first = world.random.usize(world.logs[log].first..=deletable);
+            }
+            (Fault::Truncation, _) => self.truncate(log),
+            (Fault::TopicRemade, _) => self.remake(log),
+            (Fault::OffsetsExpire | Fault::GroupMovedBack, _) => self.move_group(fault, log)?,
+            (Fault::Leap, _) => self.leap()?,
+            (Fault::Stop | Fault::Stall | Fault::Expulsion | Fault::SocketCut, _) => {}
+        }
+        Ok(())
+    }
+
+    /// As the tools do it: a node's lowest slot first, and none twice.
+    fn reshard(&mut self, to: usize) {
+        let redis = &mut self.world.redis;
+        let from = self.world.random.usize(..redis.nodes.len());
+        let slots: Vec<_> = redis.nodes[from].slots.iter().filter(|slot| !self.moved.contains(slot)).collect();
+        if let ([slot, _, ..], true) = (&slots[..], from != to) {
+            self.world.trace(format_args!("slot {slot} moves from {from} to {to}"));
+            self.world.redis.move_slot(*slot, to);
+            self.moved.push(*slot);
+        }
+    }
+
+    fn truncate(&mut self, number: usize) {
+        let log = &mut self.world.logs[number];
+        let cut = self.world.random.usize(log.first..=log.end());
+        self.world.oracle.withdrawn.extend(log.records.drain(cut..).map(|record| record.id));
+        log.cuts.push(cut);
+        self.world.trace(format_args!("cut at {cut}"));
+        self.refill(number);
+    }
+
+    fn remake(&mut self, number: usize) {
+        let log = &mut self.world.logs[number];
+        self.world.oracle.withdrawn.extend(log.records.drain(..).map(|record| record.id));
+        log.identity += 1;
+        log.first = 0;
+        if self.world.random.bool() {
+            self.world.kafka.seats[number].committed = Committed::Nothing;
+        }
+        self.refill(number);
+    }
+
+    fn refill(&mut self, log: usize) {
+        self.is_rewritten = true;
+        for _ in 0..self.world.random.usize(..20) {
+            self.produce(log);
+        }
+    }
+
+    /// The markers are then all that is left of the history, so Redis loses nothing until the job has read them.
+    fn move_group(&mut self, fault: Fault, number: usize) -> Result<(), String> {
+        self.catch_up()?;
+        (0..self.replicas.len()).for_each(|member| self.kill(member));
+        let counted = self.world.logs[number].end();
+        self.produce(number);
+        let (world, log) = (&mut self.world.random, &self.world.logs[number]);
+        self.world.kafka.seats[number].committed = match fault {
+            Fault::GroupMovedBack => {
+                Committed::Foreign { position: log.position(world.usize(log.first..=counted)), earlier: None }
+            }
+            _ if world.bool() => Committed::Nothing,
+            // What a start under `latest-offset` commits for a group with no offsets.
+            _ => Committed::Ours(Commit {
+                provisional: true,
+                ..Commit::starting_at(Position::at(log.end() as Offset), 7)
+            }),
+        };
+        self.catch_up()
+    }
+
+    /// A record's arrival stands for the time of its write, so all are written first.
+    fn leap(&mut self) -> Result<(), String> {
+        self.catch_up()?;
+        self.world.now += TTL * 6 / 10;
+        // The guarantee leaves out a key that expires in a snapshot while several replicas feed it.
+        if self.replicas.len() > 1 && self.world.scenario.source == Source::Kafka {
+            (0..self.world.redis.nodes.len()).for_each(|node| self.world.redis.nodes[node].snapshot = Data::default());
+        }
+        Ok(())
+    }
+}

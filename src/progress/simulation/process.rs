@@ -1,0 +1,366 @@
+//! One replica: the real machine, and drivers that carry out its actions a step at a time.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use super::pass::{Pass, TooOld};
+use super::redis::{Link, Write};
+use super::scenario::{Safeguard, Source, log_of};
+use super::schedule::World;
+use super::stream::Consumer;
+use crate::error::{Error, Result};
+use crate::progress::{
+    Action, BatchId, Checkpoint, Claim, ClaimRequest, Commit, Duty, Ending, Event, Extent, Listing, Lives, Notice, Now,
+    Offset, Partition, PassId, Progress, TicketId, Witness,
+};
+use crate::slots::Slots;
+
+/// How long a link goes without asking for the topology.
+const TOPOLOGY_REFRESH: i64 = 1500;
+
+#[derive(Clone, Copy)]
+pub enum Driver {
+    Source,
+    Links,
+    Reader,
+    Sink,
+}
+
+pub const DRIVERS: [Driver; 4] = [Driver::Source, Driver::Links, Driver::Reader, Driver::Sink];
+
+pub struct Process {
+    member: usize,
+    progress: Progress,
+    elapsed: Duration,
+    pub inbox: VecDeque<Event>,
+    /// What the group has decided, and the source has yet to hear.
+    pub news: Vec<Event>,
+    to_source: VecDeque<Action>,
+    to_redis: VecDeque<Action>,
+    pub link: Option<Link>,
+    /// Of the checkpoint under way: the event that will answer it, and the shards that have had it.
+    checkpoint: Option<(Event, usize)>,
+    passes: BTreeMap<PassId, Pass>,
+    lives: Lives,
+    consumer: Consumer,
+    /// Whether the machine has been given the streams to keep.
+    keeps: bool,
+    batches: u64,
+    /// For each driver.
+    pub stalled_until: [i64; 4],
+    pub outcome: Option<Result<Ending>>,
+}
+
+impl Process {
+    pub fn start(member: usize, world: &mut World) -> Self {
+        let logs = 0..world.logs.len();
+        let first = match world.scenario.source {
+            Source::Kafka => world.kafka.rebalance(&world.scenario, &world.members, member).pop(),
+            Source::SharedStreams => {
+                Some(Event::Assigned(logs.map(|log| Partition::Share(log.to_string().into())).collect()))
+            }
+        };
+        let now = Now { elapsed: Duration::ZERO, wall: world.now };
+        Self {
+            member,
+            progress: Progress::new(world.scenario.rules(), now, world.random.u64(..)),
+            elapsed: Duration::ZERO,
+            inbox: VecDeque::new(),
+            news: vec![first.unwrap_or(Event::Assigned(Vec::new()))],
+            to_source: VecDeque::new(),
+            to_redis: VecDeque::new(),
+            link: None,
+            checkpoint: None,
+            passes: BTreeMap::new(),
+            lives: Lives::default(),
+            consumer: Consumer::default(),
+            keeps: false,
+            batches: 0,
+            stalled_until: [0; 4],
+            outcome: None,
+        }
+    }
+
+    pub fn tick(&mut self, time: Duration, world: &mut World) {
+        self.elapsed += time;
+        self.inbox.push_back(Event::Tick);
+        if let Some(link) = self.link.as_mut().filter(|link| world.now - link.refreshed_at > TOPOLOGY_REFRESH) {
+            link.refresh(&world.redis, world.now);
+        }
+    }
+
+    pub fn is_at_rest(&self, world: &World) -> bool {
+        self.link.as_ref().is_some_and(|link| link.is_sound(&world.redis))
+            && self.news.is_empty()
+            && self.progress.is_running()
+            && self.progress.has_all_partitions
+            && self.progress.actives().all(|active| active.all_gaps().next().is_none() && active.vouched.is_some())
+            && self.passes.values().all(|pass| pass.tickets.is_empty())
+    }
+
+    pub fn hear(&mut self, world: &mut World) {
+        let Some(event) = self.inbox.pop_front() else { return };
+        world.trace(format_args!("{} hears {event:?}", self.member));
+        for action in self.progress.on(event, Now { elapsed: self.elapsed, wall: world.now }) {
+            world.trace(format_args!("{} does {action:?}", self.member));
+            self.carry_out(action, world);
+        }
+    }
+
+    pub fn drive(&mut self, driver: Driver, world: &mut World) {
+        if let Some(link) = &mut self.link {
+            if !world.has(Safeguard::NoReconnect) {
+                link.follow_restarts(&world.redis);
+            }
+            if !world.has(Safeguard::Watch) {
+                link.overlook_reloads(&world.redis);
+            }
+        }
+        match driver {
+            _ if self.stalled_until[driver as usize] > world.now => {}
+            Driver::Source => self.drive_source(world),
+            Driver::Links => self.drive_links(world),
+            Driver::Reader => self.read(world),
+            Driver::Sink => self.write(world),
+        }
+    }
+
+    fn carry_out(&mut self, action: Action, world: &mut World) {
+        match action {
+            Action::Claim { .. }
+            | Action::Measure(_)
+            | Action::List { .. }
+            | Action::Commit { .. }
+            | Action::Release(_) => {
+                self.to_source.push_back(action);
+            }
+            Action::Connect | Action::Survey(_) | Action::Checkpoint(_) | Action::Forget(_) => {
+                self.to_redis.push_back(action)
+            }
+            Action::OpenPass { pass, purpose } => _ = self.passes.insert(pass, Pass::new(purpose, &mut self.lives)),
+            Action::ClosePass(pass) => _ = self.passes.remove(&pass).expect("an open pass"),
+            Action::StartReads { pass, reads } => {
+                for read in reads {
+                    if matches!(read.partition, Partition::Share(_)) {
+                        self.consumer.receipts.remove(&log_of(&read.partition));
+                    }
+                    self.pass(pass).start(read, world);
+                }
+            }
+            Action::StopRead { pass, read } => {
+                _ = self.pass(pass).cursors.entry(read).and_modify(|it| it.is_stopped = true)
+            }
+            Action::PauseRead { pass, read, is_paused } => {
+                self.pass(pass).cursors.entry(read).and_modify(|cursor| cursor.is_paused = is_paused);
+            }
+            Action::Deliver { pass, ticket, delivery } => {
+                match self.passes.get_mut(&pass).expect("an open pass").deliver(&delivery, &mut self.lives, world) {
+                    Ok(writes) => self.send(pass, ticket, writes, world),
+                    Err(TooOld) => self.inbox.push_back(Event::TooOld { pass }),
+                }
+            }
+            Action::CloseWindow { pass, ticket, window, results } => {
+                let writes = self.pass(pass).close(window.expect("a window"), results);
+                self.send(pass, ticket, writes, world);
+            }
+            Action::DropBatch { pass, batch } => _ = self.pass(pass).batches.remove(&batch).expect("a kept batch"),
+            Action::Report(Notice::RecordsLost { partition, .. } | Notice::Rewritten { partition, .. }) => world.oracle.note_report(log_of(&partition)),
+            Action::Flush(_) | Action::Report(_) => {}
+            Action::Exit(outcome) => self.outcome = Some(outcome),
+        }
+    }
+
+    fn pass(&mut self, pass: PassId) -> &mut Pass {
+        self.passes.get_mut(&pass).expect("an open pass")
+    }
+
+    fn send(&mut self, pass: PassId, ticket: TicketId, writes: Vec<Write>, world: &mut World) {
+        world.oracle.note_writes(&writes);
+        self.pass(pass).tickets.push((ticket, writes));
+        if !world.has(Safeguard::AcknowledgeAfterWrite) {
+            self.inbox.push_back(Event::Acknowledged { pass, ticket });
+        }
+    }
+
+    fn read(&mut self, world: &mut World) {
+        for (id, pass) in self.passes.iter_mut().filter(|(_, pass)| pass.tickets.len() < 6) {
+            self.batches += 1;
+            let batch = pass.read(BatchId(self.batches), self.member, &mut self.consumer, world);
+            self.inbox.extend(batch.map(|batch| Event::Read { pass: *id, batch }));
+        }
+    }
+
+    /// Tickets are answered in any order, and one may be half written.
+    fn write(&mut self, world: &mut World) {
+        let Some(link) = &mut self.link else { return };
+        for (id, pass) in self.passes.iter_mut().filter(|(_, pass)| !pass.tickets.is_empty()) {
+            let place = world.random.usize(..pass.tickets.len());
+            let writes = &mut pass.tickets[place].1;
+            for _ in 0..world.random.usize(1..6) {
+                writes.pop_if(|write| link.write(&mut world.redis, *write, world.now).is_some());
+            }
+            if !writes.is_empty() {
+                continue;
+            }
+            let first = if world.has(Safeguard::LedgerOrder) { place } else { 0 };
+            for (ticket, _) in pass.tickets.drain(first..=place) {
+                let event = Event::Acknowledged { pass: *id, ticket };
+                self.inbox.extend(world.has(Safeguard::AcknowledgeAfterWrite).then_some(event));
+            }
+        }
+    }
+
+    fn drive_links(&mut self, world: &mut World) {
+        let Some(action) = self.to_redis.pop_front() else { return };
+        let answer = match (&action, &mut self.link) {
+            (Action::Connect, link) => {
+                *link = world.redis.connect(world.now);
+                let Some(link) = link else { return self.to_redis.push_front(action) };
+                Some(Event::Connected { watches: link.watches(), witness: link.witness.clone() })
+            }
+            (Action::Survey(keys), Some(link)) => {
+                keys.iter().map(|key| link.marker(&mut world.redis, key)).collect::<Option<_>>().map(Event::Surveyed)
+            }
+            (Action::Forget(keys), Some(link)) => {
+                return keys.iter().for_each(|key| link.forget(&mut world.redis, key));
+            }
+            (Action::Checkpoint(checkpoint), Some(_)) => match self.mark_next_shard(checkpoint, world) {
+                Some(true) => self.checkpoint.take().map(|(answer, _)| answer),
+                Some(false) => return self.to_redis.push_front(action),
+                None => None,
+            },
+            _ => panic!("nothing is asked of Redis before there is a link"),
+        };
+        self.checkpoint = None;
+        self.inbox.push_back(answer.unwrap_or_else(|| Event::Disconnected(Error::outage("the link broke"))));
+    }
+
+    /// True once all have had it.
+    fn mark_next_shard(&mut self, checkpoint: &Checkpoint, world: &mut World) -> Option<bool> {
+        let link = self.link.as_mut()?;
+        let (_, shard) = self.checkpoint.get_or_insert_with(|| {
+            let keeper = checkpoint.keeper.as_ref().filter(|_| world.has(Safeguard::KeeperWitness));
+            let sees_keeper = keeper.is_none_or(|keeper| link.sees(&mut world.redis, keeper));
+            (Event::Checkpointed { watches: link.watches(), sees_keeper }, 0)
+        });
+        let mut markers = checkpoint.markers.clone();
+        for (_, marker) in &mut markers {
+            let details = marker.details.as_mut()?;
+            match world.without {
+                Some(Safeguard::GapsInMarkers) => marker.gaps.clear(),
+                Some(Safeguard::SlotsInMarkers) => details.slots = Slots::all(),
+                Some(Safeguard::OriginInMarkers) => details.origin = marker.end.offset,
+                _ => {}
+            }
+        }
+        link.mark(&mut world.redis, *shard, &markers)?;
+        *shard += 1;
+        let is_done = *shard == link.shard_count();
+        if is_done && checkpoint.is_last && world.has(Safeguard::LastCheck) {
+            link.refresh(&world.redis, world.now);
+        }
+        if is_done && checkpoint.is_last && !link.is_broken {
+            world.oracle.note_last_check(&world.redis, world.now);
+        }
+        (!link.is_broken).then_some(is_done)
+    }
+
+    fn drive_source(&mut self, world: &mut World) {
+        let answer = match self.to_source.pop_front() {
+            None => return self.poll(world),
+            Some(Action::Claim { requests, witness }) => {
+                let claim =
+                    |request: &ClaimRequest| Some((request.partition.clone(), self.claim(request, &witness, world)?));
+                Event::Claimed(requests.iter().filter_map(claim).collect())
+            }
+            Some(Action::Measure(partitions)) => {
+                let extent = |partition: Partition| self.measure(&partition, world).map(|extent| (partition, extent));
+                Event::Measured {
+                    extents: partitions.into_iter().filter_map(extent).collect(),
+                    keeper: world.streams.witness.clone(),
+                }
+            }
+            Some(Action::List { young_since }) => {
+                let listing = |(number, log): (usize, &super::log::Log)| {
+                    let (first, young, end) =
+                        (log.position(log.first), log.first_since(young_since), log.end() as Offset);
+                    (log.away_until <= world.now).then(|| Listing {
+                        partition: world.scenario.whole(number),
+                        first,
+                        young,
+                        end,
+                    })
+                };
+                Event::Listed(world.logs.iter().enumerate().map(listing).collect())
+            }
+            Some(Action::Commit { commits, keeper }) => {
+                let accept = |(partition, commit): (Partition, Commit)| {
+                    self.commit(&partition, commit, &keeper, world).then_some(partition)
+                };
+                Event::Committed { accepted: commits.into_iter().filter_map(accept).collect(), refusal: None }
+            }
+            Some(Action::Release(partitions)) => {
+                return partitions.iter().for_each(|one| world.kafka.release(self.member, one));
+            }
+            Some(other) => panic!("{other:?} is not for the source"),
+        };
+        self.inbox.push_back(answer);
+    }
+
+    fn poll(&mut self, world: &mut World) {
+        self.inbox.extend(self.news.drain(..));
+        if world.scenario.source == Source::Kafka {
+            return self.inbox.extend(world.kafka.rebalance(&world.scenario, &world.members, self.member));
+        }
+        if self.keeps == self.consumer.is_keeper {
+            if !self.keeps {
+                self.consumer.published = None;
+                world.streams.office.get_or_insert(self.member);
+            }
+            self.consumer.is_keeper = world.streams.office == Some(self.member);
+        }
+        if self.keeps != self.consumer.is_keeper {
+            self.keeps = self.consumer.is_keeper;
+            let kept = (0..world.logs.len()).map(|log| world.scenario.whole(log)).collect();
+            self.inbox.push_back(if self.keeps { Event::Assigned(kept) } else { Event::Lost(kept) });
+        }
+    }
+
+    fn claim(&mut self, request: &ClaimRequest, witness: &Witness, world: &mut World) -> Option<Claim> {
+        let log = Some(&world.logs[log_of(&request.partition)]).filter(|log| log.away_until <= world.now)?;
+        let mut claim = match request.partition {
+            Partition::Kafka { .. } => world.kafka.claim(request, log, world.scenario.mode.is_bounded()),
+            Partition::Stream(_) if !world.streams.publish(&mut self.consumer, witness) => return None,
+            _ => world.streams.claim(&request.partition, log),
+        };
+        match (world.without, &mut claim.duty) {
+            (Some(Safeguard::LogIdentity), _) => claim.extent.log = None,
+            (Some(Safeguard::KeeperFrontier), Duty::Keep { frontier, .. }) => *frontier = claim.startup.offset,
+            _ => {}
+        }
+        Some(claim)
+    }
+
+    fn measure(&mut self, partition: &Partition, world: &World) -> Option<Extent> {
+        let log = Some(&world.logs[log_of(partition)]).filter(|log| log.away_until <= world.now)?;
+        match partition {
+            Partition::Kafka { .. } if world.has(Safeguard::LogIdentity) => Some(log.extent()),
+            Partition::Kafka { .. } => Some(Extent { log: None, ..log.extent() }),
+            Partition::Stream(_) if !world.streams.confirm(&mut self.consumer) => None,
+            _ => Some(world.streams.extent(partition, log)),
+        }
+    }
+
+    fn commit(&mut self, partition: &Partition, mut commit: Commit, seen: &Option<Witness>, world: &mut World) -> bool {
+        match world.without {
+            Some(Safeguard::Markers) => commit.markers.clear(),
+            Some(Safeguard::WindowRestart) => commit.position.offset = commit.position.fresh(),
+            _ => {}
+        }
+        match partition {
+            _ if world.commits_refused_until > world.now => false,
+            Partition::Kafka { .. } => world.kafka.commit(self.member, partition, commit),
+            _ => world.streams.commit(&mut self.consumer, partition, commit, seen),
+        }
+    }
+}

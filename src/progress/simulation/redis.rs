@@ -1,0 +1,257 @@
+//! A Redis Cluster with snapshots, failovers, resharding and expiry, and one process's link to it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::scenario::KEYS;
+use crate::batch::Expiry;
+use crate::progress::{Marker, MarkerKey, Shard, ShardId, Watch, Witness};
+use crate::slots::Slots;
+
+#[derive(Clone, Default)]
+pub struct Data {
+    counters: BTreeMap<u16, Counter>,
+    markers: BTreeMap<MarkerKey, Marker>,
+    witnesses: BTreeSet<String>,
+}
+
+#[derive(Clone, Default)]
+struct Counter {
+    elements: BTreeSet<u64>,
+    expires: Option<i64>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Write {
+    pub key: u16,
+    pub element: u64,
+    pub expiry: Expiry,
+}
+
+/// One run of `redis-server`. A deposed primary still answers the links that have not noticed.
+struct Server {
+    data: Data,
+    is_running: bool,
+    /// Each flush or reload touches every watched key.
+    reloads: u32,
+    steady_since: Option<i64>,
+}
+
+pub struct Node {
+    pub slots: Slots,
+    server: usize,
+    /// On disk, or on a replica that lags.
+    pub snapshot: Data,
+    pub away_until: i64,
+}
+
+pub struct Cluster {
+    pub nodes: Vec<Node>,
+    servers: Vec<Server>,
+    links: u64,
+}
+
+pub struct Link {
+    sockets: Vec<Socket>,
+    pub is_broken: bool,
+    pub witness: Witness,
+    pub refreshed_at: i64,
+}
+
+struct Socket {
+    node: usize,
+    server: usize,
+    reloads: u32,
+    shard: Shard,
+}
+
+impl Cluster {
+    /// With one more node that has no slots yet.
+    pub fn new(primaries: usize) -> Self {
+        let mut cluster = Self { nodes: Vec::new(), servers: Vec::new(), links: 0 };
+        for server in 0..=primaries {
+            cluster.servers.push(Server { data: Data::default(), is_running: true, reloads: 0, steady_since: Some(0) });
+            cluster.nodes.push(Node { slots: Slots::default(), server, snapshot: Data::default(), away_until: 0 });
+        }
+        for slot in 0..KEYS {
+            cluster.nodes[usize::from(slot) * primaries / usize::from(KEYS)].slots.insert(slot, slot);
+        }
+        cluster
+    }
+
+    fn owner(&self, slot: u16) -> usize {
+        self.nodes.iter().position(|node| node.slots.contains(slot)).unwrap()
+    }
+
+    fn primaries(&self) -> impl Iterator<Item = (usize, &Node)> {
+        self.nodes.iter().enumerate().filter(|(_, node)| !node.slots.is_empty())
+    }
+
+    fn data(&mut self, node: usize) -> &mut Data {
+        &mut self.servers[self.nodes[node].server].data
+    }
+
+    pub fn elements(&self, key: u16, now: i64) -> BTreeSet<u64> {
+        let counter = self.servers[self.nodes[self.owner(key)].server].data.counters.get(&key);
+        counter.filter(|counter| counter.is_alive(now)).map(|counter| counter.elements.clone()).unwrap_or_default()
+    }
+
+    pub fn save(&mut self, node: usize) {
+        self.nodes[node].snapshot = self.data(node).clone();
+    }
+
+    pub fn restart(&mut self, node: usize, data: Data, now: i64) {
+        self.servers[self.nodes[node].server].is_running = false;
+        self.promote(node, data, Some(now));
+    }
+
+    pub fn promote(&mut self, node: usize, data: Data, steady_since: Option<i64>) {
+        self.nodes[node].server = self.servers.len();
+        self.servers.push(Server { data, is_running: true, reloads: 0, steady_since });
+    }
+
+    /// Under its open sockets.
+    pub fn reload(&mut self, node: usize, data: Data) {
+        let server = &mut self.servers[self.nodes[node].server];
+        *server = Server { data, is_running: true, reloads: server.reloads + 1, steady_since: None };
+    }
+
+    pub fn move_slot(&mut self, slot: u16, to: usize) {
+        let (from, mut moved) = (self.owner(slot), Slots::default());
+        moved.insert(slot, slot);
+        self.nodes[from].slots = self.nodes[from].slots.without(&moved);
+        self.nodes[to].slots.extend(&moved);
+        let counter = self.data(from).counters.remove(&slot);
+        let markers: Vec<_> = self.data(from).markers.extract_if(.., |key, _| key.shard.slot == slot).collect();
+        self.data(to).counters.extend(counter.map(|counter| (slot, counter)));
+        self.data(to).markers.extend(markers);
+    }
+
+    pub fn connect(&mut self, now: i64) -> Option<Link> {
+        if self.primaries().any(|(_, node)| node.away_until > now) {
+            return None;
+        }
+        self.links += 1;
+        let socket = |(number, node): (usize, &Node)| {
+            let server = &self.servers[node.server];
+            let shard = Shard {
+                id: ShardId { sink: 0, slot: node.slots.iter().next_back().unwrap() },
+                slots: node.slots.clone(),
+                is_behind_proxy: false,
+                steady_since: server.steady_since,
+                evicts: false,
+            };
+            Socket { node: number, server: node.server, reloads: server.reloads, shard }
+        };
+        let sockets: Vec<_> = self.primaries().map(socket).collect();
+        let mut witness = Witness::new();
+        for socket in &sockets {
+            let key = format!("{} {}", socket.node, self.links);
+            self.servers[socket.server].data.witnesses.insert(key.clone());
+            witness.push((0, key));
+        }
+        Some(Link { sockets, is_broken: false, witness, refreshed_at: now })
+    }
+}
+
+impl Counter {
+    fn is_alive(&self, now: i64) -> bool {
+        self.expires.is_none_or(|expires| expires > now)
+    }
+}
+
+impl Link {
+    pub fn watches(&self) -> Vec<Watch> {
+        vec![Watch::On(self.sockets.iter().map(|socket| socket.shard.clone()).collect())]
+    }
+
+    pub fn shard_count(&self) -> usize {
+        self.sockets.len()
+    }
+
+    fn has_the_primaries(&self, cluster: &Cluster) -> bool {
+        let own = self.sockets.iter().map(|socket| (socket.node, socket.server));
+        own.eq(cluster.primaries().map(|(number, node)| (number, node.server)))
+    }
+
+    pub fn is_sound(&self, cluster: &Cluster) -> bool {
+        let is_untouched = |socket: &Socket| cluster.servers[socket.server].reloads == socket.reloads;
+        !self.is_broken && self.has_the_primaries(cluster) && self.sockets.iter().all(is_untouched)
+    }
+
+    /// Asks for the topology.
+    pub fn refresh(&mut self, cluster: &Cluster, now: i64) {
+        self.refreshed_at = now;
+        self.is_broken |= !self.has_the_primaries(cluster);
+        for socket in &mut self.sockets {
+            socket.shard.slots = cluster.nodes[socket.node].slots.clone();
+        }
+    }
+
+    /// What a client that reconnects by itself would do.
+    pub fn follow_restarts(&mut self, cluster: &Cluster) {
+        for socket in self.sockets.iter_mut().filter(|socket| !cluster.servers[socket.server].is_running) {
+            socket.server = cluster.nodes[socket.node].server;
+            socket.reloads = cluster.servers[socket.server].reloads;
+        }
+    }
+
+    /// What a link with no `WATCH` would know.
+    pub fn overlook_reloads(&mut self, cluster: &Cluster) {
+        for socket in &mut self.sockets {
+            socket.reloads = cluster.servers[socket.server].reloads;
+        }
+    }
+
+    fn on_node<'c>(&mut self, cluster: &'c mut Cluster, node: usize) -> Option<&'c mut Data> {
+        let socket = self.sockets.iter().find(|socket| socket.node == node);
+        let server = socket.map(|socket| &mut cluster.servers[socket.server]).filter(|server| server.is_running);
+        self.is_broken |= server.is_none();
+        server.filter(|_| !self.is_broken).map(|server| &mut server.data)
+    }
+
+    fn on_slot<'c>(&mut self, cluster: &'c mut Cluster, slot: u16) -> Option<&'c mut Data> {
+        let node = cluster.owner(slot);
+        self.on_node(cluster, node)
+    }
+
+    /// Each of these gives None where the link is broken.
+    pub fn write(&mut self, cluster: &mut Cluster, write: Write, now: i64) -> Option<()> {
+        let counter = self.on_slot(cluster, write.key)?.counters.entry(write.key).or_default();
+        if !counter.is_alive(now) {
+            *counter = Counter::default();
+        }
+        counter.elements.insert(write.element);
+        counter.expires = match write.expiry {
+            Expiry::Never => None,
+            Expiry::After(ttl) => Some(now + ttl),
+            Expiry::At(time) => Some(time),
+            Expiry::NotBefore(time) => counter.expires.max(Some(time)),
+        };
+        Some(())
+    }
+
+    pub fn marker(&mut self, cluster: &mut Cluster, key: &MarkerKey) -> Option<Option<Marker>> {
+        Some(self.on_slot(cluster, key.shard.slot)?.markers.get(key).cloned())
+    }
+
+    pub fn forget(&mut self, cluster: &mut Cluster, key: &MarkerKey) {
+        if let Some(data) = self.on_slot(cluster, key.shard.slot) {
+            data.markers.remove(key);
+        }
+    }
+
+    pub fn sees(&mut self, cluster: &mut Cluster, witness: &Witness) -> bool {
+        witness.iter().all(|(_, key)| {
+            let node = key.split(' ').next().unwrap().parse().unwrap();
+            self.on_node(cluster, node).is_some_and(|data| data.witnesses.contains(key))
+        })
+    }
+
+    /// One shard's transaction of a checkpoint.
+    pub fn mark(&mut self, cluster: &mut Cluster, shard: usize, markers: &[(MarkerKey, Marker)]) -> Option<()> {
+        let Socket { node, server, reloads, shard: Shard { id, .. } } = self.sockets[shard];
+        self.is_broken |= cluster.servers[server].reloads != reloads || cluster.owner(id.slot) != node;
+        self.on_node(cluster, node)?.markers.extend(markers.iter().filter(|(key, _)| key.shard == id).cloned());
+        Some(())
+    }
+}

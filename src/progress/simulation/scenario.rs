@@ -1,0 +1,142 @@
+//! The job and the deployment that a seed stands for.
+
+use std::time::Duration;
+
+use crate::progress::{BatchStart, Partition, Rules, RunMode, State, Window, WindowRules};
+
+/// Each slot has one key, which goes by the slot's number.
+pub const KEYS: u16 = 9;
+/// So long that only a leap of the clock expires a key.
+pub const TTL: i64 = 100 * 3600 * 1000;
+const WINDOW: i64 = 2000;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    Kafka,
+    SharedStreams,
+}
+
+#[derive(Debug, Clone)]
+pub struct Scenario {
+    pub source: Source,
+    pub mode: RunMode,
+    pub windows: Option<WindowRules>,
+    pub has_ttl: bool,
+    pub partitions: usize,
+    pub replicas: usize,
+    pub primaries: usize,
+}
+
+/// Each is taken out where the machine meets the models, by hiding or falsifying what it rests on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Safeguard {
+    AcknowledgeAfterWrite,
+    LedgerOrder,
+    Watch,
+    NoReconnect,
+    Markers,
+    GapsInMarkers,
+    SlotsInMarkers,
+    OriginInMarkers,
+    LastCheck,
+    Fingerprint,
+    LogIdentity,
+    WindowRestart,
+    Lives,
+    KeeperFrontier,
+    KeeperWitness,
+}
+
+impl Safeguard {
+    pub const ALL: [Self; 15] = [
+        Self::AcknowledgeAfterWrite,
+        Self::LedgerOrder,
+        Self::Watch,
+        Self::NoReconnect,
+        Self::Markers,
+        Self::GapsInMarkers,
+        Self::SlotsInMarkers,
+        Self::OriginInMarkers,
+        Self::LastCheck,
+        Self::Fingerprint,
+        Self::LogIdentity,
+        Self::WindowRestart,
+        Self::Lives,
+        Self::KeeperFrontier,
+        Self::KeeperWitness,
+    ];
+}
+
+impl Scenario {
+    pub fn of(seed: u64) -> Self {
+        let mut random = fastrand::Rng::with_seed(!seed);
+        let source = if random.u8(..3) == 0 { Source::SharedStreams } else { Source::Kafka };
+        let is_bounded = source == Source::Kafka && random.u8(..6) == 0;
+        let windows = (source == Source::Kafka && random.u8(..3) == 0).then(|| WindowRules {
+            size: WINDOW,
+            lateness: 500 * random.i64(0..3),
+            idle_timeout: random.bool().then_some(1000),
+            late_fails: false,
+        });
+        Self {
+            source,
+            mode: if is_bounded { RunMode::Batch(BatchStart::Commit) } else { RunMode::Live },
+            has_ttl: windows.is_none() && random.u8(..4) == 0,
+            windows,
+            partitions: random.usize(1..=3),
+            replicas: if is_bounded { 1 } else { random.usize(1..=3) },
+            primaries: random.usize(1..=3),
+        }
+    }
+
+    /// Whether a record counts the same whenever it is read, and whatever is read with it.
+    pub fn is_plain(&self) -> bool {
+        self.windows.is_none() && !self.has_ttl
+    }
+
+    pub fn relies_on(&self, safeguard: Safeguard) -> bool {
+        match safeguard {
+            Safeguard::SlotsInMarkers => self.primaries > 1,
+            Safeguard::LastCheck => self.mode.is_bounded(),
+            Safeguard::OriginInMarkers | Safeguard::Fingerprint | Safeguard::LogIdentity => {
+                self.source == Source::Kafka && self.is_plain()
+            }
+            Safeguard::WindowRestart => self.windows.is_some(),
+            Safeguard::Lives => self.has_ttl,
+            Safeguard::KeeperFrontier | Safeguard::KeeperWitness => {
+                self.source == Source::SharedStreams && self.replicas > 1
+            }
+            _ => true,
+        }
+    }
+
+    pub fn rules(&self) -> Rules {
+        Rules {
+            mode: self.mode.clone(),
+            state: self.windows.map_or(State::None, State::Windows),
+            is_log: true,
+            fail_on_data_loss: false,
+            renewed_ttl: self.has_ttl.then_some(TTL),
+            shutdown_timeout: Duration::from_secs(20),
+            job: 1,
+            first_chunk: 2,
+        }
+    }
+
+    /// All of a log, as opposed to one consumer's share.
+    pub fn whole(&self, log: usize) -> Partition {
+        match self.source {
+            Source::Kafka => Partition::Kafka { topic: "events".into(), number: log as i32 },
+            Source::SharedStreams => Partition::Stream(log.to_string().into()),
+        }
+    }
+}
+
+pub fn log_of(partition: &Partition) -> usize {
+    partition.name().parse().unwrap_or(partition.number() as usize)
+}
+
+pub fn window_of(time: i64) -> Window {
+    let opens = time - time.rem_euclid(WINDOW);
+    Window { id: opens, opens, ends: opens + WINDOW }
+}
