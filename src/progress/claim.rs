@@ -44,8 +44,8 @@ impl Progress {
                 self.partitions.get_mut(&partition).filter(|owned| matches!(owned.stage, Stage::Claiming))
             {
                 let (startup, until) = *owned.memory.bounds.get_or_insert((claim.startup, claim.until));
- // A log that was cut may never get back to its earlier end.
-(claim.startup, claim.until) = (startup, until.min(claim.until));
+                // A log that was cut may never get back to its earlier end.
+                (claim.startup, claim.until) = (startup, until.min(claim.until));
                 owned.stage = Stage::Claimed(Box::new(claim));
             }
         }
@@ -138,8 +138,8 @@ impl Progress {
     fn activate_one(&mut self, partition: &Partition) -> Option<Read> {
         let shards: Vec<Shard> = self.link.up()?.shards().cloned().collect();
         if let Some(checkpoint) = &mut self.link.up_mut()?.checkpoint {
- checkpoint.leave_out(partition);
-}
+            checkpoint.leave_out(partition);
+        }
         let owned = self.partitions.get_mut(partition)?;
         let unclaimed = Stage::Unclaimed { not_before: self.now.elapsed };
         let Stage::Surveyed(claim, found) = std::mem::replace(&mut owned.stage, unclaimed) else { return None };
@@ -311,7 +311,11 @@ fn find_gaps(
         }
         Some(from) => {
             let is_from_origin = from <= history.origin;
-            notices.push(Notice::Loss { partition: partition.clone(), offsets: from..frontier.offset, is_from_origin });
+            notices.push(Notice::Loss {
+                partition: partition.clone(),
+                offsets: from..frontier.fresh(),
+                is_from_origin,
+            });
             if is_from_origin && history.past.forgone > 0 {
                 let (partition, records) = (partition.clone(), history.past.forgone);
                 notices.push(Notice::RecordsLost { partition, records, reason: Irreparable::EarlierLog });

@@ -127,7 +127,9 @@ impl Progress {
     pub(super) fn is_vouched(&self, active: &Active) -> bool {
         let Some(link) = self.link.up() else { return false };
         let sees_keeper = active.has_markers() || link.keeper_seen == self.keeper;
-        matches!(active.marked, Marked::At(_)) && sees_keeper && active.vouched.as_ref() == Some(&self.due(active, link))
+        matches!(active.marked, Marked::At(_))
+            && sees_keeper
+            && active.vouched.as_ref() == Some(&self.due(active, link))
     }
 
     pub(super) fn checkpoint(&mut self) {
@@ -201,9 +203,9 @@ impl Progress {
                 resumed.commits = Commits::Always;
             }
             active.vouched = Some(vouched);
-if active.marked == Marked::Sent {
-active.marked = Marked::At(self.now.elapsed);
-}
+            if active.marked == Marked::Sent {
+                active.marked = Marked::At(self.now.elapsed);
+            }
             if self.rules.state != State::WholeRun {
                 owned.memory.vouched = Some(resumed);
             }

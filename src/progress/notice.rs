@@ -46,6 +46,11 @@ pub enum Notice {
         partition: Partition,
         resume: Offset,
     },
+    /// Consumers acknowledged them after the last marker was written, so they may have been lost with it.
+    TrimmedUnchecked {
+        partition: Partition,
+        before: Offset,
+    },
     /// A backfill covers only part of it.
     WindowCut(Window),
     /// The source has deleted some of its records.
@@ -121,6 +126,12 @@ impl fmt::Display for Notice {
                 "{partition}: the log was truncated behind the job's position; reading again from {}, though new records \
                  that it has deleted already are not counted",
                 partition.show(*resume)
+            ),
+            Self::TrimmedUnchecked { partition, before } => write!(
+                f,
+                "{partition}: entries just before {} were trimmed before a marker covered them; if Redis lost writes \
+                 in those seconds, they are not counted",
+                partition.show(*before)
             ),
             Self::WindowCut(window) => write!(
                 f,

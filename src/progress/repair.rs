@@ -16,8 +16,8 @@ use super::owned::Active;
 use super::pass::{Holding, Pass};
 use super::windows::{AtEnd, Windows};
 use super::{
-    Action, Batch, Cause, Gap, Listing, Notice, Offset, Partition, PassId, Position, Progress, Purpose, Reach, Read,
-    ReadId, Shard, State, WindowRules,
+    Action, Batch, Cause, Duty, Gap, Listing, Notice, Offset, Partition, PassId, Position, Progress, Purpose, Reach,
+    Read, ReadId, Shard, State, WindowRules,
 };
 use crate::slots::Slots;
 
@@ -247,7 +247,10 @@ impl Progress {
             let Some(active) = owned.active_mut().filter(|active| active.vouched.is_some()) else { continue };
             let first = active.extent.first;
             if active.all_gaps().any(|gap| gap.from.offset < first.offset) {
-                self.actions.extend(deleted(partition, active).map(Action::Report));
+                // Only a keeper's doubts can be of writes that nobody will make again.
+                let unchecked = matches!(active.duty, Duty::Keep { .. })
+                    .then(|| Notice::TrimmedUnchecked { partition: partition.clone(), before: first.offset });
+                self.actions.extend(deleted(partition, active).or(unchecked).map(Action::Report));
                 active.change_gaps(|_, gaps| gaps.fill(0, first));
             }
         }

@@ -235,9 +235,9 @@ impl Starting<'_> {
     fn remake(&mut self, start: &mut Start) {
         self.notices.push(Notice::Remade { partition: self.partition.clone() });
         let old = &start.history;
- // So that what the new topic has deleted already is reported.
-let is_kafka = matches!(self.partition, Partition::Kafka { .. });
-let first = if is_kafka { Position::at(0) } else { self.claim.extent.first };
+        // So that what the new topic has deleted already is reported.
+        let is_kafka = matches!(self.partition, Partition::Kafka { .. });
+        let first = if is_kafka { Position::at(0) } else { self.claim.extent.first };
         let counted = match old.position.entries {
             Some(entries) => entries.saturating_sub(old.past.entries.unwrap_or(0)),
             None => u64::try_from(old.position.fresh().saturating_sub(old.origin)).unwrap_or(0),
@@ -254,6 +254,8 @@ let first = if is_kafka { Position::at(0) } else { self.claim.extent.first };
         let history = &mut start.history;
         let first = Position::at(history.origin.min(newer).max(self.claim.extent.first.offset));
         let is_repairable = self.can_repair && self.rules.state == State::None;
+        // With one record more, so that the next commit has a fingerprint again.
+        let newer = if is_repairable { newer.saturating_sub(1) } else { newer };
         let resume = if is_repairable || self.rules.has_windows() { newer.max(first.offset) } else { first.offset };
         let old = start.from;
         let window = old.window.map(|window| WindowPosition {

@@ -239,11 +239,14 @@ impl Windows {
                 timeline.deleted_up_to = None;
             }
             for window in windows() {
+                // A later repair may begin where this one has got to, and want the windows that this one leaves out.
+                if window.ends > passed {
+                    timeline.enter(*window, run.before(message, stamp.offset));
+                }
                 if window.ends <= passed || window.ends > last_window {
                     delivery.left_out.push((message, window.id));
                 } else {
                     open.insert(window.ends, *window);
-                    timeline.enter(*window, run.before(message, stamp.offset));
                 }
             }
             if is_late {

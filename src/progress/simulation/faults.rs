@@ -82,13 +82,13 @@ impl Schedule {
             (Fault::Retention, _) => {
                 let deletable = match world.scenario.source {
                     // What goes before a history begins was never due to be counted.
-Source::Kafka if matches!(world.kafka.seats[log].committed, Committed::Nothing) => return Ok(()),
- Source::Kafka => world.logs[log].end(),
+                    Source::Kafka if matches!(world.kafka.seats[log].committed, Committed::Nothing) => return Ok(()),
+                    Source::Kafka => world.logs[log].end(),
                     Source::SharedStreams => world.streams.streams[log].unacknowledged(),
                 };
                 world.logs[log].first = world.random.usize(world.logs[log].first..=deletable);
             }
-            (Fault::Truncation, _) => self.truncate(log),
+            (Fault::Truncation, _) => self.truncate(log)?,
             (Fault::TopicRemade, _) => self.remake(log),
             (Fault::OffsetsExpire | Fault::GroupMovedBack, _) => self.move_group(fault, log)?,
             (Fault::Leap, _) => self.leap()?,
@@ -109,13 +109,18 @@ Source::Kafka if matches!(world.kafka.seats[log].committed, Committed::Nothing) 
         }
     }
 
-    fn truncate(&mut self, number: usize) {
+    /// The guarantee leaves out a second cut that comes before the job has committed after the first.
+    fn truncate(&mut self, number: usize) -> Result<(), String> {
+        if !self.world.logs[number].cuts.is_empty() {
+            self.catch_up()?;
+        }
         let log = &mut self.world.logs[number];
         let cut = self.world.random.usize(log.first..=log.end());
         self.world.oracle.withdrawn.extend(log.records.drain(cut..).map(|record| record.id));
         log.cuts.push(cut);
         self.world.trace(format_args!("cut at {cut}"));
         self.refill(number);
+        Ok(())
     }
 
     fn remake(&mut self, number: usize) {

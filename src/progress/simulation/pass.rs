@@ -171,10 +171,12 @@ impl Cursor {
         let (log, next) = (&world.logs[log_of(&self.read.partition)], self.next.offset as usize);
         let until = self.read.until.map_or(usize::MAX, |until| until as usize);
         let is_replaced = |last: Fingerprint| log.fingerprint(last.offset as usize).is_some_and(|found| found != last);
-        if next >= until {
+        if next > until {
             self.reach = Reach::Ended;
         } else if log.cuts[self.cuts..].iter().any(|cut| *cut < next) || self.expected.take().is_some_and(is_replaced) {
             self.reach = Reach::Rewritten;
+        } else if next == until {
+            self.reach = Reach::Ended;
         } else if next < log.first || next > log.end() {
             self.reach = Reach::Dislodged;
         }

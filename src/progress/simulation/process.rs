@@ -164,7 +164,11 @@ impl Process {
                 self.send(pass, ticket, writes, world);
             }
             Action::DropBatch { pass, batch } => _ = self.pass(pass).batches.remove(&batch).expect("a kept batch"),
-            Action::Report(Notice::RecordsLost { partition, .. } | Notice::Rewritten { partition, .. }) => world.oracle.note_report(log_of(&partition)),
+            Action::Report(
+                Notice::RecordsLost { partition, .. }
+                | Notice::Rewritten { partition, .. }
+                | Notice::TrimmedUnchecked { partition, .. },
+            ) => world.oracle.note_report(log_of(&partition)),
             Action::Flush(_) | Action::Report(_) => {}
             Action::Exit(outcome) => self.outcome = Some(outcome),
         }
@@ -239,6 +243,7 @@ impl Process {
     fn mark_next_shard(&mut self, checkpoint: &Checkpoint, world: &mut World) -> Option<bool> {
         let link = self.link.as_mut()?;
         let (_, shard) = self.checkpoint.get_or_insert_with(|| {
+            world.oracle.note_checkpoint(&world.redis, world.now, checkpoint.is_last);
             let keeper = checkpoint.keeper.as_ref().filter(|_| world.has(Safeguard::KeeperWitness));
             let sees_keeper = keeper.is_none_or(|keeper| link.sees(&mut world.redis, keeper));
             (Event::Checkpointed { watches: link.watches(), sees_keeper }, 0)
@@ -258,9 +263,6 @@ impl Process {
         let is_done = *shard == link.shard_count();
         if is_done && checkpoint.is_last && world.has(Safeguard::LastCheck) {
             link.refresh(&world.redis, world.now);
-        }
-        if is_done && checkpoint.is_last && !link.is_broken {
-            world.oracle.note_last_check(&world.redis, world.now);
         }
         (!link.is_broken).then_some(is_done)
     }

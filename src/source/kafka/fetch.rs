@@ -305,7 +305,7 @@ impl Reader for Fetcher {
     fn start(&mut self, reads: &[Arc<Read>]) {
         for read in reads {
             let next = Position { window: None, ..read.from };
-            let is_to_read = read.until.is_none_or(|until| next.offset < until);
+            let is_to_read = read.until.is_none_or(|until| next.offset <= until);
             let expected = read.from.last.filter(|_| is_to_read);
             let cursor = Cursor {
                 read: Arc::clone(read),
