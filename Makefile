@@ -1,10 +1,11 @@
 SCRIPTS := .ci/run scripts/* examples/page-views testcontainers/with-docker testcontainers/*image*
 TOOLS := target/tools
-FAULTS ?= 200
+FAULTS ?= 1000
+SCHEDULES ?= 100000
 SEED ?= 1
 RECOVERY ?= on
 
-.PHONY: demo test check lint lint-others chaos bench
+.PHONY: demo test check lint lint-others simulate chaos bench
 
 ## Counts page views from an in-process broker into a throwaway Redis. Needs neither Docker nor Java.
 demo:
@@ -35,11 +36,16 @@ lint-others:
 	$(TOOLS)/linters/bin/biome lint --error-on-warnings src/cli/serve/page.js
 	$(TOOLS)/kubernetes/bin/helm lint --strict helm/pfpipe
 
+## The progress machine against models of the servers.
+simulate:
+	@scripts/setup build
+	SCHEDULES=$(SCHEDULES) cargo test --locked --lib progress::simulation -- --nocapture
+
 ## Seeded faults under load. With RECOVERY=off it should fail.
 chaos:
 	@scripts/setup build
 	FAULTS=$(FAULTS) SEED=$(SEED) RECOVERY=$(RECOVERY) \
-	  testcontainers/with-docker cargo test --locked --test servers chaos:: -- --test-threads 4 --nocapture
+	  testcontainers/with-docker cargo test --locked --test servers chaos:: -- --test-threads 7 --nocapture
 
 ## pfpipe beside its peers. BENCH passes arguments, as in: make bench BENCH="--records 1000000 rust"
 bench:

@@ -19,6 +19,7 @@ type Section = (&'static str, fn(&Rig));
 const SECTIONS: &[Section] = &[
     ("rust", peers::rust),
     ("peers", peers::all),
+    ("far", peers::far),
     ("events", shapes::events),
     ("jobs", shapes::jobs),
     ("instructions", shapes::instructions),

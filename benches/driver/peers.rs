@@ -44,6 +44,12 @@ pub fn rust(rig: &Rig) {
     goals(race(rig, "Page views", &rig.topic(Shape::Plain, rig.records), ["plain", "tuned", "pfpipe", "read"]));
 }
 
+pub fn far(rig: &Rig) {
+    let topic = Topic { address: rig.kafka.far_address(), ..rig.topic(Shape::Plain, rig.records) };
+    let [pfpipe, tuned] = race(rig, "Page views with the broker 20 ms away", &topic, ["pfpipe", "tuned"]);
+    goal("time against tuned", pfpipe.wall / tuned.wall, 0.0..=1.5);
+}
+
 fn goals([plain, tuned, pfpipe, read]: [Cost; 4]) {
     goal("CPU against plain", pfpipe.cpu / plain.cpu, 0.0..=0.8);
     goal("CPU against tuned", pfpipe.cpu / tuned.cpu, 0.0..=1.0);

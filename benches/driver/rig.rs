@@ -30,6 +30,8 @@ pub struct Rig {
 pub struct Topic {
     pub name: String,
     pub records: u64,
+    /// Where programs find the broker.
+    pub address: String,
 }
 
 /// Each key's registers.
@@ -73,7 +75,7 @@ impl Rig {
             }
             producer.flush(Duration::from_secs(120)).unwrap();
         }
-        Topic { name, records }
+        Topic { name, records, address: self.kafka.address() }
     }
 
     pub fn file(&self, records: u64) -> PathBuf {
@@ -100,13 +102,13 @@ impl Rig {
 
     pub fn pfpipe_on(&self, topic: &Topic, job: &str, sets: &[&str]) -> Command {
         let mut command = self.pfpipe("run", job, sets);
-        command.env("BROKERS", self.kafka.address()).env("TOPIC", &topic.name);
+        command.env("BROKERS", &topic.address).env("TOPIC", &topic.name);
         command
     }
 
     /// `program` is pfpipe or one of its peers.
     pub fn program(&self, program: &str, topic: &Topic) -> Command {
-        let (broker, records, port) = (self.kafka.address(), topic.records.to_string(), self.redis.port.to_string());
+        let (broker, records, port) = (topic.address.clone(), topic.records.to_string(), self.redis.port.to_string());
         let java = |class: &str| {
             let mut command = Command::new("java");
             command.args(["-XX:+UseParallelGC", "-Xmx1g", "-cp", "target/tools/flink/*:target/tools/classes", class]);

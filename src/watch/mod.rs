@@ -238,8 +238,9 @@ impl Watcher {
 
     /// The witness is compared before the markers are written, so that they stay as a loss left them, and again after.
     async fn write_compared(&self, expected: Option<String>, markers: &[&(MarkerKey, Marker)]) -> Result<bool> {
-        let is_expected =
-            |found: &Option<Vec<u8>>| expected.as_ref().is_none_or(|value| found.as_deref() == Some(value.as_bytes()));
+        let is_expected = |found: &Value| {
+            expected.as_ref().is_none_or(|value| matches!(found, Value::BulkString(read) if read == value.as_bytes()))
+        };
         let swap = |shard: usize, value: &str| {
             let witness = self.witness_in(self.layout.slots()[shard]);
             Request::for_key(&witness).with(self.set(shard, &witness, value, true).arg("GET"))
@@ -267,9 +268,10 @@ impl Watcher {
         Ok(is_intact)
     }
 
-    async fn send_all(&self, requests: &[Request]) -> Result<Vec<Option<Vec<u8>>>> {
+    /// Each request is one command.
+    async fn send_all(&self, requests: &[Request]) -> Result<Vec<Value>> {
         let answers = self.link.send(&requests.iter().collect::<Vec<_>>()).await?;
-        answers.into_iter().map(|replies| reply::parse_last(self.accepted(replies)?)).collect()
+        self.accepted(answers.into_iter().flatten().collect())
     }
 
     /// Any refusal leaves the watch in doubt, so it ends the link like a lost socket.

@@ -2,7 +2,9 @@
 
 use std::ops::Deref;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::time::Duration;
 
+use crate::relay::Relay;
 use crate::server::{Server, free_port};
 
 /// The same image as in `testcontainers/images`.
@@ -13,7 +15,8 @@ const SETTINGS: &str = "\
 process.roles=broker,controller
 node.id=1
 controller.listener.names=CONTROLLER
-listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_SSL:SASL_SSL
+listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_SSL:SASL_SSL,\
+SASL_PLAINTEXT:SASL_PLAINTEXT,FAR:PLAINTEXT
 log.dirs=/tmp/data
 auto.create.topics.enable=false
 offsets.topic.replication.factor=1
@@ -30,11 +33,19 @@ log.cleaner.dedupe.buffer.size=8388608
 log.retention.ms=-1
 ";
 
-pub struct Kafka(Server);
+/// The round trip to [`Kafka::far_address`].
+const DISTANCE: Duration = Duration::from_millis(20);
+
+pub struct Kafka {
+    server: Server,
+    controller: u16,
+    relay: Option<Relay>,
+}
 
 impl Kafka {
     pub fn start() -> Self {
-        Self::with(&[], "", "", &[])
+        let far = free_port();
+        Self::launch(&[("FAR", far)], Some(Relay::to(far, DISTANCE)), "", "", &[])
     }
 
     /// One broker for all the tests that don't stop it.
@@ -48,27 +59,61 @@ impl Kafka {
 
     /// `listeners` are protocols with their ports, besides the plain one. `format` goes to `kafka-storage format`.
     pub fn with(listeners: &[(&str, u16)], settings: &str, format: &str, files: &[(&str, Vec<u8>)]) -> Self {
-        let (port, controller) = (free_port(), free_port());
-        let all = [&[("PLAINTEXT", port), ("CONTROLLER", controller)], listeners].concat();
-        let listeners: Vec<_> = all.iter().map(|(name, port)| format!("{name}://127.0.0.1:{port}")).collect();
-        let settings = format!(
-            "{SETTINGS}listeners={}\ncontroller.quorum.voters=1@127.0.0.1:{controller}\n{settings}\n",
-            listeners.join(",")
-        );
-        let java = "java -Xmx512m -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -cp '/opt/kafka/libs/*'";
-        let script = format!(
-            "test -d /tmp/data || {java} kafka.tools.StorageTool format -t pfpipeTestsAAAAAAAAAAA -c /tmp/server.properties {format} \
-             && exec {java} kafka.Kafka /tmp/server.properties"
-        );
-        let files = [files, &[("/tmp/server.properties", settings.into_bytes())]].concat();
-        Self(Server::start(IMAGE, &["/bin/sh".into(), "-c".into(), script], &files, port, API_VERSIONS_REQUEST))
+        Self::launch(listeners, None, settings, format, files)
     }
+
+    /// Clients that start from this address are 20 ms away from the broker.
+    pub fn far_address(&self) -> String {
+        format!("127.0.0.1:{}", self.relay.as_ref().expect("a broker from `start`").port)
+    }
+
+    /// A second broker of the same cluster, with the id 2.
+    pub fn add_broker(&self) -> Server {
+        let (port, controller) = (free_port(), self.controller);
+        let settings = format!(
+            "process.roles=broker\nnode.id=2\nlisteners=PLAINTEXT://127.0.0.1:{port}\n\
+             controller.quorum.voters=1@127.0.0.1:{controller}"
+        );
+        start_node(port, &settings, "", &[])
+    }
+
+    fn launch(
+        listeners: &[(&str, u16)],
+        relay: Option<Relay>,
+        settings: &str,
+        format: &str,
+        files: &[(&str, Vec<u8>)],
+    ) -> Self {
+        let (port, controller) = (free_port(), free_port());
+        let (mut bound, mut advertised) = (Vec::new(), Vec::new());
+        for (name, port) in [&[("PLAINTEXT", port), ("CONTROLLER", controller)], listeners].concat() {
+            bound.push(format!("{name}://127.0.0.1:{port}"));
+            let port = relay.as_ref().filter(|_| name == "FAR").map_or(port, |relay| relay.port);
+            advertised.push(format!("{name}://127.0.0.1:{port}"));
+        }
+        let settings = format!(
+            "listeners={}\nadvertised.listeners={}\ncontroller.quorum.voters=1@127.0.0.1:{controller}\n{settings}",
+            bound.join(","),
+            advertised.join(",")
+        );
+        Self { server: start_node(port, &settings, format, files), controller, relay }
+    }
+}
+
+fn start_node(port: u16, settings: &str, format: &str, files: &[(&str, Vec<u8>)]) -> Server {
+    let java = "java -Xmx512m -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -cp '/opt/kafka/libs/*'";
+    let script = format!(
+        "test -d /tmp/data || {java} kafka.tools.StorageTool format -t pfpipeTestsAAAAAAAAAAA -c /tmp/server.properties {format} \
+         && exec {java} kafka.Kafka /tmp/server.properties"
+    );
+    let files = [files, &[("/tmp/server.properties", format!("{SETTINGS}{settings}\n").into_bytes())]].concat();
+    Server::start(IMAGE, &["/bin/sh".into(), "-c".into(), script], &files, port, API_VERSIONS_REQUEST)
 }
 
 impl Deref for Kafka {
     type Target = Server;
 
     fn deref(&self) -> &Server {
-        &self.0
+        &self.server
     }
 }

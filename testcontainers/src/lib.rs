@@ -5,8 +5,10 @@
 
 mod kafka;
 mod redis;
+mod relay;
 mod server;
 
 pub use kafka::Kafka;
 pub use redis::{Flavor, Redis};
+pub use relay::Relay;
 pub use server::{Server, free_port};

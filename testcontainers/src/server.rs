@@ -5,6 +5,7 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 
+use testcontainers::core::{CmdWaitFor, ExecCommand};
 use testcontainers::runners::SyncRunner;
 use testcontainers::{Container, GenericImage, ImageExt};
 
@@ -63,6 +64,12 @@ impl Server {
     pub fn restart(&self) {
         self.container.start().expect("the container starts");
         self.wait_until_ready();
+    }
+
+    /// Runs a shell command beside the server, such as one that damages its files.
+    pub fn shell(&self, command: &str) {
+        let command = ExecCommand::new(["/bin/sh", "-c", command]).with_cmd_ready_condition(CmdWaitFor::exit_code(0));
+        self.container.exec(command).expect("the command succeeds");
     }
 
     pub fn address(&self) -> String {

@@ -4,6 +4,7 @@ mod api;
 mod docs;
 mod files;
 mod flink;
+mod imports;
 mod job_file;
 mod limits;
 mod operators;

@@ -71,3 +71,11 @@ fn a_formatted_time_is_not_taken_from_a_neighbour_with_another_zone_or_a_fault()
     let shown = ["01 00", "01 00", "01 01", "28 23", "01 00"].map(|value| json!({"value": value}));
     assert_rows(job_on("", steps).with_file("input", input).run(&[]), json!(shown));
 }
+
+#[test]
+fn in_a_reducer_the_record_does_not_hold_the_accumulator() {
+    let input: String = (0..30).map(|n| format!("{{\"n\":{n}}}\n")).collect();
+    let steps = "pipeline: [accumulate: {zero: [], reduce: 'ARRAY_APPEND(acc, $record)'}]";
+    let records: Vec<_> = (0..30).map(|n| json!({"n": n})).collect();
+    assert_rows(on(&input, steps), json!([{"value": records}]));
+}

@@ -162,3 +162,20 @@ fn timestamps_bound_both_ends_and_a_missing_topic_is_an_error() {
     job.run(&[]).exits(0).says("read 3 records");
     job.run(&[&format!("--set=source.topic={}x", world.topic.name)]).exits(1).says("does not exist; did you mean");
 }
+
+#[test]
+fn a_second_run_of_a_job_with_state_is_refused_until_the_startup_mode_says_what_is_meant() {
+    let world = World::new(1);
+    let job = world
+        .job("pipeline: [count, foreach: {command: SET, args: [\"'seats'\", value]}, map: {k: \"'k'\", e: value}]");
+    let seats = || world.redis.ask::<u32>("GET seats");
+    world.produce(100);
+    job.run(&["--bounded"]).exits(0);
+    world.produce(5);
+    job.run(&["--bounded"]).exits(2).says("scan.startup.mode");
+    assert_eq!(seats(), 100);
+    job.run(&["--bounded", "--set=source.scan.startup.mode=group-offsets"]).exits(0);
+    assert_eq!(seats(), 5);
+    job.run(&["--bounded", "--set=source.scan.startup.mode=earliest-offset"]).exits(0);
+    assert_eq!(seats(), 105);
+}

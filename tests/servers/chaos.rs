@@ -1,14 +1,18 @@
 //! Seeded faults under load, on each kind of Redis. `make chaos` runs many, and `make test` a few.
 //!
-//! The registers are compared after every few faults, since a replay from the origin would hide all earlier damage.
+//! A replay from the origin would hide all earlier damage. So the registers are compared before each loss as well as
+//! after it, and some jobs meet outages alone, with recovery off.
 
+use std::cell::RefCell;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use crate::support::*;
 
-const FAULTS_A_ROUND: usize = 5;
-const KINDS_OF_REDIS: usize = 4;
+/// Two outages, a loss, and an outage during its repair.
+const FAULTS_A_ROUND: usize = 4;
+const STORMS: usize = 7;
 
 type Fault<'f> = (&'static str, &'f dyn Fn(&mut fastrand::Rng));
 
@@ -19,9 +23,8 @@ struct Storm<'s> {
     primaries: &'s dyn Fn() -> Vec<&'s Redis>,
     /// Those that lose no acknowledged write.
     outages: &'s [Fault<'s>],
-    losses: &'s [Fault<'s>],
-    /// Recovery does not cover a loss during these, so they have rounds of their own.
-    apart: &'s [Fault<'s>],
+    /// Besides a flush. With none at all, the job runs with recovery off.
+    losses: Option<&'s [Fault<'s>]>,
 }
 
 fn setting(name: &str) -> Option<String> {
@@ -29,11 +32,13 @@ fn setting(name: &str) -> Option<String> {
 }
 
 impl Storm<'_> {
-    /// Gives the first round after which the registers stay wrong.
-    fn run(&self, faults: usize, sets: &[&str]) -> Result<(), String> {
+    fn must_match(&self) {
         let seed = setting("SEED").map_or(1, |seed| seed.parse().unwrap());
+        let faults = setting("FAULTS").map_or(1, |all| all.parse::<usize>().unwrap().div_ceil(STORMS));
+        let recovery = self.losses.map_or("off".into(), |_| setting("RECOVERY").unwrap_or("on".into()));
+        let sets = &[&*format!("--set=sink.recovery={recovery}")];
         let mut random = fastrand::Rng::with_seed(seed);
-        let replicas = std::cell::RefCell::new([(); 3].map(|()| self.job.start(sets)));
+        let replicas = RefCell::new([(); 3].map(|()| self.job.start(sets)));
         let common: [Fault<'_>; 4] = [
             ("kill -9", &|random| replicas.borrow_mut()[random.usize(..3)] = self.job.start(sets)),
             ("SIGSTOP", &|random| {
@@ -50,53 +55,50 @@ impl Storm<'_> {
             }),
             ("FLUSHALL", &|random| random.choice((self.primaries)()).unwrap().tell("FLUSHALL")),
         ];
-        (self.produce)();
-        self.calm(&replicas.borrow()[..]).map_err(|differences| format!("before any fault, {differences}"))?;
-        for round in 0..faults.div_ceil(FAULTS_A_ROUND) {
-            let special = if round % 3 == 2 && !self.apart.is_empty() {
-                self.apart.to_vec()
-            } else {
-                [&common[3..], self.losses].concat()
-            };
-            let usual = [&common[..3], self.outages].concat();
-            let draw = |place| random.choice(if place % 2 == 0 { &special } else { &usual }).copied().unwrap();
-            let drawn: Vec<_> = (0..FAULTS_A_ROUND).map(draw).collect();
+        let outages = [&common[..3], self.outages].concat();
+        let losses = self.losses.map_or(outages.clone(), |losses| [&common[3..], losses].concat());
+        let logged = |text: &str| replicas.borrow().iter().map(|one| one.log().matches(text).count()).sum::<usize>();
+        let (rounds, mut during_repairs) = (faults.div_ceil(FAULTS_A_ROUND), 0);
+        (0..2).for_each(|_| (self.produce)());
+        self.compare(&replicas.borrow()[..], "before any fault");
+        for round in 0..rounds {
+            let drawn = [&outages, &outages, &losses, &outages].map(|faults| *random.choice(faults).unwrap());
+            let [first, second, loss, meanwhile] = drawn;
+            let what = format!("SEED={seed}, round {round}, {:?}", drawn.map(|(name, _)| name));
             under_load(self.produce, || {
-                for (_, inject) in &drawn {
-                    sleep_ms(random.u64(..2500));
+                for (_, inject) in [first, second] {
+                    sleep_ms(random.u64(..2000));
                     inject(&mut random);
                 }
             });
-            let names: Vec<_> = drawn.iter().map(|(name, _)| name).collect();
-            println!("seed {seed}, round {round}: {names:?}");
-            self.calm(&replicas.borrow()[..])
-                .map_err(|differences| format!("SEED={seed}: after {names:?}, {differences}"))?;
-            assert!(replicas.borrow_mut().iter_mut().all(Process::is_running), "SEED={seed}: a replica has exited");
-        }
-        Ok(())
-    }
-
-    fn calm(&self, replicas: &[Process]) -> Result<(), String> {
-        let began = Instant::now();
-        loop {
-            match self.expected.differences(&(self.primaries)()).len() {
-                0 => return Ok(()),
-                keys if began.elapsed() > Duration::from_secs(75) => {
-                    return Err(format!(
-                        "{keys} keys differ\n{}",
-                        replicas.iter().map(Process::log).collect::<Vec<_>>().join("\n")
-                    ));
+            self.compare(&replicas.borrow()[..], &format!("{what}, after the outages"));
+            under_load(self.produce, || {
+                sleep_ms(random.u64(..2000));
+                let (begun, ended) = (logged("repairing about"), logged("the repair is done"));
+                loss.1(&mut random);
+                // Some losses take only what is not committed yet, and need no repair.
+                let lost_at = Instant::now();
+                while self.losses.is_some() && logged("repairing about") == begun && lost_at.elapsed().as_secs() < 4 {
+                    sleep_ms(10);
                 }
-                _ => sleep_ms(1000),
-            }
+                during_repairs += usize::from(logged("repairing about") - begun > logged("the repair is done") - ended);
+                meanwhile.1(&mut random);
+            });
+            self.compare(&replicas.borrow()[..], &format!("{what}, after the loss"));
+            assert!(replicas.borrow_mut().iter_mut().all(Process::is_running), "{what}: a replica has exited");
         }
+        let storm = std::thread::current().name().unwrap().to_owned();
+        println!("{storm}: {} faults, {during_repairs} of them during a repair", rounds * FAULTS_A_ROUND);
     }
 
-    fn must_match(&self) {
-        let faults =
-            setting("FAULTS").map_or(FAULTS_A_ROUND, |all| all.parse::<usize>().unwrap().div_ceil(KINDS_OF_REDIS));
-        let recovery = format!("--set=sink.recovery={}", setting("RECOVERY").unwrap_or("on".into()));
-        self.run(faults, &[&recovery]).unwrap_or_else(|failure| panic!("{failure}"));
+    /// Waits for the registers to come right.
+    fn compare(&self, replicas: &[Process], when: &str) {
+        let began = Instant::now();
+        while let keys @ 1.. = self.expected.differences(&(self.primaries)()).len() {
+            let logs = || replicas.iter().map(Process::log).collect::<Vec<_>>().join("\n");
+            assert!(began.elapsed() < Duration::from_secs(90), "{when}: {keys} keys differ\n{}", logs());
+            sleep_ms(1000);
+        }
     }
 }
 
@@ -117,27 +119,68 @@ fn restartable(flavor: Flavor) -> Redis {
     Redis::with(flavor, "enable-protected-configs yes", &[])
 }
 
+fn restart_broker(world: &World) {
+    world.topic.kafka.kill();
+    world.topic.kafka.restart();
+}
+
+fn far_away(world: &World) -> String {
+    format!("source.properties.bootstrap.servers: {}", world.topic.kafka.far_address())
+}
+
 #[test]
-fn kafka_to_one_redis() {
+fn a_far_kafka_to_one_redis_with_a_ttl() {
     let world = World::of(&Arc::new(Kafka::start()), 6, restartable(Flavor::Redis7));
     let proxy = Proxy::to(world.redis.port);
     Storm {
-        job: world.job_for(&format!("sink.port: {}", proxy.port)),
+        job: world.job_for(&format!("sink.port: {}\nsink.ttl: 1d\n{}", proxy.port, far_away(&world))),
         expected: &world.expected,
         produce: &|| world.produce(12),
         primaries: &|| vec![&world.redis],
         outages: &[
             ("silent connection", &|_| proxy.silence_connections()),
-            ("broker restart", &|_| {
-                world.topic.kafka.kill();
-                world.topic.kafka.restart();
-            }),
+            ("broker restart", &|_| restart_broker(&world)),
         ],
-        losses: &[
+        losses: Some(&[
             ("empty restart", &|random| restart(&world.redis, random, true)),
             ("old snapshot", &|random| restart(&world.redis, random, false)),
-        ],
-        apart: &[],
+        ]),
+    }
+    .must_match();
+    assert!(world.redis.keys().iter().all(|key| world.redis.ask::<i64>(&format!("TTL {key}")) > 80_000));
+}
+
+/// Each result has its count in its element, so one from a part of a window shows.
+#[test]
+fn a_far_kafka_through_a_window() {
+    const STEPS: &str = "
+window: {size: 1s, time: 'TO_TIMESTAMP_LTZ(t, 0)', lateness: 0s, idle-timeout: never}
+pipeline:
+  - countby: user
+  - map: {k: \"DATE_FORMAT($window_start, 'ddHHmm')\", e: \"CONCAT(DATE_FORMAT($window_start, 's'), key, value)\"}";
+    let (world, seconds) = (World::of(&Kafka::shared(), 6, restartable(Flavor::Redis8)), AtomicU64::new(0));
+    let produce = || {
+        let second = seconds.fetch_add(1, Ordering::Relaxed);
+        for (partition, user) in (0..6).zip(["a", "b"].iter().cycle()) {
+            let view = format!(r#"{{"t":{second},"user":"{user}"}}"#);
+            world.topic.queue(world.topic.record(partition).payload(view.as_bytes()));
+            if let Some(closed) = second.checked_sub(1) {
+                let key = format!("{:02}{:02}{:02}", 1 + closed / 86_400, closed / 3600 % 24, closed / 60 % 60);
+                world.expected.add(key, format!("{}{user}3", closed % 60));
+            }
+        }
+        world.topic.flush();
+    };
+    Storm {
+        job: world.job(&format!("{}{STEPS}", far_away(&world))),
+        expected: &world.expected,
+        produce: &produce,
+        primaries: &|| vec![&world.redis],
+        outages: &[],
+        losses: Some(&[
+            ("empty restart", &|random| restart(&world.redis, random, true)),
+            ("old snapshot", &|random| restart(&world.redis, random, false)),
+        ]),
     }
     .must_match();
 }
@@ -151,11 +194,10 @@ fn kafka_to_sentinel() {
         produce: &|| world.produce(12),
         primaries: &|| vec![monitored.pair().0],
         outages: &[],
-        losses: &[
+        losses: Some(&[
             ("failover to a lagging replica", &|_| monitored.lose_primary()),
             ("manual failover", &|_| monitored.fail_over_by_hand()),
-        ],
-        apart: &[],
+        ]),
     }
     .must_match();
 }
@@ -165,35 +207,64 @@ fn kafka_to_a_cluster() {
     let (world, cluster) = (World::new(6), Cluster::start(Flavor::Redis7, true));
     let reshard = |random: &mut fastrand::Rng| {
         let keys: Vec<String> = random.choice(cluster.primaries()).unwrap().ask("KEYS *");
-        (0..4).for_each(|_| cluster.move_slot_of(random.choice(&keys).unwrap()));
+        (0..4).filter_map(|_| random.choice(&keys)).for_each(|key| cluster.move_slot_of(key));
     };
-    let fail_over = |random: &mut fastrand::Rng| cluster.fail_over(random.usize(..3));
     Storm {
         job: world.job_for(&format!("sink.port: {}", cluster.nodes[0].port)),
         expected: &world.expected,
         produce: &|| world.produce(12),
         primaries: &|| cluster.primaries(),
-        outages: &[],
-        losses: &[("failover to a lagging replica", &fail_over)],
-        apart: &[("resharding", &reshard)],
+        outages: &[("resharding", &reshard)],
+        losses: Some(&[("failover to a lagging replica", &|random| cluster.fail_over(random.usize(..3)))]),
     }
     .must_match();
 }
 
 #[test]
-fn a_stream_to_another_redis() {
+fn a_far_stream_to_another_redis() {
     let (stream, sink) = (Stream::new(Flavor::Redis7), restartable(Flavor::Valkey));
+    let far = Relay::to(stream.redis.port, Duration::from_millis(20));
+    Storm {
+        job: stream.job_into(sink.port, &format!("source.port: {}", far.port)),
+        expected: &stream.expected,
+        produce: &|| stream.add(12),
+        primaries: &|| vec![&sink],
+        outages: &[("source paused", &|random| stream.redis.tell(&format!("CLIENT PAUSE {}", random.u32(500..8000))))],
+        losses: Some(&[
+            ("empty restart", &|random| restart(&sink, random, true)),
+            ("old snapshot", &|random| restart(&sink, random, false)),
+        ]),
+    }
+    .must_match();
+}
+
+#[test]
+fn kafka_with_recovery_off_meets_outages_alone() {
+    let world = World::new(6);
+    Storm {
+        job: world.job(""),
+        expected: &world.expected,
+        produce: &|| world.produce(12),
+        primaries: &|| vec![&world.redis],
+        outages: &[("sockets cut", &|_| world.redis.tell("CLIENT KILL TYPE normal"))],
+        losses: None,
+    }
+    .must_match();
+}
+
+#[test]
+fn a_stream_with_recovery_off_meets_outages_alone() {
+    let (stream, sink) = (Stream::new(Flavor::Redis8), Redis::start());
     Storm {
         job: stream.job_into(sink.port, ""),
         expected: &stream.expected,
         produce: &|| stream.add(12),
         primaries: &|| vec![&sink],
-        outages: &[("source paused", &|random| stream.redis.tell(&format!("CLIENT PAUSE {}", random.u32(500..8000))))],
-        losses: &[
-            ("empty restart", &|random| restart(&sink, random, true)),
-            ("old snapshot", &|random| restart(&sink, random, false)),
+        outages: &[
+            ("sockets cut", &|_| sink.tell("CLIENT KILL TYPE normal")),
+            ("source paused", &|random| stream.redis.tell(&format!("CLIENT PAUSE {}", random.u32(500..8000)))),
         ],
-        apart: &[],
+        losses: None,
     }
     .must_match();
 }

@@ -78,3 +78,38 @@ sink: {{connector: redis-hyperloglog, {address}, counters: [{{key: k, element: e
     add();
     expected.wait_until_matches(&cluster.primaries());
 }
+
+#[test]
+fn slots_that_a_primary_took_in_after_its_snapshot_are_repaired_for_a_quiet_partition_too() {
+    let (world, cluster) = (World::new(2), Cluster::start(Flavor::Redis7, false));
+    let _process = world.job_for(&format!("sink.port: {}", cluster.nodes[0].port)).start(&[]);
+    world.produce(2000);
+    world.topic.wait_until_committed();
+    cluster.nodes[1].tell("SAVE");
+    cluster.nodes[0].keys().iter().take(4).for_each(|key| cluster.move_slot_of(key));
+    world.topic.send(0, &[&world.event()]);
+    world.topic.wait_until_committed();
+    cluster.nodes[1].kill();
+    cluster.nodes[1].restart();
+    cluster.wait_until_settled();
+    world.expected.wait_until_matches(&cluster.primaries());
+}
+
+#[test]
+fn a_primary_that_is_added_between_two_runs_and_restarts_empty_is_repaired() {
+    let (world, mut cluster) = (World::new(2), Cluster::start(Flavor::Redis7, false));
+    let job = world.job_for(&format!("sink.port: {}", cluster.nodes[0].port));
+    world.produce(2000);
+    job.run(&["--bounded"]).exits(0);
+    cluster.add_primary(Flavor::Redis7);
+    cluster.nodes[2].keys().iter().take(4).for_each(|key| cluster.move_slot_of(key));
+    cluster.nodes[3].kill();
+    cluster.nodes[3].restart();
+    cluster.wait_until_settled();
+    assert_eq!(world.expected.differences(&cluster.primaries()).len(), 4);
+    let writes = || cluster.nodes[0].info("cmdstat_pfadd");
+    let before = writes();
+    job.run(&["--bounded"]).exits(0).says("replaying");
+    world.expected.assert_matches(&cluster.primaries());
+    assert_eq!(writes(), before, "a primary that lost nothing gets nothing");
+}

@@ -221,3 +221,18 @@ fn a_backlog_that_compresses_a_thousandfold_is_read_in_flat_memory() {
     world.assert_matches_once_committed();
     assert!(process.peak_memory_mib() < 256, "{} MiB", process.peak_memory_mib());
 }
+
+#[test]
+fn only_the_foreach_commands_that_were_refused_are_sent_again() {
+    let world = World::new(1);
+    world.redis.tell("ACL SETUSER counter on >secret ~pfpipe:* ~k* ~total:k0 +@all");
+    world.produce(100);
+    let steps = "pipeline: [foreach: {command: INCRBY, args: [\"CONCAT('total:', k)\", 1]}]";
+    let process = world.job(&format!("sink.username: counter\nsink.password: secret\n{steps}")).start(&[]);
+    let refusals = || world.redis.info("errorstat_NOPERM").map_or(0, |stat| stat["count=".len()..].parse().unwrap());
+    eventually("the refused ones have been tried several times", || refusals() > 120);
+    world.redis.tell("ACL SETUSER counter ~total:*");
+    world.topic.wait_until_committed();
+    process.terminate().exits(0);
+    assert_eq!(world.redis.ask::<Vec<u32>>("MGET total:k0 total:k1"), [10, 10]);
+}

@@ -53,11 +53,31 @@ fn a_key_of_another_type_exits_1_naming_it_and_is_left_as_it_was() {
             let world = World::new(1);
             world.redis.tell(setup);
             world.topic.send(0, &[r#"{"k":"a","e":1}"#, r#"{"k":"taken","e":1}"#, r#"{"k":"c","e":1}"#]);
-            world.job(&format!("on-error: skip\n{ttl}")).run(&[]).exits(1).says("`taken`").says("WRONGTYPE");
+            world.job(ttl).run(&[]).exits(1).says("`taken`").says("WRONGTYPE");
             assert!(world.topic.committed()[0] <= 1);
             assert_eq!(world.redis.ask::<i64>("TTL taken"), -1);
         }
     }
+}
+
+#[test]
+fn under_skip_a_key_of_another_type_is_left_out_counted_and_never_given_a_ttl() {
+    let world = World::new(1);
+    world.redis.tell("RPUSH taken item");
+    for _ in 0..100 {
+        world.topic.queue(world.topic.record(0).payload(br#"{"k":"taken","e":1}"#));
+        world.topic.queue(world.topic.record(0).payload(world.event().as_bytes()));
+    }
+    world.topic.flush();
+    // Several flushes that name the key are on their way at once.
+    let far = Relay::to(world.redis.port, std::time::Duration::from_millis(20));
+    let job = world.job_for(&format!("sink.port: {}\nsink.ttl: 1h\nsink.batch.max-size: 4", far.port));
+    job.run(&["--bounded"]).exits(1).says("WRONGTYPE");
+    assert_eq!(world.redis.ask::<i64>("TTL taken"), -1);
+    job.run(&["--bounded", "--set=on-error=skip"]).exits(0).says("skipped (wrong_type)");
+    assert_eq!((world.redis.ask::<i64>("TTL taken"), world.redis.ask::<i64>("LLEN taken")), (-1, 1));
+    assert!(world.redis.ask::<i64>("TTL k0") > 0);
+    world.assert_matches_once_committed();
 }
 
 #[test]

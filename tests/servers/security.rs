@@ -1,6 +1,7 @@
 //! TLS, logins, rights and secrets.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
@@ -58,7 +59,8 @@ fn the_documented_rights_are_enough_with_recovery_on() {
             .exits(0)
             .prints("recovery is available")
             .hides("warning");
-        for more in [&["--bounded"][..], &["--bounded", "--reset"], &["--bounded", "--set=pipeline=[distinct]"]] {
+        let with_state = ["--bounded", "--set=pipeline=[distinct]", "--set=source.scan.startup.mode=group-offsets"];
+        for more in [&["--bounded"][..], &["--bounded", "--reset"], &with_state] {
             stream.redis.tell("XADD events * k a e 2");
             job.run(&[&sets[..], more].concat()).exits(0).hides("WARN");
         }
@@ -153,11 +155,8 @@ fn kafka_takes_mutual_tls_and_each_sasl_mechanism() {
     let kafka = Kafka::with(&[("SSL", mutual), ("SASL_SSL", sasl)], &settings.concat(), &scram, &pki.files());
     let world = World::of(&Arc::new(kafka), 1, Redis::start());
     let tokens = http::serve(None, |head| {
-        let now = jiff::Timestamp::now().as_second();
-        let parts = [r#"{"alg":"none"}"#.into(), format!(r#"{{"sub":"me","iat":{},"exp":{}}}"#, now - 9, now + 600)];
-        let token = parts.map(|part| URL_SAFE_NO_PAD.encode(part)).join(".");
         let is_known = head.contains(&STANDARD.encode(format!("me:{MARKER}")));
-        if is_known { (200, format!(r#"{{"access_token":"{token}."}}"#)) } else { (401, "{}".into()) }
+        if is_known { token() } else { (401, "{}".into()) }
     });
     let run = |port: u16, properties: &str| {
         let lines: String = properties.split(", ").map(|line| format!("source.properties.{line}\n")).collect();
@@ -190,4 +189,39 @@ fn kafka_takes_mutual_tls_and_each_sasl_mechanism() {
         .exits(1)
         .says("uthentication");
     run(mutual, "security.protocol: SSL").exits(1).says("certificate verify failed");
+}
+
+#[test]
+fn a_fetch_client_that_cannot_log_in_is_an_outage_though_the_groups_client_stays_up() {
+    static IS_REFUSING: AtomicBool = AtomicBool::new(false);
+    let sasl = free_port();
+    let settings = "sasl.enabled.mechanisms=OAUTHBEARER\nlistener.name.sasl_plaintext.oauthbearer.sasl.jaas.config=\
+        org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub=\"b\";";
+    let world = World::of(&Arc::new(Kafka::with(&[("SASL_PLAINTEXT", sasl)], settings, "", &[])), 1, Redis::start());
+    let tokens = http::serve(None, |_| if IS_REFUSING.load(Ordering::SeqCst) { (401, "{}".into()) } else { token() });
+    let port = free_port();
+    let job = world.job(&format!(
+        "http.listen: 127.0.0.1:{port}
+source.properties.security.protocol: SASL_PLAINTEXT
+source.properties.sasl.mechanism: OAUTHBEARER
+source.properties.sasl.oauthbearer: {{client.id: me, client.secret: s, token.endpoint.url: 'http://127.0.0.1:{tokens}/'}}"
+    ));
+    let process = job.start(&[&format!("--set=source.properties.bootstrap.servers=127.0.0.1:{sasl}")]);
+    world.produce(20);
+    world.assert_matches_once_committed();
+    IS_REFUSING.store(true, Ordering::SeqCst);
+    // Reading begins again after a loss, with a new client.
+    world.redis.tell("FLUSHALL");
+    process.wait_for_log("can't fetch");
+    eventually("it is not ready", || http::get(port, "/readyz") == (503, "waiting for: source\n".into()));
+    IS_REFUSING.store(false, Ordering::SeqCst);
+    world.expected.wait_until_matches(&[&world.redis]);
+    eventually("it is ready", || http::get(port, "/readyz").0 == 200);
+}
+
+/// A token endpoint's answer.
+fn token() -> (u16, String) {
+    let now = jiff::Timestamp::now().as_second();
+    let parts = [r#"{"alg":"none"}"#.into(), format!(r#"{{"sub":"me","iat":{},"exp":{}}}"#, now - 9, now + 600)];
+    (200, format!(r#"{{"access_token":"{}."}}"#, parts.map(|part| URL_SAFE_NO_PAD.encode(part)).join(".")))
 }

@@ -234,3 +234,17 @@ fn a_stream_that_does_not_exist_is_named_by_validate_status_and_run() {
     job.command("status", &[]).exits(0).says("stream events does not exist");
     job.start(&[]).wait_for_log("stream events does not exist");
 }
+
+#[test]
+fn a_source_that_is_out_of_memory_still_has_its_entries_acknowledged() {
+    let (stream, sink) = (Stream::new(Flavor::Redis7), Redis::start());
+    let process = stream.job_into(sink.port, "").start(&[]);
+    stream.add(10);
+    stream.wait_until_acknowledged();
+    process.signal(libc::SIGSTOP);
+    stream.add(500);
+    stream.redis.tell("CONFIG SET maxmemory 1");
+    process.signal(libc::SIGCONT);
+    stream.wait_until_acknowledged();
+    stream.expected.assert_matches(&[&sink]);
+}

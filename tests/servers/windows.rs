@@ -120,3 +120,63 @@ fn a_backfill_leaves_out_the_windows_that_its_range_cuts() {
     ["00:00:10", "00:00:20"].iter().for_each(|window| stream.expected.add(window.to_string(), "1=10".to_owned()));
     stream.expected.assert_matches(&[&stream.redis]);
 }
+
+#[test]
+fn a_repair_waits_for_no_empty_partition_and_takes_no_more_state_than_the_first_run() {
+    let world = World::new(3);
+    let job = world.job(&format!("{WINDOWED}\nstate.max-bytes: 300kb\nparallelism: 1"));
+    // Partition 0 has many users in every window. Partition 1 has more records, and so is slower to read.
+    for window in 0..400u64 {
+        for (partition, users) in [(0, 0..40), (1, 0..1)] {
+            for user in users.flat_map(|user| std::iter::repeat_n(user, 1 + 100 * partition as usize)) {
+                let view = format!(r#"{{"t":{},"user":"{partition}-{user}"}}"#, window * 10);
+                world.topic.queue(world.topic.record(partition).payload(view.as_bytes()));
+                let key = format!("{:02}:{:02}:{:02}", window / 360, window / 6 % 60, window % 6 * 10);
+                world.expected.add(key, format!("{partition}-{user}={}", 1 + 100 * partition));
+            }
+        }
+    }
+    world.topic.flush();
+    job.run(&["--bounded", "--set=window.idle-timeout=1ms"]).exits(0);
+    world.assert_matches();
+    world.redis.tell("FLUSHALL");
+    let process = job.start(&["--set=window.idle-timeout=1h"]);
+    world.expected.wait_until_matches(&[&world.redis]);
+    process.terminate().exits(0);
+}
+
+#[test]
+fn idleness_closes_only_windows_that_the_clock_has_passed() {
+    let (world, day) = (World::new(1), 86_400);
+    let tomorrow = (now_ms() / 1000 / day + 2) * day;
+    let view = |time: i64| world.topic.send(0, &[&format!(r#"{{"t":{time},"user":1}}"#)]);
+    let process = world.job(WINDOWED).start(&[
+        "--set=window.size=1d",
+        "--set=window.idle-timeout=1s",
+        "--set=window.max-ahead=9d",
+    ]);
+    view(day);
+    world.expected.add("00:00:00", "1=1");
+    world.expected.wait_until_matches(&[&world.redis]);
+    for second in 0..2 {
+        view(tomorrow + second);
+        sleep_ms(4000);
+    }
+    view(tomorrow + 2 * day);
+    world.expected.add("00:00:00", "1=2");
+    world.expected.wait_until_matches(&[&world.redis]);
+    process.terminate().exits(0).hides("late");
+}
+
+#[test]
+fn a_bounded_run_leaves_the_window_that_it_ends_in_for_the_next() {
+    let world = World::new(1);
+    world.topic.send(0, &[r#"{"t":1,"user":1}"#, r#"{"t":21,"user":1}"#]);
+    world.job(WINDOWED).run(&["--bounded"]).exits(0).says("left for the next run");
+    world.expected.add("00:00:00", "1=1");
+    world.assert_matches();
+    world.topic.send(0, &[r#"{"t":22,"user":1}"#, r#"{"t":50,"user":1}"#]);
+    world.job(WINDOWED).run(&["--bounded"]).exits(0);
+    world.expected.add("00:00:20", "1=2");
+    world.assert_matches();
+}

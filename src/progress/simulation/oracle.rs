@@ -23,7 +23,8 @@ pub struct Oracle {
     /// The logs of which some loss has been reported.
     reported: BTreeSet<usize>,
     written: BTreeSet<u64>,
-    /// What Redis held when a run began its last checkpoint.
+    before_check: BTreeSet<u64>,
+    /// What Redis held when a run began the last checkpoint that it finished.
     at_last_check: BTreeSet<u64>,
 }
 
@@ -36,10 +37,12 @@ impl Oracle {
         self.written.extend(writes.iter().map(|write| write.element));
     }
 
-    pub fn note_checkpoint(&mut self, redis: &Cluster, now: i64, is_last: bool) {
-        if is_last {
-            self.at_last_check = (0..KEYS).flat_map(|key| redis.elements(key, now)).collect();
-        }
+    pub fn note_last_check_begins(&mut self, redis: &Cluster, now: i64) {
+        self.before_check = (0..KEYS).flat_map(|key| redis.elements(key, now)).collect();
+    }
+
+    pub fn note_last_check_ends(&mut self) {
+        self.at_last_check = std::mem::take(&mut self.before_check);
     }
 
     /// A bounded run that ends well says that Redis has these records.

@@ -243,7 +243,9 @@ impl Process {
     fn mark_next_shard(&mut self, checkpoint: &Checkpoint, world: &mut World) -> Option<bool> {
         let link = self.link.as_mut()?;
         let (_, shard) = self.checkpoint.get_or_insert_with(|| {
-            world.oracle.note_checkpoint(&world.redis, world.now, checkpoint.is_last);
+            if checkpoint.is_last {
+                world.oracle.note_last_check_begins(&world.redis, world.now);
+            }
             let keeper = checkpoint.keeper.as_ref().filter(|_| world.has(Safeguard::KeeperWitness));
             let sees_keeper = keeper.is_none_or(|keeper| link.sees(&mut world.redis, keeper));
             (Event::Checkpointed { watches: link.watches(), sees_keeper }, 0)
@@ -263,6 +265,9 @@ impl Process {
         let is_done = *shard == link.shard_count();
         if is_done && checkpoint.is_last && world.has(Safeguard::LastCheck) {
             link.refresh(&world.redis, world.now);
+        }
+        if is_done && checkpoint.is_last && !link.is_broken {
+            world.oracle.note_last_check_ends();
         }
         (!link.is_broken).then_some(is_done)
     }

@@ -7,6 +7,12 @@ const SLOTS: [(u16, u16); 3] = [(0, 5460), (5461, 10_922), (10_923, 16_383)];
 pub struct Cluster {
     /// A node and the one three places on hold the same slots.
     pub nodes: Vec<Redis>,
+    primaries: usize,
+}
+
+fn start_node(flavor: Flavor, bus: u16) -> Redis {
+    let settings = "cluster-enabled yes\ncluster-node-timeout 8000\ncluster-allow-replica-migration no";
+    Redis::with(flavor, &format!("{settings}\ncluster-port {bus}"), &[])
 }
 
 fn id(node: &Redis) -> String {
@@ -16,9 +22,8 @@ fn id(node: &Redis) -> String {
 impl Cluster {
     pub fn start(flavor: Flavor, replicas: bool) -> Self {
         let buses: Vec<_> = (0..if replicas { 6 } else { 3 }).map(|_| free_port()).collect();
-        let settings = "cluster-enabled yes\ncluster-node-timeout 8000\ncluster-allow-replica-migration no";
-        let start = |bus| Redis::with(flavor, &format!("{settings}\ncluster-port {bus}"), &[]);
-        let cluster = Self { nodes: buses.iter().map(start).collect() };
+        let nodes = buses.iter().map(|bus| start_node(flavor, *bus)).collect();
+        let cluster = Self { nodes, primaries: SLOTS.len() };
         for (epoch, (node, (first, last))) in cluster.nodes.iter().zip(SLOTS).enumerate() {
             node.tell(&format!("CLUSTER ADDSLOTSRANGE {first} {last}"));
             node.tell(&format!("CLUSTER SET-CONFIG-EPOCH {}", epoch + 1));
@@ -35,6 +40,16 @@ impl Cluster {
         cluster
     }
 
+    /// It has no slots yet.
+    pub fn add_primary(&mut self, flavor: Flavor) {
+        let bus = free_port();
+        let new = start_node(flavor, bus);
+        self.nodes.iter().for_each(|node| node.tell(&format!("CLUSTER MEET 127.0.0.1 {} {bus}", new.port)));
+        self.nodes.push(new);
+        self.primaries += 1;
+        self.wait_until_settled();
+    }
+
     pub fn wait_until_settled(&self) {
         let is_up = |node: &Redis| node.ask::<String>("CLUSTER INFO").contains("cluster_state:ok");
         // Each line has a node's id, and the role that it is thought to have in its third word.
@@ -48,7 +63,7 @@ impl Cluster {
         };
         eventually("the cluster agrees", || {
             let first = primaries(&self.nodes[0]);
-            first.len() == 3
+            first.len() == self.primaries
                 && self
                     .nodes
                     .iter()
@@ -82,7 +97,7 @@ impl Cluster {
     /// Moves the slot of `key` to the next primary, slowly enough for clients to meet it halfway.
     pub fn move_slot_of(&self, key: &str) {
         let (primaries, from) = (self.primaries(), self.owner(key));
-        let to = primaries[(primaries.iter().position(|node| node.port == from.port).unwrap() + 1) % 3];
+        let to = primaries[(primaries.iter().position(|node| node.port == from.port).unwrap() + 1) % primaries.len()];
         let slot: u16 = from.try_words(&["CLUSTER", "KEYSLOT", key]).unwrap();
         to.tell(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", id(from)));
         from.tell(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", id(to)));

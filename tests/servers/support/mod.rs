@@ -8,6 +8,7 @@ mod pki;
 mod process;
 mod proxy;
 mod registers;
+mod router;
 mod sentinel;
 mod stream;
 pub mod tools;
@@ -18,11 +19,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use cluster::Cluster;
 pub use kubernetes::Kubernetes;
-pub use pfpipe_testcontainers::{Flavor, Kafka, Redis, free_port};
+pub use pfpipe_testcontainers::{Flavor, Kafka, Redis, Relay, free_port};
 pub use pki::Pki;
 pub use process::{Finished, Job, Process, binary, eventually};
 pub use proxy::Proxy;
 pub use registers::{Commands, Expected};
+pub use router::route;
 pub use sentinel::Monitored;
 pub use stream::Stream;
 pub use topic::Topic;
@@ -30,6 +32,10 @@ pub use world::World;
 
 pub fn sleep_ms(millis: u64) {
     std::thread::sleep(std::time::Duration::from_millis(millis));
+}
+
+pub fn now_ms() -> i64 {
+    jiff::Timestamp::now().as_millisecond()
 }
 
 /// Runs `faults` while `produce` is called again and again.

@@ -66,9 +66,22 @@ impl Topic {
     }
 
     pub fn named(kafka: &Arc<Kafka>, name: &str, partitions: i32, settings: &[(&str, &str)]) -> Self {
-        let topic =
-            NewTopic { config: settings.to_vec(), ..NewTopic::new(name, partitions, TopicReplication::Fixed(1)) };
-        wait(admin(kafka).create_topics([&topic], &AdminOptions::new())).unwrap().remove(0).unwrap();
+        Self::create(
+            kafka,
+            &NewTopic { config: settings.to_vec(), ..NewTopic::new(name, partitions, TopicReplication::Fixed(1)) },
+        )
+    }
+
+    /// Partition 0 is on broker 1, and partition 1 on broker 2.
+    pub fn on_two_brokers(kafka: &Arc<Kafka>) -> Self {
+        Self::create(kafka, &NewTopic::new("spread", 2, TopicReplication::Variable(&[&[1], &[2]])))
+    }
+
+    fn create(kafka: &Arc<Kafka>, topic: &NewTopic<'_>) -> Self {
+        let (name, partitions) = (topic.name, topic.num_partitions);
+        eventually("the topic is made", || {
+            wait(admin(kafka).create_topics([topic], &AdminOptions::new())).unwrap()[0].is_ok()
+        });
         let producer = producer(kafka, "lz4");
         let watcher = config(kafka).set("group.id", name).set("isolation.level", "read_uncommitted").create().unwrap();
         let topic = Self { name: name.into(), partitions, producer, watcher, kafka: Arc::clone(kafka) };
@@ -122,6 +135,23 @@ impl Topic {
         self.ends();
     }
 
+    /// -1 where there is none.
+    pub fn leader_of(&self, partition: i32) -> i32 {
+        let Ok(metadata) = self.watcher.fetch_metadata(Some(&self.name), Duration::from_secs(5)) else { return 0 };
+        metadata.topics()[0].partitions().iter().find(|one| one.id() == partition).unwrap().leader()
+    }
+
+    pub fn delete(&self) {
+        wait(admin(&self.kafka).delete_topics(&[&self.name], &AdminOptions::new())).unwrap().remove(0).unwrap();
+    }
+
+    /// As when its offsets expire.
+    pub fn delete_group(&self) {
+        eventually("the group is deleted", || {
+            wait(admin(&self.kafka).delete_groups(&[&self.name], &AdminOptions::new())).unwrap()[0].is_ok()
+        });
+    }
+
     pub fn delete_before(&self, partition: i32, offset: i64) {
         let mut before = TopicPartitionList::new();
         before.add_partition_offset(&self.name, partition, Offset::Offset(offset)).unwrap();
@@ -154,7 +184,17 @@ impl Topic {
 
     /// As an operator would, with no metadata.
     pub fn move_group_to(&self, offset: i64) {
-        self.watcher.commit(&self.all(Offset::Offset(offset)), rdkafka::consumer::CommitMode::Sync).unwrap();
+        self.commit(offset, "");
+    }
+
+    pub fn commit(&self, offset: i64, metadata: &str) {
+        let all = self.all(Offset::Offset(offset));
+        all.elements().iter_mut().for_each(|partition| partition.set_metadata(metadata));
+        self.watcher.commit(&all, rdkafka::consumer::CommitMode::Sync).unwrap();
+    }
+
+    pub fn commit_metadata(&self) -> String {
+        self.watcher.committed_offsets(self.all(Offset::Invalid), TIMEOUT).unwrap().elements()[0].metadata().into()
     }
 
     #[track_caller]
