@@ -29,7 +29,7 @@ spec:
         - alert: PfpipeRecordsLost
           expr: increase(pfpipe_records_lost_total{{ $series }}[1h]) > 0 or (pfpipe_records_lost_total{{ $series }} > 0 unless pfpipe_records_lost_total{{ $series }} offset 1h)
           labels: {severity: critical}
-          annotations: {summary: The source deleted records before they were counted.}
+          annotations: {summary: Some records can't be counted or repaired.}
         - alert: PfpipeBadRecords
           expr: sum by (namespace, pipeline) (rate(pfpipe_bad_records_total{{ $series }}[15m])) > 0
           for: 30m
@@ -43,7 +43,7 @@ spec:
         - alert: PfpipeReplayed
           expr: sum by (namespace, pipeline) (increase(pfpipe_replays_total{{ $series }}[1h])) > 0
           labels: {severity: info}
-          annotations: {summary: Redis lost acknowledged writes and they were replayed.}
+          annotations: {summary: Redis lost acknowledged writes and a repair began.}
         - alert: PfpipeRecoveryOff
           expr: pfpipe_recovery_enabled{{ $series }} == 0 and pfpipe_partitions{{ $series }} > 0
           for: 15m
