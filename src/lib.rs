@@ -2,6 +2,7 @@
 //!
 //! [`Job`] builds and runs a pipeline. [`HyperLogLogSink`] is its sink alone, for a program with its own source.
 //! For the speed of the `pfpipe` binary, use `mimalloc` with its `override` feature as the global allocator.
+// To read the source, start at `progress/mod.rs` for the decisions, and at `engine/mod.rs` for the threads.
 #![warn(missing_docs)]
 #![deny(unsafe_code)]
 

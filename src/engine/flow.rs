@@ -114,6 +114,7 @@ impl Flow {
             true => std::mem::replace(output, Output::new(Default::default(), 0)),
             false => output.take_messages(&delivery.messages),
         };
+        // An earlier delivery has taken the whole output, which happens only to a batch with no messages.
         if output.records.len() < job.program.stages.len() {
             return Ok(());
         }

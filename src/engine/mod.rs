@@ -228,7 +228,7 @@ impl Engine<'_> {
         }
         let Some(pass) = self.passes.get(&id) else { return };
         self.batches += 1;
-        let batch = progress::Batch {
+        let batch = progress::Outline {
             id: BatchId(self.batches),
             runs: processed.batch.runs.iter().map(|run| run.span.clone()).collect(),
             stamps: std::mem::take(&mut processed.stamps),

@@ -1,10 +1,10 @@
 //! The threads and tasks of one pass.
 //!
 //! ```text
-//! reader ─► workers ─► engine's loop ─► flow ─► shards ─► sinks ─► Redis
-//!                        │      ▲                           │ ticket
-//!                        ▼      └───────────────────────────┘
-//!                       progress
+//! workers, which read in turn ─► engine's loop ─► flow ─► shards ─► sinks ─► Redis
+//!                                  │      ▲                           │ ticket
+//!                                  ▼      └───────────────────────────┘
+//!                                 progress
 //! ```
 
 use std::sync::{Arc, Mutex};

@@ -4,8 +4,8 @@
 //! ticket (`pass`), which Redis's replies acknowledge (`ledger`). Each second a checkpoint writes the position to the
 //! markers, and proves that Redis has lost nothing meanwhile. Only then is it committed (`commit`).
 //!
-//! **A loss, to its repair.** Whatever makes Redis lose writes also breaks the link. Every partition is then claimed
-//! again, and read on from its last checkpoint (`leave`). The markers have been rolled back with the counts, so their
+//! **A loss, to its repair.** Whatever makes Redis lose writes, but for eviction, breaks the link. Every partition is
+//! claimed again, and read on from its last checkpoint (`leave`). The markers have been rolled back with the counts, so their
 //! distance from that checkpoint is what each shard lacks (`survey`). That gap is kept in the markers until a second
 //! pass has filled it (`repair`).
 //!
@@ -310,7 +310,7 @@ impl Progress {
         self.rewind();
     }
 
-    fn on_live_read(&mut self, batch: Batch) {
+    fn on_live_read(&mut self, batch: Outline) {
         let Some(live) = &self.live else { return };
         let mut dislodged = Vec::new();
         for run in batch.runs.iter().filter(|run| matches!(run.reach, Reach::Dislodged | Reach::Rewritten)) {

@@ -117,7 +117,8 @@ impl Active {
 
     /// A repair reads only what is vouched for. What comes later is the live job's, with its checks and dead letters.
     pub fn repair_limit(&self) -> Offset {
-        self.vouched.as_ref().filter(|_| self.leaving.is_none()).map_or(0, |vouched| vouched.commit.position.offset)
+        let vouched = self.vouched.as_ref().filter(|_| self.leaving.is_none());
+        vouched.map_or(0, |vouched| vouched.commit.position.offset.min(self.extent.end))
     }
 
     pub fn change_gaps(&mut self, mut change: impl FnMut(ShardId, &mut Gaps)) {

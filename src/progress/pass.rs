@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::ledger::{Ledger, Milestone};
 use super::notice::Irreparable;
 use super::windows::{Step, Windows};
-use super::{Action, Batch, Delivery, Notice, Partition, PassId, Position, Reach, Read, ReadId, Results, TicketId};
+use super::{Action, Delivery, Notice, Outline, Partition, PassId, Position, Reach, Read, ReadId, Results, TicketId};
 
 pub struct Pass {
     pub id: PassId,
@@ -113,7 +113,7 @@ impl Pass {
         self.close_due(actions);
     }
 
-    pub fn receive(&mut self, mut batch: Batch, actions: &mut Vec<Action>) {
+    pub fn receive(&mut self, mut batch: Outline, actions: &mut Vec<Action>) {
         let messages = 0..batch.runs.last().map_or(0, |run| run.messages.end);
         let was_read = self.is_read();
         // A final run ends its read, even for the rest of this batch.

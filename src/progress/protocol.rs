@@ -70,7 +70,7 @@ pub enum Event {
     /// The workers have been through a batch. Nothing of it is written before [`Action::Deliver`].
     Read {
         pass: PassId,
-        batch: Batch,
+        batch: Outline,
     },
     /// All that was delivered under the ticket is in Redis, and its bad records are dealt with.
     Acknowledged {
@@ -365,8 +365,9 @@ pub struct Read {
     pub skipped: Vec<Range<Offset>>,
 }
 
+/// Of a batch that the workers have been through: where its messages lie, and not what they hold.
 #[derive(Debug, Clone)]
-pub struct Batch {
+pub struct Outline {
     pub id: BatchId,
     pub runs: Vec<Run>,
     /// One for each message, where the job has a window.

@@ -16,7 +16,7 @@ use super::owned::Active;
 use super::pass::{Holding, Pass};
 use super::windows::{AtEnd, Windows};
 use super::{
-    Action, Batch, Cause, Duty, Gap, Listing, Notice, Offset, Partition, PassId, Position, Progress, Purpose, Reach,
+    Action, Cause, Duty, Gap, Listing, Notice, Offset, Outline, Partition, PassId, Position, Progress, Purpose, Reach,
     Read, ReadId, Shard, State, WindowRules,
 };
 use crate::slots::Slots;
@@ -140,7 +140,7 @@ impl Progress {
         });
     }
 
-    pub(super) fn on_repair_read(&mut self, mut batch: Batch) {
+    pub(super) fn on_repair_read(&mut self, mut batch: Outline) {
         let Some(Step { pass, task }) = &mut self.repair.step else { return };
         let is_dislodged = |reach| matches!(reach, Reach::Dislodged | Reach::Rewritten);
         if batch.runs.iter().any(|run| is_dislodged(run.reach)) {

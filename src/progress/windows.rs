@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use super::ledger::Milestone;
 use super::{
-    Batch, BatchId, Delivery, Notice, Offset, Position, Reach, Read, ReadId, Results, Run, Stamp, Window,
+    BatchId, Delivery, Notice, Offset, Outline, Position, Reach, Read, ReadId, Results, Run, Stamp, Window,
     WindowPosition, WindowRules,
 };
 
@@ -168,7 +168,7 @@ impl Windows {
         self.open.len()
     }
 
-    pub fn queue(&mut self, batch: Batch) {
+    pub fn queue(&mut self, batch: Outline) {
         if batch.runs.is_empty() {
             return self.steps.push(Step::Drop(batch.id));
         }

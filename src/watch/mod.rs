@@ -189,10 +189,11 @@ impl Watcher {
                 Layout::Direct(_) => try_join_all(shards.map(|shard| self.write_watched(shard, markers))).await?,
                 Layout::Spread(_) => vec![self.write_compared(expected, markers).await?],
             };
+            let has_evicted = self.ask_evictions().await?;
             if !is_intact.contains(&false) {
                 return Ok(());
             }
-            if !self.has_evicted().await? {
+            if is_intact.iter().zip(has_evicted).any(|(is_intact, has_evicted)| !is_intact && !has_evicted) {
                 break;
             }
             self.checkpoints = 0;
@@ -200,12 +201,14 @@ impl Watcher {
         Err(self.link.fail(Error::outage("Redis was flushed or rolled back")))
     }
 
+    /// For each server, whether it has evicted keys since the last checkpoint.
+    ///
     /// Where evictions are allowed, one that takes the witness must not pass for a loss, whose repair would evict more.
-    async fn has_evicted(&mut self) -> Result<bool> {
-        let mut has_evicted = false;
+    async fn ask_evictions(&mut self) -> Result<Vec<bool>> {
+        let mut has_evicted = vec![false; self.servers.len()];
         for (primary, server) in self.servers.iter_mut().enumerate().filter(|(_, server)| server.evicted.is_some()) {
             let evicted = Info::of(&self.link, primary, "stats").await?.number("evicted_keys");
-            has_evicted |= evicted > server.evicted;
+            has_evicted[primary] = evicted > server.evicted;
             server.evicted = evicted.or(server.evicted);
         }
         Ok(has_evicted)

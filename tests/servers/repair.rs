@@ -179,3 +179,25 @@ fn a_redis_that_may_evict_the_counters_is_refused_at_the_start() {
     world.job("").run(&["--bounded"]).exits(0).hides("WARN");
     world.assert_matches();
 }
+
+#[test]
+fn where_eviction_is_allowed_an_earlier_one_does_not_hide_a_flush() {
+    let world = World::of(
+        &Kafka::shared(),
+        1,
+        Redis::with(Flavor::Redis7, "maxmemory 20mb\nmaxmemory-policy allkeys-lfu", &[]),
+    );
+    let process = world.job("sink.eviction: allow").start(&[]);
+    world.produce(100);
+    world.topic.wait_until_committed();
+    (0..30).for_each(|number| world.redis.tell(&format!("SETRANGE pfpipe:filler:{number} 1000000 x")));
+    assert_ne!(world.redis.info("evicted_keys").unwrap(), "0");
+    world.redis.tell("CONFIG SET maxmemory 100mb");
+    for _ in 0..2 {
+        world.produce(10);
+        world.topic.wait_until_committed();
+    }
+    world.redis.tell("FLUSHALL");
+    world.expected.wait_until_matches(&[&world.redis]);
+    process.terminate().exits(0);
+}

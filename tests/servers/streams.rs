@@ -248,3 +248,16 @@ fn a_source_that_is_out_of_memory_still_has_its_entries_acknowledged() {
     stream.wait_until_acknowledged();
     stream.expected.assert_matches(&[&sink]);
 }
+
+#[test]
+fn a_backfill_whose_stream_is_deleted_under_it_fails() {
+    let (stream, sink) = (Stream::new(Flavor::Redis7), Redis::start());
+    stream.add(50_000);
+    let proxy = Proxy::to(sink.port);
+    proxy.delay_replies(20);
+    let slow = "sink.batch.max-size: 1000\nsink.requests.max-inflight: 1\nparallelism: 1";
+    let process = stream.job_into(proxy.port, slow).start(&["--from=2000-01-01"]);
+    eventually("it counts", || !sink.keys().is_empty());
+    stream.redis.tell("DEL events");
+    process.wait().exits(1).says("deleted");
+}

@@ -11,7 +11,7 @@ use super::schedule::World;
 use super::stream::Consumer;
 use crate::batch::Expiry;
 use crate::progress::{
-    Batch, BatchId, Delivery, Fingerprint, Lives, Offset, Partition, Position, Purpose, Reach, Read, ReadId, Results,
+    BatchId, Delivery, Fingerprint, Lives, Offset, Outline, Partition, Position, Purpose, Reach, Read, ReadId, Results,
     Run, Stamp, TicketId, Window,
 };
 
@@ -69,8 +69,8 @@ impl Pass {
     }
 
     /// None where there is nothing to tell.
-    pub fn read(&mut self, id: BatchId, member: usize, consumer: &mut Consumer, world: &mut World) -> Option<Batch> {
-        let mut batch = Batch { id, runs: Vec::new(), stamps: Vec::new() };
+    pub fn read(&mut self, id: BatchId, member: usize, consumer: &mut Consumer, world: &mut World) -> Option<Outline> {
+        let mut batch = Outline { id, runs: Vec::new(), stamps: Vec::new() };
         let mut records = Vec::new();
         for cursor in self.cursors.values_mut() {
             let log = log_of(&cursor.read.partition);

@@ -102,8 +102,9 @@ impl Cluster {
         self.config.properties.reveal().is_ok_and(|current| current != self.properties)
     }
 
-    pub fn renewed(&self) -> Result<Self> {
-        let renewed = Self::connect(&self.config, &self.opening)?;
+    pub fn renewed(&mut self) -> Result<Self> {
+        let mut renewed = Self::connect(&self.config, &self.opening)?;
+        renewed.known = std::mem::take(&mut self.known);
         renewed.has_worked.set(self.has_worked.get());
         Ok(renewed)
     }

@@ -24,7 +24,7 @@ use crate::value::{Value, pack};
 
 /// How long a bounded read waits for an end that the broker does not offer yet.
 const OPEN_TRANSACTION_WAIT: Duration = Duration::from_secs(30);
-/// A partition with a backlog that sends nothing for this long has a client that is stuck.
+/// A client that has a backlog, and gets nothing of any partition for this long, is stuck.
 const SILENCE_LIMIT: Duration = Duration::from_secs(30);
 const IDLE_WAIT: Duration = Duration::from_millis(100);
 /// How long a record can be held for others to join it.
@@ -141,6 +141,8 @@ impl Fetcher {
         }
         for cursor in self.cursors.values_mut() {
             cursor.is_assigned = false;
+            // The next client knows no leader's epoch, and so can't tell by itself that the log was cut.
+            cursor.expected = cursor.expected.or(cursor.next.last);
         }
     }
 
@@ -177,6 +179,10 @@ impl Fetcher {
 
     fn forget(&mut self, one: &TopicPartition) {
         self.cursors.remove(one);
+        // Nothing would poll it, and its statistics would pile up.
+        if self.cursors.is_empty() {
+            self.drop_client();
+        }
         if let Some(client) = &mut self.client
             && client.assigned.remove(one)
         {

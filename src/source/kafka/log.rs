@@ -84,8 +84,10 @@ impl Log {
             let group = &self.cluster.config.group;
             tracing::info!("joining the group {group}, which first waits for any crashed member to time out");
         }
+        // Until this succeeds, an outage must not leave the job with no partitions to read.
+        self.discover()?;
         self.original = Some(all.into_iter().collect());
-        self.discover()
+        Ok(())
     }
 
     fn check_offsets_name_partitions(&self, all: &[TopicPartition]) -> Result<()> {
@@ -188,7 +190,11 @@ impl Log {
         if is_first || !given.is_empty() {
             events.push(Event::Assigned(named(&given)));
         }
-        self.release(&[])
+        self.finish_revoking_once_drained()
+    }
+
+    fn finish_revoking_once_drained(&mut self) -> Result<()> {
+        if self.draining.is_empty() { self.membership.finish_revoking(&self.cluster) } else { Ok(()) }
     }
 
     fn renew_client(&mut self, events: &mut Vec<Event>) -> Result<()> {
@@ -343,7 +349,7 @@ impl Source for Log {
         for released in partitions {
             self.draining.remove(&topic_partition(released));
         }
-        if self.draining.is_empty() { self.membership.finish_revoking(&self.cluster) } else { Ok(()) }
+        self.finish_revoking_once_drained()
     }
 }
 

@@ -81,8 +81,14 @@ impl Cursor {
         if self.reach.is_final() {
             return;
         }
+        // It was deleted or rolled back, which must not pass for the end of the read.
+        if self.read.until.is_some_and(|until| until > state.last + 1) {
+            self.reach = Reach::Dislodged;
+            batch.end_run(&self.read, self.next, self.reach);
+            return;
+        }
         let before = (self.next, self.reach);
-        let deleted = self.notice_trimming(state);
+        let mut deleted = self.notice_trimming(state);
         let mut taken = 0;
         for (id, fields) in entries(reply) {
             add_entry(batch, id, fields.unwrap_or_default());
@@ -98,7 +104,8 @@ impl Cursor {
             self.reach = if self.read.until.is_some() { Reach::Ended } else { Reach::CaughtUp };
         }
         if self.next.offset == state.last + 1 {
-            self.next.entries = Some(state.added);
+            // These went from the middle, or were trimmed just before they were asked for.
+            deleted += self.next.entries.replace(state.added).map_or(0, |read| state.added.saturating_sub(read));
         }
         if (self.next, self.reach) != before || deleted > 0 {
             batch.end_run(&self.read, self.next, self.reach).deleted = deleted;

@@ -14,6 +14,8 @@ use crate::redis::Request;
 use crate::source::Batch;
 
 const UPKEEP: Duration = Duration::from_secs(1);
+/// Of one stream. While acknowledgements are refused, the ids would otherwise pile up here and in Redis.
+const MAX_UNACKNOWLEDGED: u64 = 2_000_000;
 
 /// For each stream, what its latest read has passed on and is not acknowledged yet. The reader adds, and commits take.
 #[derive(Clone, Default)]
@@ -174,6 +176,7 @@ impl Share {
                 let last = self.read_group(server, &show_id(after), count, batch)?;
                 self.phase = last.map_or(Phase::New, Phase::OwnPending);
             }
+            Phase::New if self.unacknowledged() > Some(MAX_UNACKNOWLEDGED) => {}
             Phase::New => {
                 self.notice_trimming(server, state, group)?;
                 let found = self.read_new(server, state, group, count, batch)?;
