@@ -51,6 +51,7 @@ struct Watched {
     has_connected: bool,
     /// Of links that are gone.
     old_witnesses: Vec<String>,
+    old_evictions: Vec<i64>,
 }
 
 pub struct Links {
@@ -122,7 +123,10 @@ impl Links {
     async fn keep_connecting(&mut self, mut cause: Option<Error>) -> Result<()> {
         loop {
             for sink in &mut self.sinks {
-                sink.old_witnesses.extend(sink.watcher.take().iter().flat_map(Watcher::witness));
+                if let Some(watcher) = sink.watcher.take() {
+                    sink.old_witnesses.extend(watcher.witness());
+                    sink.old_evictions = watcher.evictions();
+                }
             }
             if let Some(cause) = cause.take() {
                 self.redirects += usize::from(cause.is_reply("ASK"));
@@ -218,7 +222,8 @@ async fn until_closed(requests: &mut UnboundedReceiver<Request>) {
 impl Watched {
     async fn watch(&mut self, link: Arc<Link>, number: usize, redirects: usize) -> Result<()> {
         match (Watcher::open(link, number, redirects).await?, self.recovers) {
-            (Opened::Watching(watcher), _) => {
+            (Opened::Watching(mut watcher), _) => {
+                watcher.discount_evictions(&self.old_evictions);
                 watch::delete(&watcher.link, self.old_witnesses.drain(..)).await;
                 self.watcher = Some(watcher);
             }

@@ -17,6 +17,7 @@ use super::{
     Action, Claim, ClaimRequest, Commit, Committed, Duty, Gap, Marker, MarkerKey, MarkerName, Notice, Partition,
     Position, Progress, Purpose, Read, ReadId, RunMode, Shard, ShardId, State, Watch,
 };
+use crate::error::Error;
 
 pub const CLAIM_RETRY: Duration = Duration::from_millis(500);
 
@@ -44,8 +45,12 @@ impl Progress {
                 self.partitions.get_mut(&partition).filter(|owned| matches!(owned.stage, Stage::Claiming))
             {
                 let (startup, until) = *owned.memory.bounds.get_or_insert((claim.startup, claim.until));
-                // A log that was cut may never get back to its earlier end.
-                (claim.startup, claim.until) = (startup, until.min(claim.until));
+                if claim.until < until {
+                    let problem =
+                        format!("{partition} was deleted or truncated before the run had read it; run it again");
+                    return self.fail(Error::runtime(problem));
+                }
+                (claim.startup, claim.until) = (startup, until);
                 owned.stage = Stage::Claimed(Box::new(claim));
             }
         }

@@ -52,6 +52,8 @@ struct Server {
     spares_lasting_keys: bool,
     /// How many keys it has evicted, where its policy can evict ours.
     evicted: Option<i64>,
+    /// The same, when an earlier link last found that nothing was lost.
+    evicted_earlier: i64,
 }
 
 pub enum Opened {
@@ -151,6 +153,17 @@ impl Watcher {
         Ok(())
     }
 
+    /// For each server. Evictions up to these can't be why a marker is missing under the next link.
+    pub fn evictions(&self) -> Vec<i64> {
+        self.servers.iter().map(|server| server.evicted.unwrap_or(0)).collect()
+    }
+
+    pub fn discount_evictions(&mut self, earlier: &[i64]) {
+        for (server, earlier) in self.servers.iter_mut().zip(earlier) {
+            server.evicted_earlier = *earlier;
+        }
+    }
+
     pub fn witness(&self) -> Vec<String> {
         self.layout.slots().iter().map(|slot| self.witness_in(*slot)).collect()
     }
@@ -170,7 +183,7 @@ impl Watcher {
         for (place, shard) in shards.iter_mut().enumerate() {
             let server = self.server_of(place);
             shard.steady_since = server.steady_since.filter(|_| !shard.is_behind_proxy);
-            shard.evicts = server.evicted.is_some_and(|evicted| evicted > 0);
+            shard.evicts = server.evicted.is_some_and(|evicted| evicted > server.evicted_earlier);
         }
         shards
     }
@@ -310,6 +323,7 @@ impl Server {
             steady_since: uptime.map(|seconds| jiff::Timestamp::now().as_millisecond() - seconds * 1000),
             spares_lasting_keys: matches!(eviction, Eviction::Volatile(_)),
             evicted: info.number("evicted_keys").filter(|_| matches!(eviction, Eviction::AllKeys(_))),
+            evicted_earlier: 0,
         }
     }
 }

@@ -18,6 +18,8 @@ type Fault<'f> = (&'static str, &'f dyn Fn(&mut fastrand::Rng));
 
 struct Storm<'s> {
     job: Job,
+    /// An option that puts the source 20 ms away.
+    far_away: Option<String>,
     expected: &'s Expected,
     produce: &'s (dyn Fn() + Sync),
     primaries: &'s dyn Fn() -> Vec<&'s Redis>,
@@ -36,7 +38,13 @@ impl Storm<'_> {
         let seed = setting("SEED").map_or(1, |seed| seed.parse().unwrap());
         let faults = setting("FAULTS").map_or(1, |all| all.parse::<usize>().unwrap().div_ceil(STORMS));
         let recovery = self.losses.map_or("off".into(), |_| setting("RECOVERY").unwrap_or("on".into()));
-        let sets = &[&*format!("--set=sink.recovery={recovery}")];
+        let sets: Vec<_> = self
+            .far_away
+            .iter()
+            .chain([&format!("sink.recovery={recovery}")])
+            .map(|set| format!("--set={set}"))
+            .collect();
+        let sets = &sets.iter().map(String::as_str).collect::<Vec<_>>();
         let mut random = fastrand::Rng::with_seed(seed);
         let replicas = RefCell::new([(); 3].map(|()| self.job.start(sets)));
         let common: [Fault<'_>; 4] = [
@@ -125,7 +133,7 @@ fn restart_broker(world: &World) {
 }
 
 fn far_away(world: &World) -> String {
-    format!("source.properties.bootstrap.servers: {}", world.topic.kafka.far_address())
+    format!("source.properties.bootstrap.servers={}", world.topic.kafka.far_address())
 }
 
 #[test]
@@ -133,7 +141,8 @@ fn a_far_kafka_to_one_redis_with_a_ttl() {
     let world = World::of(&Arc::new(Kafka::start()), 6, restartable(Flavor::Redis7));
     let proxy = Proxy::to(world.redis.port);
     Storm {
-        job: world.job_for(&format!("sink.port: {}\nsink.ttl: 1d\n{}", proxy.port, far_away(&world))),
+        job: world.job_for(&format!("sink.port: {}\nsink.ttl: 1d", proxy.port)),
+        far_away: Some(far_away(&world)),
         expected: &world.expected,
         produce: &|| world.produce(12),
         primaries: &|| vec![&world.redis],
@@ -172,7 +181,8 @@ pipeline:
         world.topic.flush();
     };
     Storm {
-        job: world.job(&format!("{}{STEPS}", far_away(&world))),
+        job: world.job(STEPS),
+        far_away: Some(far_away(&world)),
         expected: &world.expected,
         produce: &produce,
         primaries: &|| vec![&world.redis],
@@ -190,6 +200,7 @@ fn kafka_to_sentinel() {
     let (world, monitored) = (World::new(6), Monitored::start(Flavor::Redis8));
     Storm {
         job: world.job_for(&monitored.options()),
+        far_away: None,
         expected: &world.expected,
         produce: &|| world.produce(12),
         primaries: &|| vec![monitored.pair().0],
@@ -211,6 +222,7 @@ fn kafka_to_a_cluster() {
     };
     Storm {
         job: world.job_for(&format!("sink.port: {}", cluster.nodes[0].port)),
+        far_away: None,
         expected: &world.expected,
         produce: &|| world.produce(12),
         primaries: &|| cluster.primaries(),
@@ -225,7 +237,8 @@ fn a_far_stream_to_another_redis() {
     let (stream, sink) = (Stream::new(Flavor::Redis7), restartable(Flavor::Valkey));
     let far = Relay::to(stream.redis.port, Duration::from_millis(20));
     Storm {
-        job: stream.job_into(sink.port, &format!("source.port: {}", far.port)),
+        job: stream.job_into(sink.port, ""),
+        far_away: Some(format!("source.port={}", far.port)),
         expected: &stream.expected,
         produce: &|| stream.add(12),
         primaries: &|| vec![&sink],
@@ -243,6 +256,7 @@ fn kafka_with_recovery_off_meets_outages_alone() {
     let world = World::new(6);
     Storm {
         job: world.job(""),
+        far_away: None,
         expected: &world.expected,
         produce: &|| world.produce(12),
         primaries: &|| vec![&world.redis],
@@ -257,6 +271,7 @@ fn a_stream_with_recovery_off_meets_outages_alone() {
     let (stream, sink) = (Stream::new(Flavor::Redis8), Redis::start());
     Storm {
         job: stream.job_into(sink.port, ""),
+        far_away: None,
         expected: &stream.expected,
         produce: &|| stream.add(12),
         primaries: &|| vec![&sink],
