@@ -163,7 +163,7 @@ fn a_far_kafka_to_one_redis_with_a_ttl() {
 #[test]
 fn a_far_kafka_through_a_window() {
     const STEPS: &str = "
-window: {size: 1s, time: 'TO_TIMESTAMP_LTZ(t, 0)', lateness: 0s, idle-timeout: never}
+window: {size: 1s, time: 'TO_TIMESTAMP_LTZ(t, 0)', lateness: 0s, late: fail, idle-timeout: never}
 pipeline:
   - countby: user
   - map: {k: \"DATE_FORMAT($window_start, 'ddHHmm')\", e: \"CONCAT(DATE_FORMAT($window_start, 's'), key, value)\"}";
