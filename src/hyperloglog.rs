@@ -96,6 +96,75 @@ impl Union {
     }
 }
 
+/// One key, built outside Redis. It is small while few of its registers are set.
+#[derive(Default)]
+pub struct Sketch {
+    sparse: std::collections::BTreeMap<u16, u8>,
+    dense: Option<Union>,
+}
+
+impl Sketch {
+    /// Up to here the sparse form is always within Redis's own default limit for it.
+    const SPARSE_REGISTERS: usize = 900;
+
+    /// Gives how many bytes it has grown by, roughly.
+    pub fn add(&mut self, element: &[u8]) -> usize {
+        let hash = hash(element);
+        self.raise(hash as u16 % REGISTERS as u16, (hash >> INDEX_BITS | 1 << RANK_BITS).trailing_zeros() as u8 + 1)
+    }
+
+    /// False where that is not a HyperLogLog.
+    pub fn merge(&mut self, stored: &[u8]) -> bool {
+        let mut other = Union::default();
+        let is_sketch = other.add(stored);
+        for (register, rank) in (0..).zip(*other.0).filter(|(_, rank)| *rank > 0) {
+            self.raise(register, rank);
+        }
+        is_sketch
+    }
+
+    fn raise(&mut self, register: u16, rank: u8) -> usize {
+        let Self { sparse, dense } = self;
+        if let Some(Union(registers)) = dense {
+            registers[usize::from(register)] = rank.max(registers[usize::from(register)]);
+            return 0;
+        }
+        let set = sparse.len();
+        sparse.entry(register).and_modify(|own| *own = rank.max(*own)).or_insert(rank);
+        // The sparse form has five bits for a rank.
+        if sparse.len() <= Self::SPARSE_REGISTERS && rank <= 32 {
+            return 8 * (sparse.len() - set);
+        }
+        let Union(registers) = dense.insert(Union::default());
+        std::mem::take(sparse).into_iter().for_each(|(register, rank)| registers[usize::from(register)] = rank);
+        REGISTERS - 8 * set
+    }
+
+    /// As Redis stores it, with the cached count marked as out of date.
+    pub fn encode(&self) -> Vec<u8> {
+        let mut stored = [b"HYLL", &[self.dense.is_none().into()][..], &[0; 10], &[0x80]].concat();
+        if let Some(Union(registers)) = &self.dense {
+            for four in registers.as_chunks::<4>().0 {
+                stored.extend(&four.iter().rfold(0, |bits, rank| bits << 6 | u32::from(*rank)).to_le_bytes()[..3]);
+            }
+            return stored;
+        }
+        let mut next = 0;
+        for (register, rank) in
+            self.sparse.iter().map(|(register, rank)| (*register, *rank)).chain([(REGISTERS as u16, 0)])
+        {
+            match register - next {
+                0 => {}
+                zeros @ ..=64 => stored.push(zeros as u8 - 1),
+                zeros => stored.extend((0x4000 | (zeros - 1)).to_be_bytes()),
+            }
+            stored.extend((rank > 0).then(|| 0x80 | (rank - 1) << 2));
+            next = register + 1;
+        }
+        stored
+    }
+}
+
 fn sigma(mut x: f64) -> f64 {
     let (mut sum, mut weight) = (if x == 1.0 { f64::INFINITY } else { x }, 1.0);
     loop {

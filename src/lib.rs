@@ -8,6 +8,7 @@
 
 mod api;
 mod batch;
+mod catalog;
 #[doc(hidden)]
 pub mod cli;
 mod counts;

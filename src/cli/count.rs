@@ -4,7 +4,8 @@ use jiff::Timestamp;
 use jiff::civil::{DateTime, Time};
 
 use super::{JobFile, output, printable, say, table};
-use crate::counts::{Answer, Question, Reader};
+use crate::catalog::{self, Declared, Definition};
+use crate::counts::{Answer, Coverage, Question, Reader, Row, base_of};
 use crate::error::{Error, Result};
 use crate::hyperloglog::STANDARD_ERROR;
 use crate::plan::Plan;
@@ -13,7 +14,7 @@ use crate::suggest::did_you_mean;
 use crate::telemetry::Metrics;
 use crate::threads::tokio_runtime;
 
-const MAX_KEYS: usize = 2_000_000;
+pub const MAX_KEYS: usize = 2_000_000;
 const BAR_CELLS: f64 = 30.0;
 
 #[derive(clap::Args)]
@@ -42,21 +43,49 @@ pub fn client(plan: &Plan) -> Result<Client> {
     Ok(Client::new(endpoint, &Metrics::new(&plan.name)))
 }
 
+/// The named counter of which `name` is any version.
+pub fn named<'d>(definition: &'d Definition, name: &str) -> Option<&'d Declared> {
+    definition
+        .counters
+        .iter()
+        .find(|declared| declared.layout.as_ref().is_some_and(|layout| layout.base() == base_of(name)))
+}
+
+pub fn names(definition: &Definition) -> impl Iterator<Item = &str> {
+    definition.counters.iter().filter_map(|declared| Some(declared.layout.as_ref()?.base()))
+}
+
+pub fn unknown(definition: &Definition, name: &str) -> Error {
+    Error::job(format!("no counter is named `{name}`{}", did_you_mean(name, names(definition))))
+}
+
+pub async fn ask(reader: &Reader, definition: &Definition, name: &str, question: &Question) -> Result<Answer> {
+    let declared = named(definition, name).ok_or_else(|| unknown(definition, name))?;
+    let (counter, coverage) = catalog::of_named(&reader.link, definition, declared, name).await?;
+    reader.counter(&counter, &coverage, question, Timestamp::now()).await
+}
+
+/// Whether the pattern can match only keys that one of `own` does.
+pub fn lies_within(pattern: &str, own: &[String]) -> bool {
+    own.iter().any(|own| own.strip_suffix('*').map_or(own == pattern, |stem| pattern.starts_with(stem)))
+}
+
 impl Count {
     pub fn run(self) -> Result<()> {
         let plan = self.job.plan()?;
-        let counters = plan.logical.named_counters();
-        let (client, names) = (client(&plan)?, || counters.iter().map(|counter| counter.name.as_str()));
-        let counters: Vec<_> = counters
-            .iter()
-            .filter(|counter| self.subjects.is_empty() || self.subjects.contains(&counter.name))
-            .collect();
+        let (client, definition) = (client(&plan)?, Definition::of(&plan, 0));
+        let names = || names(&definition);
+        let is_counter = |subject: &&String| named(&definition, subject).is_some();
+        let counters: Vec<&str> = match &self.subjects[..] {
+            [] => names().collect(),
+            given => given.iter().filter(is_counter).map(String::as_str).collect(),
+        };
         let asks_of_counters =
             self.question.is_of_time() || !self.question.by.is_empty() || !self.question.conditions.is_empty();
         let patterns = match &self.subjects[..] {
             [] if asks_of_counters && !counters.is_empty() => Vec::new(),
             [] => plan.logical.key_patterns(),
-            given => given.iter().filter(|subject| !names().any(|name| name == *subject)).cloned().collect(),
+            given => given.iter().filter(|subject| !is_counter(subject)).cloned().collect(),
         };
         let is_misspelt = |pattern: &&String| {
             asks_of_counters
@@ -76,10 +105,14 @@ impl Count {
         let answers = tokio_runtime()?.block_on(async {
             let (reader, mut answers) = (Reader { link: client.open().await?, max_keys: MAX_KEYS }, Vec::new());
             for counter in counters {
-                answers.push(reader.counter(counter, &self.question, Timestamp::now()).await?);
+                answers.push(ask(&reader, &definition, counter, &self.question).await?);
             }
             if !patterns.is_empty() {
-                answers.push(reader.patterns(&patterns, self.union).await?);
+                let coverage = match patterns.iter().all(|pattern| lies_within(pattern, &plan.logical.key_patterns())) {
+                    true => catalog::of_key_counters(&reader.link, &definition).await?,
+                    false => Coverage::default(),
+                };
+                answers.push(reader.patterns(&patterns, self.union, &coverage).await?);
             }
             Ok::<_, Error>(answers)
         })?;
@@ -101,16 +134,17 @@ fn with_bars(answer: &Answer) -> String {
     let cells = |labels: Vec<String>, count: String| labels.into_iter().chain([count]).collect::<Vec<_>>();
     let mut rows =
         vec![cells(shown.iter().map(|column| printable(&answer.columns[*column])).collect(), "count".into())];
-    for (labels, count) in &answer.rows {
+    for Row { labels, count, .. } in &answer.rows {
         rows.push(cells(
             shown.iter().map(|column| labels[*column].as_deref().map_or("NULL".into(), printable)).collect(),
             count.to_string(),
         ));
     }
-    let most = answer.rows.iter().map(|(_, count)| *count).max().unwrap_or(0).max(1);
-    let bars = [String::new()].into_iter().chain(
-        answer.rows.iter().map(|(_, count)| "█".repeat((*count as f64 / most as f64 * BAR_CELLS).ceil() as usize)),
-    );
+    let most = answer.rows.iter().map(|row| row.count).max().unwrap_or(0).max(1);
+    let bars = [String::new()].into_iter().chain(answer.rows.iter().map(|row| {
+        "█".repeat((row.count as f64 / most as f64 * BAR_CELLS).ceil() as usize)
+            + if row.is_partial { " partial" } else { "" }
+    }));
     let table = table::aligned(&rows, 1)
         .into_iter()
         .zip(bars)
@@ -119,15 +153,17 @@ fn with_bars(answer: &Answer) -> String {
     let range =
         answer.range.as_ref().map(|range| format!(", {}", show_range(range.start, range.end))).unwrap_or_default();
     let title = format!(
-        "{}{range}: {} unique (standard error {:.2}%)",
+        "{}{range}: {} unique (standard error {:.2}%){}{}",
         printable(&answer.subject),
         answer.total,
-        STANDARD_ERROR * 100.0
+        STANDARD_ERROR * 100.0,
+        answer.as_of.map(|time| format!(", as of {time:.0}")).unwrap_or_default(),
+        if answer.is_complete == Some(false) { ", incomplete" } else { "" },
     );
     [title]
         .into_iter()
         .chain(table)
-        .chain(answer.notes.iter().map(|note| format!("note: {note}")))
+        .chain(answer.notes.iter().map(|note| format!("note: {}", printable(note))))
         .map(|line| line + "\n")
         .collect()
 }
@@ -152,9 +188,12 @@ fn csv(answer: &Answer) -> String {
             text + ","
         }
     };
-    let header = format!("{}count\n", answer.columns.iter().map(|column| cell(column)).collect::<String>());
-    let line = |(labels, count): &(Vec<Option<String>>, u64)| {
-        format!("{}{count}\n", labels.iter().map(|label| label.as_deref().map_or(",".into(), cell)).collect::<String>())
+    let header = format!("{}count,partial\n", answer.columns.iter().map(|column| cell(column)).collect::<String>());
+    let line = |Row { labels, count, is_partial, .. }: &Row| {
+        format!(
+            "{}{count},{is_partial}\n",
+            labels.iter().map(|label| label.as_deref().map_or(",".into(), cell)).collect::<String>()
+        )
     };
     [header].into_iter().chain(answer.rows.iter().map(line)).collect()
 }

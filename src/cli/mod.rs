@@ -3,6 +3,8 @@
 mod count;
 mod dry_run;
 mod progress;
+mod rebuild;
+mod retire;
 mod run;
 mod serve;
 mod signals;
@@ -52,6 +54,10 @@ enum Command {
     Count(count::Count),
     /// Serve the counts as JSON and as a page of charts
     Serve(serve::Serve),
+    /// Count some of a named counter's buckets anew, and swap them in
+    Rebuild(rebuild::Rebuild),
+    /// Delete a counter, or all that a job has in Redis
+    Retire(retire::Retire),
     /// Print a JSON Schema of job files, for editors
     Schema,
     /// Print a shell's completion script
@@ -92,6 +98,8 @@ pub fn main() -> ExitCode {
         Command::Status(status) => status.run(),
         Command::Count(count) => count.run(),
         Command::Serve(serve) => serve.run(),
+        Command::Rebuild(rebuild) => rebuild.run(),
+        Command::Retire(retire) => retire.run(),
         Command::Schema => output(format_args!("{:#}\n", job::editor_schema())),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -1,6 +1,7 @@
 //! `pfpipe validate`.
 
 use super::{JobFile, output};
+use crate::catalog::{self, Definition};
 use crate::error::{Error, Result};
 use crate::plan::Plan;
 use crate::redis::reply::{self, Refusal};
@@ -82,6 +83,7 @@ fn sinks(plan: &Plan, metrics: &Metrics, findings: &mut Vec<Result<Finding>>) {
             Ok(redis) => {
                 let has_ttl = plan.logical.has_ttl(number);
                 findings.push(writes(plan, &redis, &sink.endpoint, has_ttl));
+                findings.push(meanings(&redis, &Definition::of(plan, number)));
                 findings.push(eviction(&redis, has_ttl, sink.allows_eviction));
                 findings.push(recovery(&redis, &sink.endpoint, sink.recovery && plan.source.is_log()));
             }
@@ -138,6 +140,13 @@ fn rehearse<'c>(redis: &Blocking, commands: impl Iterator<Item = (&'c str, Vec<&
         }
     }
     Ok(true)
+}
+
+fn meanings(redis: &Blocking, definition: &Definition) -> Result<Finding> {
+    Ok(match redis.wait(catalog::check(&*redis.link()?, definition))? {
+        Some(warning) => Finding::Warning(warning),
+        None => Finding::Good("no counter in Redis has another meaning or owner".into()),
+    })
 }
 
 fn eviction(redis: &Blocking, has_ttl: bool, is_allowed: bool) -> Result<Finding> {

@@ -1,22 +1,35 @@
 //! Named counters: how their keys are laid out, and how counts are read back from them.
 
+mod answer;
+mod coverage;
+mod find;
+mod index;
 mod period;
 mod question;
 mod read;
 
+use std::ops::Range;
 use std::time::Duration;
 
+pub use answer::{Answer, Row};
+pub use coverage::{Cause, Coverage, Lack};
+pub use find::find_keys;
+pub use index::Index;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 pub use period::{Label, Period};
 pub use question::{Question, read_bound};
-pub use read::{Answer, Reader};
+pub use read::Reader;
 
 const NULL: &[u8] = b"%null";
+
+/// A period and its start. None is all time.
+pub type Bucket = Option<(Period, DateTime)>;
 
 /// Its keys are the name, each `by` value and a bucket's label, with colons between them.
 #[derive(Debug, Clone)]
 pub struct NamedCounter {
+    /// With any version but the first, as in `visitors@2`.
     pub name: String,
     /// The expressions, as written.
     pub by: Vec<String>,
@@ -33,6 +46,69 @@ impl NamedCounter {
         let end = self.zone.to_ambiguous_timestamp(last).later().unwrap_or(jiff::Timestamp::MAX).as_millisecond() + 1;
         self.ttl.map(|ttl| end + ttl.as_millis() as i64)
     }
+
+    pub fn has_expired(&self, bucket: Bucket, now: i64) -> bool {
+        self.ttl.is_some() && bucket.and_then(|(period, start)| self.expiry(period, start)).is_some_and(|at| at <= now)
+    }
+
+    /// In milliseconds since 1970.
+    pub fn instant(&self, time: DateTime) -> i64 {
+        let beyond = if time.year() > 0 { i64::MAX } else { i64::MIN };
+        self.zone.to_timestamp(time).map_or(beyond, |instant| instant.as_millisecond())
+    }
+
+    pub fn times(&self, bucket: Bucket) -> Range<i64> {
+        bucket.map_or(i64::MIN..i64::MAX, |(period, start)| self.instant(start)..self.instant(period.next(start)))
+    }
+
+    pub fn periods(&self) -> Vec<Option<Period>> {
+        self.every.iter().copied().map(Some).chain(self.every.is_empty().then_some(None)).collect()
+    }
+
+    /// Keys whose `ttl` runs from each write come and go by themselves, so an index of them would only grow.
+    pub fn can_be_indexed(&self) -> bool {
+        self.ttl.is_none() || !self.every.is_empty()
+    }
+
+    pub fn base(&self) -> &str {
+        base_of(&self.name)
+    }
+
+    /// The version that `name` gives, if it gives one.
+    pub fn at_version(self, name: &str) -> Self {
+        if name == base_of(name) { self } else { Self { name: name.strip_suffix("@1").unwrap_or(name).into(), ..self } }
+    }
+
+    /// `parts` has a colon before each `by` value.
+    pub fn key(&self, parts: &[u8], bucket: Bucket) -> Vec<u8> {
+        let label = bucket.map(|(period, start)| [b":", period.label(start).as_bytes()].concat());
+        [self.name.as_bytes(), parts, &label.unwrap_or_default()].concat()
+    }
+
+    /// The `by` parts and the label of a key that has this counter's shape. All time's label is empty.
+    pub fn split_label<'k>(&self, key: &'k [u8]) -> Option<(&'k [u8], &'k [u8])> {
+        let rest = key.strip_prefix(self.name.as_bytes()).filter(|rest| matches!(rest, [] | [b':', ..]))?;
+        let (parts, label) = match self.every.is_empty() {
+            true => (rest, &[][..]),
+            false => memchr::memrchr(b':', rest).map(|colon| (&rest[..colon], &rest[colon + 1..]))?,
+        };
+        (parts.iter().filter(|byte| **byte == b':').count() == self.by.len()).then_some((parts, label))
+    }
+
+    pub fn split<'k>(&self, key: &'k [u8]) -> Option<(&'k [u8], Bucket)> {
+        let (parts, label) = self.split_label(key)?;
+        Some((parts, if self.every.is_empty() { None } else { Some(Period::parse_label(label)?) }))
+    }
+
+    /// It matches all its keys, and some others.
+    pub fn glob(&self) -> String {
+        escape_glob(&self.name) + "*"
+    }
+}
+
+/// A counter's name with no version.
+pub fn base_of(name: &str) -> &str {
+    name.rsplit_once('@').filter(|(_, version)| version.parse::<u32>().is_ok()).map_or(name, |(base, _)| base)
 }
 
 /// Appends a `by` value so that no other gives the same key, and so that it can't be a hash tag.

@@ -1,5 +1,6 @@
 //! The buckets of time that a named counter keeps, on the local calendar.
 
+use std::cmp::Reverse;
 use std::io::Write;
 use std::ops::Range;
 use std::str::FromStr;
@@ -94,13 +95,20 @@ impl Period {
 }
 
 /// The fewest buckets that lie inside the range and cover it. They may overlap, which does a union no harm.
-/// The error is the first time that none covers.
-pub fn cover(range: &Range<DateTime>, periods: &[Period], most: usize) -> Result<Vec<(Period, DateTime)>, DateTime> {
+/// A bucket with a smaller `shortfall` comes before a longer one. The error is the first time that none covers.
+pub fn cover(
+    range: &Range<DateTime>,
+    periods: &[Period],
+    most: usize,
+    shortfall: impl Fn(Period, DateTime) -> u64,
+) -> Result<Vec<(Period, DateTime)>, DateTime> {
     let (mut buckets, mut covered) = (Vec::new(), range.start);
     while covered < range.end && buckets.len() <= most {
         let holding = periods.iter().map(|period| (*period, period.start(covered)));
         let inside = holding.filter(|(period, start)| *start >= range.start && period.next(*start) <= range.end);
-        let (period, start) = inside.max_by_key(|(period, start)| period.next(*start)).ok_or(covered)?;
+        let (period, start) = inside
+            .max_by_key(|(period, start)| (Reverse(shortfall(*period, *start)), period.next(*start)))
+            .ok_or(covered)?;
         buckets.push((period, start));
         covered = period.next(start);
     }
@@ -112,7 +120,7 @@ mod tests {
     use super::*;
 
     fn labels(from: &str, to: &str, periods: &[Period]) -> String {
-        let buckets = cover(&(from.parse().unwrap()..to.parse().unwrap()), periods, 100).unwrap();
+        let buckets = cover(&(from.parse().unwrap()..to.parse().unwrap()), periods, 100, |_, _| 0).unwrap();
         buckets
             .iter()
             .map(|(period, start)| String::from_utf8_lossy(period.label(*start).as_bytes()).into_owned())
@@ -125,7 +133,10 @@ mod tests {
         assert_eq!(labels("2026-02-23", "2026-04-07", &ALL), "2026-W09 2026-03 2026-W14 2026-04-06");
         assert_eq!(labels("2020-12-27T23:00", "2021-01-04", &ALL), "2020-12-27T23 2020-W53");
         assert_eq!(labels("2025-01-01", "2026-02-01", &ALL), "2025 2026-01");
-        assert!(cover(&("2026-03-02".parse().unwrap().."2026-03-09".parse().unwrap()), &[Period::Month], 9).is_err());
+        assert!(
+            cover(&("2026-03-02".parse().unwrap().."2026-03-09".parse().unwrap()), &[Period::Month], 9, |_, _| 0)
+                .is_err()
+        );
     }
 
     #[test]

@@ -104,6 +104,7 @@ impl<'b> BadRecords<'b> {
             let place = self.place(bad.origin);
             tracing::error!("{place} is lost, since today's job can't read it to replay it: {}", bad.fault);
             self.job.metrics.records_lost.inc();
+            self.job.note_loss();
         }
     }
 

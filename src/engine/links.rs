@@ -5,10 +5,14 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
 use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::sync::oneshot;
+use tokio::time::MissedTickBehavior;
 
 use super::{Input, Inputs, Job};
+use crate::catalog::{Reading, Registrar, Role};
+use crate::counts::NamedCounter;
 use crate::error::{Error, Result};
-use crate::progress::{Checkpoint, Event, Marker, MarkerKey, Watch};
+use crate::progress::{Checkpoint, Event, Marker, MarkerKey, RunMode, Watch};
 use crate::redis::{Client, Link};
 use crate::sink::hyperloglog::{Eviction, KeyRate};
 use crate::telemetry::{Backoff, Service};
@@ -16,6 +20,7 @@ use crate::watch::{self, Opened, Watcher};
 
 /// A link that has lasted this long ends its outage. One that breaks sooner goes on backing off.
 const STABLE: Duration = Duration::from_secs(2);
+const CATALOG_UPKEEP: Duration = Duration::from_secs(1);
 
 pub enum Request {
     /// With why the last link was given up.
@@ -23,6 +28,10 @@ pub enum Request {
     Survey(Vec<MarkerKey>),
     Checkpoint(Checkpoint),
     Forget(Vec<MarkerKey>),
+    /// Keys may have been written, or their index rolled back, behind the job's back.
+    DistrustIndex,
+    /// A bounded run has counted all its input. With what it has read, where that fills holes.
+    Finish(Option<Reading>, oneshot::Sender<Result<()>>),
 }
 
 /// What a pass's sinks write through.
@@ -40,6 +49,16 @@ pub struct CountersConnection {
     pub link: Option<Arc<Link>>,
     /// It outlasts any one link.
     pub key_rate: Arc<Mutex<KeyRate>>,
+    pub indexed: Vec<NamedCounter>,
+}
+
+impl CountersConnection {
+    async fn link(&self) -> Result<Arc<Link>> {
+        match &self.link {
+            Some(link) => Ok(Arc::clone(link)),
+            None => self.client.link().await,
+        }
+    }
 }
 
 /// A sink with counters.
@@ -59,6 +78,8 @@ pub struct Links {
     inputs: Inputs,
     connections: Connections,
     sinks: Vec<Watched>,
+    registrars: Vec<Registrar>,
+    is_complete: bool,
     connected_at: Instant,
     /// Slots that were met on the move, after each of which the markers try other ones.
     redirects: usize,
@@ -73,12 +94,25 @@ impl Links {
         if job.observer.is_none() {
             for sink in &job.sinks.counters {
                 let key_rate = Arc::new(Mutex::new(KeyRate::new(sink.new_keys_per_minute)));
-                connections.counters.push(CountersConnection { client: client(&sink.endpoint), link: None, key_rate });
+                connections.counters.push(CountersConnection {
+                    client: client(&sink.endpoint),
+                    link: None,
+                    key_rate,
+                    indexed: Vec::new(),
+                });
             }
             connections.commands = job.sinks.commands.iter().map(client).collect();
             connections.dead_letters = job.sinks.dead_letters.as_ref().and_then(|letters| letters.redis()).map(client);
         }
+        let role = match job.mode {
+            RunMode::OneOff => Role::OneOff,
+            _ if job.mode.commits() => Role::Member,
+            _ => Role::Backfill,
+        };
+        let definitions = job.definitions.iter().take(connections.counters.len());
         Self {
+            registrars: definitions.map(|definition| Registrar::new(definition.clone(), role, &job.metrics)).collect(),
+            is_complete: false,
             sinks: connections.counters.iter().map(|_| Watched::default()).collect(),
             connections,
             job: Arc::clone(job),
@@ -91,7 +125,17 @@ impl Links {
 
     /// Ends, and deletes its witnesses, when no more can be asked of it.
     pub async fn serve(mut self, mut requests: UnboundedReceiver<Request>) {
-        while let Some(request) = requests.recv().await {
+        let mut upkeep = tokio::time::interval(CATALOG_UPKEEP);
+        upkeep.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            let request = tokio::select! {
+                request = requests.recv() => request,
+                _ = upkeep.tick() => {
+                    self.keep_catalog_up().await;
+                    continue;
+                }
+            };
+            let Some(request) = request else { break };
             let answer = match request {
                 Request::Connect(cause) => {
                     tokio::select! {
@@ -102,6 +146,14 @@ impl Links {
                 }
                 Request::Survey(keys) => self.survey(&keys).await.map(Event::Surveyed),
                 Request::Checkpoint(checkpoint) => self.checkpoint(&checkpoint).await,
+                Request::DistrustIndex => match self.distrust_index().await {
+                    Ok(()) => continue,
+                    Err(error) => Err(error),
+                },
+                Request::Finish(reading, done) => {
+                    let _ = done.send(self.finish(reading).await);
+                    continue;
+                }
                 Request::Forget(keys) => {
                     for (sink, watcher) in self.watchers() {
                         watcher.forget(&keys.iter().filter(|key| key.shard.sink == sink).collect::<Vec<_>>()).await;
@@ -111,9 +163,47 @@ impl Links {
             };
             self.inputs.tell(answer.unwrap_or_else(Event::Disconnected));
         }
+        let facts = self.job.facts().clone();
+        for (registrar, connection) in self.registrars.iter_mut().zip(&self.connections.counters) {
+            if let Ok(link) = connection.link().await {
+                let _ = registrar.leave(&link, &facts, self.is_complete).await;
+            }
+        }
         for (_, watcher) in self.watchers() {
             watch::delete(&watcher.link, watcher.witness().into_iter()).await;
         }
+    }
+
+    /// An outage is left for the next write or checkpoint to find.
+    async fn keep_catalog_up(&mut self) {
+        let facts = self.job.facts().clone();
+        for (registrar, connection) in self.registrars.iter_mut().zip(&self.connections.counters) {
+            if !registrar.has_entered() {
+                continue;
+            }
+            match async { registrar.keep_up(&connection.link().await?, &facts).await }.await {
+                Ok(refill) => refill.into_iter().for_each(|refill| self.inputs.tell(Event::Refill(refill))),
+                Err(error) if error.is_outage() => {}
+                Err(error) => self.inputs.tell(Event::Failed(error)),
+            }
+        }
+    }
+
+    async fn distrust_index(&mut self) -> Result<()> {
+        for (registrar, connection) in self.registrars.iter_mut().zip(&self.connections.counters) {
+            let link = connection.link().await?;
+            registrar.distrust_index(&link).await.map_err(|error| link.fail(error.into_outage()))?;
+        }
+        Ok(())
+    }
+
+    async fn finish(&mut self, reading: Option<Reading>) -> Result<()> {
+        for (number, registrar) in self.registrars.iter_mut().enumerate() {
+            let link = self.connections.counters[number].link().await?;
+            registrar.finish(&link, self.sinks[number].watcher.as_mut(), reading.as_ref()).await?;
+        }
+        self.is_complete = true;
+        Ok(())
     }
 
     fn watchers(&self) -> impl Iterator<Item = (usize, &Watcher)> {
@@ -163,9 +253,15 @@ impl Links {
             }
             sink.has_connected = true;
             if is_watched {
-                sink.watch(link, number, self.redirects).await?;
+                sink.watch(Arc::clone(&link), number, self.redirects).await?;
             }
             connection.link = sink.watcher.as_ref().map(|watcher| Arc::clone(&watcher.link));
+            let slots =
+                sink.watcher.as_ref().map(|watcher| watcher.shards().iter().map(|shard| shard.id.slot).collect());
+            if let Some(refill) = self.registrars[number].enter(&link, slots).await? {
+                self.inputs.tell(Event::Refill(refill));
+            }
+            connection.indexed = self.registrars[number].indexed();
         }
         Ok(())
     }

@@ -13,6 +13,7 @@ mod intake;
 mod links;
 mod outlets;
 mod pass;
+mod reading;
 mod run;
 mod selection;
 mod shard;
@@ -34,10 +35,11 @@ use run::Job;
 pub use run::Run;
 use selection::SharedLives;
 use source_thread::SourceThread;
-use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 use tokio::time::MissedTickBehavior;
 use workers::Processed;
 
+use crate::catalog::Reading;
 use crate::error::{Error, Result};
 use crate::plan::Plan;
 use crate::progress::{self, Action, BatchId, Committed, Ending, Event, Notice, Now, Partition, PassId, Progress};
@@ -68,6 +70,11 @@ impl Stop {
 
 /// Blocks until the job has ended, and every thread that it started has too.
 pub fn run(plan: &Plan, run: &Run, metrics: &Metrics, stop: &Stop) -> Result<()> {
+    run_and_tell(plan, run, metrics, stop).map(drop)
+}
+
+/// The same, and gives what a bounded run has read.
+pub fn run_and_tell(plan: &Plan, run: &Run, metrics: &Metrics, stop: &Stop) -> Result<Reading> {
     let (job, rules, opening) = run.resolve(plan, metrics);
     plan.check_extent(job.mode.is_bounded())?;
     // Before librdkafka can, since this way OpenSSL frees nothing at exit under a program's other threads.
@@ -82,6 +89,8 @@ pub fn run(plan: &Plan, run: &Run, metrics: &Metrics, stop: &Stop) -> Result<()>
     // The threads are joined after the runtime is dropped, since its tasks hold the channels that they wait on.
     let runtime = tokio_runtime()?;
     let began = Instant::now();
+    let times = job.times.clone().unwrap_or(i64::MIN..i64::MAX);
+    let mut read = Reading { began: now(began).wall, times, ..Reading::default() };
     let mut source = SourceThread::start(&plan.source, opening, &sender)?;
     let outcome = runtime.block_on(async {
         let linking = tokio::spawn(Links::new(&job, &sender).serve(requests));
@@ -100,6 +109,8 @@ pub fn run(plan: &Plan, run: &Run, metrics: &Metrics, stop: &Stop) -> Result<()>
             lives: SharedLives::default(),
             threads: &mut threads,
             batches: 0,
+            read: &mut read,
+            has_several_shards: false,
             reading: None,
             source_is_slow: None,
             outcome: None,
@@ -111,13 +122,14 @@ pub fn run(plan: &Plan, run: &Run, metrics: &Metrics, stop: &Stop) -> Result<()>
     drop(runtime);
     match outcome? {
         Ending::Stopped if job.mode.is_bounded() => Err(Error::runtime("interrupted before the end of the input")),
-        Ending::Stopped | Ending::Complete => Ok(()),
+        Ending::Stopped | Ending::Complete => Ok(read),
     }
 }
 
 enum Input {
     Event(Event),
     Opened(OpenReader),
+    MarkerNames(Vec<(Partition, Arc<str>)>),
     Connected(Connections, Event),
     Processed { pass: PassId, processed: Box<Processed>, permit: OwnedSemaphorePermit },
 }
@@ -152,6 +164,8 @@ struct Engine<'e> {
     lives: SharedLives,
     threads: &'e mut Vec<Thread>,
     batches: u64,
+    read: &'e mut Reading,
+    has_several_shards: bool,
     /// As operators were last told.
     reading: Option<Vec<Partition>>,
     source_is_slow: Option<Waiting>,
@@ -182,17 +196,40 @@ impl Engine<'_> {
                 }
             }
             match self.outcome.take() {
-                Some(Ok(Ending::Complete)) => return self.check.conclude().map(|()| Ending::Complete),
+                Some(Ok(Ending::Complete)) => return self.finish().await.map(|()| Ending::Complete),
                 Some(outcome) => return outcome,
                 None => {}
             }
         }
     }
 
+    async fn finish(&mut self) -> Result<()> {
+        self.check.conclude()?;
+        // Records that went while it ran are a hole of its own.
+        let reading = (self.job.reads_again && self.job.metrics.records_lost.get() == 0).then(|| self.read.clone());
+        // A window that the range or a deletion cuts is left out, so only all of the source fills a hole.
+        let is_cut =
+            |reading: &Reading| self.job.program.windowing.is_some() && reading.whole() != (i64::MIN..i64::MAX);
+        if let Some(oldest) = reading.as_ref().and_then(Reading::deleted_up_to) {
+            let oldest = jiff::Timestamp::from_millisecond(oldest).unwrap_or_default();
+            tracing::warn!("the source has deleted records from before {oldest}, so this run has not counted those");
+        }
+        let (done, outcome) = oneshot::channel();
+        let _ = self.links.send(Request::Finish(reading.filter(|reading| !is_cut(reading)), done));
+        let outcome = outcome.await.unwrap_or_else(|_| Err(crashed("link")));
+        outcome.map_err(|error| {
+            Error::runtime(format!("all is counted, but the catalog was not told: {error}; run it again"))
+        })
+    }
+
     fn take(&mut self, input: Input) {
         match input {
             Input::Opened(open_reader) => self.open_reader = Some(open_reader),
+            Input::MarkerNames(names) => self.job.name_markers(names),
             Input::Connected(connections, event) => {
+                if let Event::Connected { watches, .. } = &event {
+                    self.has_several_shards = watches.iter().any(|watch| watch.shards().len() > 1);
+                }
                 self.connections = connections;
                 self.link_failure = None;
                 self.feed(event);
@@ -202,10 +239,17 @@ impl Engine<'_> {
                 match &event {
                     Event::Disconnected(cause) => _ = self.link_failure.get_or_insert_with(|| cause.clone()),
                     Event::Claimed(claims) => {
-                        for (_, claim) in claims {
+                        let mut follows_first_release = false;
+                        for (partition, claim) in claims {
+                            reading::note_claim(self.read, partition, claim);
                             if let Committed::Ours(commit) = &claim.committed {
                                 self.check.recall(&commit.fields);
+                                follows_first_release |= !commit.markers.is_empty() && commit.past.job.is_none();
                             }
+                        }
+                        // 0.1.0 keeps no index.
+                        if follows_first_release {
+                            let _ = self.links.send(Request::DistrustIndex);
                         }
                         self.tell_fields();
                     }
@@ -227,6 +271,9 @@ impl Engine<'_> {
             self.tell_fields();
         }
         let Some(pass) = self.passes.get(&id) else { return };
+        if pass.is_live && self.job.mode.is_bounded() {
+            reading::note_batch(self.read, &processed.batch);
+        }
         self.batches += 1;
         let batch = progress::Outline {
             id: BatchId(self.batches),
@@ -327,6 +374,9 @@ impl Engine<'_> {
 
     /// Each kind has a line of its own here, since repeats are held back by the line that logs them.
     fn report(&mut self, notice: &Notice) {
+        if let Some(names) = matches!(notice, Notice::Reading(_)).then(|| self.progress.stream_markers()).flatten() {
+            self.job.name_markers(names);
+        }
         let metrics = &self.job.metrics;
         match notice {
             Notice::Reading(partitions) if self.reading.as_ref() == Some(partitions) => {}
@@ -345,6 +395,10 @@ impl Engine<'_> {
             Notice::Loss { .. } => {
                 tracing::warn!("{notice}");
                 metrics.replays.inc();
+                // A repair writes only to the shards that lost keys, and the index may be on another.
+                if self.has_several_shards {
+                    let _ = self.links.send(Request::DistrustIndex);
+                }
             }
             Notice::RepairStarted { records } => {
                 tracing::info!("{notice}");
@@ -355,7 +409,10 @@ impl Engine<'_> {
                 metrics.repair_records.set(0);
                 self.lives = SharedLives::default();
             }
-            Notice::RecordsLost { records, .. } => {
+            Notice::RecordsLost { records, partition, .. } => {
+                if matches!(partition, Partition::Share(_)) {
+                    self.job.note_loss();
+                }
                 tracing::error!("{notice}");
                 metrics.records_lost.inc_by(*records);
             }

@@ -139,13 +139,18 @@ impl Starter<'_> {
             };
             outlets.counters.push(if is_live {
                 self.start(
-                    Counters::new(writer, Some(Arc::clone(&connection.key_rate))),
+                    Counters::new(writer, Some(Arc::clone(&connection.key_rate)))
+                        .with_index_of(connection.indexed.clone()),
                     config.limits,
                     measure_results,
                 )
             } else {
                 let in_flight = config.limits.in_flight.min(REPAIR_FLUSHES_IN_FLIGHT);
-                self.start(Counters::new(writer, None), Limits { in_flight, ..config.limits }, measure_nothing)
+                self.start(
+                    Counters::new(writer, None).with_index_of(connection.indexed.clone()),
+                    Limits { in_flight, ..config.limits },
+                    measure_nothing,
+                )
             });
         }
         outlets

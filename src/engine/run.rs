@@ -1,14 +1,15 @@
 //! What a command asks of one run, and how that and the plan come to one mode.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use jiff::Timestamp;
 
+use crate::catalog::{Definition, Facts};
 use crate::operator::Program;
 use crate::operator::window::Late;
 use crate::plan::{OnError, Plan};
-use crate::progress::{BatchStart, Rules, RunMode, State, WindowRules};
+use crate::progress::{BatchStart, Partition, Rules, RunMode, State, WindowRules};
 use crate::sink::Sinks;
 use crate::source::{Bound, Metadata, Opening};
 use crate::telemetry::Metrics;
@@ -38,13 +39,17 @@ pub enum Run {
     },
 }
 
-/// What all the parts of a running job share. Nothing in it changes.
+/// What all the parts of a running job share. Only its metrics and its facts change.
 pub struct Job {
     pub name: String,
     pub program: Arc<Program>,
     pub sinks: Sinks,
     /// For each sink with counters.
     pub has_ttl: Vec<bool>,
+    pub definitions: Vec<Definition>,
+    pub facts: Mutex<Facts>,
+    /// Whether it reads from the earliest record of `times`, and so can fill holes.
+    pub reads_again: bool,
     pub on_error: OnError,
     pub parallelism: usize,
     pub mode: RunMode,
@@ -54,6 +59,22 @@ pub struct Job {
     pub message_limit: Option<usize>,
     pub observer: Option<Observer>,
     pub metrics: Metrics,
+}
+
+impl Job {
+    pub fn facts(&self) -> MutexGuard<'_, Facts> {
+        self.facts.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Of records whose partition's markers can't say so.
+    pub fn note_loss(&self) {
+        self.facts().lost_at = Some(Timestamp::now().as_millisecond());
+    }
+
+    pub fn name_markers(&self, names: Vec<(Partition, Arc<str>)>) {
+        let names = names.into_iter().map(|(partition, name)| (partition.to_string(), name));
+        self.facts().marker_names = Some(Arc::new(names.collect()));
+    }
 }
 
 impl Run {
@@ -117,6 +138,10 @@ impl Run {
             (_, None) if mode.commits() => Bound::GroupOffsets,
             (_, None) => Bound::Earliest,
         };
+        let starts_over = asks_for_reset || mode == RunMode::Batch(BatchStart::Fixed);
+        let reads_again = plan.source.is_log()
+            && (matches!(mode, RunMode::Backfill(_)) || starts_over && start == Bound::Earliest)
+            || matches!(self, Self::Backfill { .. });
         let names = |wanted| program.metadata.iter().any(|(field, _)| *field == wanted);
         let opening = Opening {
             mode: mode.clone(),
@@ -134,6 +159,9 @@ impl Run {
             program,
             sinks: plan.sinks.clone(),
             has_ttl: (0..plan.sinks.counters.len()).map(|sink| plan.logical.has_ttl(sink)).collect(),
+            definitions: (0..plan.sinks.counters.len()).map(|sink| Definition::of(plan, sink)).collect(),
+            facts: Mutex::default(),
+            reads_again,
             on_error: plan.on_error,
             parallelism: plan.parallelism,
             mode,

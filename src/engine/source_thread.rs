@@ -144,6 +144,9 @@ impl Driver {
             }
             other => unreachable!("{other:?} is not for the source"),
         };
+        if let Some(names) = self.source.marker_names() {
+            self.inputs.send(Input::MarkerNames(names));
+        }
         self.inputs.tell(event);
     }
 

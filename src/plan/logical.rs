@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use jiff::tz::TimeZone;
 
-use crate::counts::{NamedCounter, escape_glob};
+use crate::counts::{NamedCounter, base_of, escape_glob};
 use crate::expr::{Expression, FieldPath, Form, Node};
 use crate::format::{Fields, Format};
 use crate::hyperloglog::hash;
@@ -91,6 +91,9 @@ pub struct Counter {
     pub element: Operand,
     pub condition: Option<Operand>,
     pub ttl: Option<Duration>,
+    /// Earlier elements that give the same value for the same person.
+    pub was: Vec<Form>,
+    pub is_shared: bool,
     pub sink: usize,
 }
 
@@ -141,7 +144,22 @@ impl PartialEq for Operand {
     }
 }
 
+impl Counter {
+    /// With no version, and with one.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        let versioned = if let Key::Named { layout, .. } = &self.key { Some(layout.name.as_str()) } else { None };
+        versioned.map(base_of).into_iter().chain(self.name.as_deref())
+    }
+}
+
 impl Step {
+    fn describe(&self, bytes: &mut Vec<u8>) {
+        if let Some(operation) = self.operation() {
+            bytes.extend(operation.bytes());
+            bytes.extend(self.operands().iter().flat_map(|operand| operand.form.digest().to_le_bytes()));
+        }
+    }
+
     pub fn operands(&self) -> Vec<&Operand> {
         match self {
             Self::Filter(one)
@@ -169,7 +187,10 @@ impl Step {
             Self::FlatMap { .. } => "flatmap".into(),
             Self::Clock { .. } => "clock".into(),
             Self::Exchange { stage, .. } => format!("to stage {stage}"),
-            Self::Count(counter) => format!("count {}", counter.name.as_deref().unwrap_or_default()),
+            Self::Count(counter) => match &counter.key {
+                Key::Named { layout, .. } => format!("count {} {:?}", layout.name, layout.every),
+                Key::Computed(_) => "count".into(),
+            },
             Self::Show { .. } => "show".into(),
             Self::Foreach { command, .. } => format!("foreach {}", command.join(" ")),
         })
@@ -191,6 +212,30 @@ impl Logical {
 
     pub fn counters(&self) -> impl Iterator<Item = &Counter> {
         self.steps().filter_map(|step| if let Step::Count(counter) = step { Some(&**counter) } else { None })
+    }
+
+    /// Each counter, with a digest of all that decides which records it counts, and in which bucket.
+    pub fn selections(&self) -> Vec<(&Counter, u32)> {
+        let mut selections = Vec::new();
+        let mut upstream = Vec::new();
+        let stages = self.stages.iter().map(|stage| (true, &stage.steps));
+        for (is_stage, chain) in self.branches.iter().map(|steps| (false, steps)).chain(stages) {
+            let first = if is_stage { 0 } else { upstream.len() };
+            for step in chain {
+                match step {
+                    Step::Count(counter) => {
+                        let time = if let Key::Named { time, .. } = &counter.key { time.as_ref() } else { None };
+                        let own =
+                            [counter.condition.as_ref(), time].map(|operand| operand.map_or(0, |it| it.form.digest()));
+                        let bytes = [&upstream[first..], &own.map(u64::to_le_bytes).concat()].concat();
+                        selections.push((&**counter, hash(&bytes) as u32));
+                    }
+                    Step::Show { .. } | Step::Foreach { .. } => {}
+                    _ => step.describe(&mut upstream),
+                }
+            }
+        }
+        selections
     }
 
     pub fn named_counters(&self) -> Vec<NamedCounter> {
@@ -229,7 +274,7 @@ impl Logical {
     pub fn keep_only(&mut self, names: &[String]) {
         for chain in self.chains_mut() {
             chain.retain(|step| match step {
-                Step::Count(counter) => counter.name.as_ref().is_some_and(|name| names.contains(name)),
+                Step::Count(counter) => counter.names().any(|own| names.iter().any(|name| name == own)),
                 Step::Foreach { .. } => false,
                 _ => true,
             });
@@ -250,11 +295,7 @@ impl Logical {
         for field in self.fields.named() {
             bytes.extend(format!("{} {}", field.name, field.ty).bytes());
         }
-        for step in self.steps() {
-            let Some(operation) = step.operation() else { continue };
-            bytes.extend(operation.bytes());
-            bytes.extend(step.operands().iter().flat_map(|operand| operand.form.digest().to_le_bytes()));
-        }
+        self.steps().for_each(|step| step.describe(&mut bytes));
         hash(&bytes) as u32
     }
 }

@@ -61,7 +61,7 @@ impl Plan {
 
     /// For `--only`.
     pub fn keep_only(&mut self, wanted: &[String]) -> Result<()> {
-        let names = || self.logical.counters().filter_map(|counter| counter.name.as_deref());
+        let names = || self.logical.counters().flat_map(logical::Counter::names);
         if let Some(unknown) = wanted.iter().find(|wanted| names().all(|name| name != *wanted)) {
             let nearest = did_you_mean(unknown, names());
             return Err(Error::job(format!("--only: no counter has the `name` `{unknown}`{nearest}")));

@@ -14,8 +14,8 @@ use super::start::{Commits, Decision, Start, Starting};
 use super::survey::{Found, shortfall};
 use super::windows::{AtEnd, Scope, Windows};
 use super::{
-    Action, Claim, ClaimRequest, Commit, Committed, Duty, Gap, Marker, MarkerKey, MarkerName, Notice, Partition,
-    Position, Progress, Purpose, Read, ReadId, RunMode, Shard, ShardId, State, Watch,
+    Action, Cause, Claim, ClaimRequest, Commit, Committed, Duty, Gap, Marker, MarkerKey, MarkerName, Notice, Partition,
+    Position, Progress, Purpose, Read, ReadId, Refill, RunMode, Shard, ShardId, State, Watch,
 };
 use crate::error::Error;
 
@@ -23,7 +23,7 @@ pub const CLAIM_RETRY: Duration = Duration::from_millis(500);
 
 impl Progress {
     pub(super) fn claim(&mut self) {
-        let Some(link) = self.link.up().filter(|_| !self.is_claiming) else { return };
+        let Some(link) = self.link.up().filter(|_| self.claiming_since.is_none()) else { return };
         let mut requests = Vec::new();
         for (partition, owned) in &mut self.partitions {
             if matches!(owned.stage, Stage::Unclaimed { not_before } if not_before <= self.now.elapsed) {
@@ -32,13 +32,13 @@ impl Progress {
             }
         }
         if !requests.is_empty() {
-            self.is_claiming = true;
+            self.claiming_since = Some(self.now.wall);
             self.actions.push(Action::Claim { requests, witness: link.witness.clone() });
         }
     }
 
     pub(super) fn on_claimed(&mut self, claims: Vec<(Partition, Claim)>) {
-        self.is_claiming = false;
+        let asked_at = self.claiming_since.take().unwrap_or(self.now.wall);
         for (partition, mut claim) in claims {
             // One that was rewound meanwhile needs a claim from after the new link's watch began.
             if let Some(owned) =
@@ -51,6 +51,7 @@ impl Progress {
                     return self.fail(Error::runtime(problem));
                 }
                 (claim.startup, claim.until) = (startup, until);
+                owned.memory.claimed_at = asked_at;
                 owned.stage = Stage::Claimed(Box::new(claim));
             }
         }
@@ -157,9 +158,11 @@ impl Progress {
             found: claim.marker.clone().map_or(&[][..], |name| under(&MarkerName::Lasting(name))),
             can_repair: !shards.is_empty(),
             generation: self.random.u32(..),
+            now: self.now.wall,
             notices: &mut notices,
         };
-        let start = match starting.decide(&mut owned.memory) {
+        let claimed_at = owned.memory.claimed_at;
+        let mut start = match starting.decide(&mut owned.memory) {
             Ok(Decision::Start(start)) => *start,
             Ok(Decision::ClaimAgain) => return None,
             Err(error) => {
@@ -169,6 +172,15 @@ impl Progress {
         };
         let marker = marker_name(&claim, start.commits, &owned.temporary);
         let mut gaps = find_gaps(partition, &claim, &start, &marker, &found, &shards, &mut notices);
+        if let Some(refill) = self.refill.as_ref().filter(|_| self.rules.state == State::None) {
+            add_refill(refill, partition, &claim, &mut start, under(&marker), &mut gaps);
+        }
+        // Today's job is about to write all of history, on every shard.
+        let lacks_all =
+            |gaps: &Gaps| gaps.all().iter().any(|gap| gap.is_loss() && gap.from.offset <= start.history.origin);
+        if under(&marker).is_empty() && !gaps.is_empty() && gaps.values().all(lacks_all) {
+            start.history.past.edits.clear();
+        }
         if self.rules.state == State::WholeRun {
             give_up_gaps(partition, &claim, &start, &mut gaps, &mut notices);
             // Its results come from all of its input, so after any loss it starts over.
@@ -194,8 +206,15 @@ impl Progress {
         owned.stage = Stage::Active(Box::new(Active {
             duty: duty.clone(),
             start,
-            marker,
+            marker: marker.clone(),
             extent: claim.extent,
+            measured_at: claimed_at,
+            caught_up_at: under(&marker)
+                .iter()
+                .filter_map(|(_, marker)| marker.details.as_ref()?.front)
+                .map(|front| front.as_of)
+                .min()
+                .unwrap_or(0),
             read: read.as_ref().map(|read| read.id),
             counted,
             vouched: None,
@@ -329,6 +348,26 @@ fn find_gaps(
         None => {}
     }
     all
+}
+
+/// Redis may have gone back to between a rebuild and its refill, so the markers say whether that is done.
+fn add_refill(
+    refill: &Refill,
+    partition: &Partition,
+    claim: &Claim,
+    start: &mut Start,
+    found: &[Found],
+    gaps: &mut BTreeMap<ShardId, Gaps>,
+) {
+    let history = &mut start.history;
+    let in_markers = found.iter().filter_map(|(_, marker)| Some(marker.details.as_ref()?.past.refilled));
+    if in_markers.fold(history.past.refilled, i64::min) >= refill.id {
+        return;
+    }
+    history.past.refilled = refill.id;
+    let from = Position::at(refill.from.get(&partition.to_string()).copied().unwrap_or(0).max(history.origin));
+    let to = if let Duty::Keep { frontier, .. } = claim.duty { Position::at(frontier) } else { history.position };
+    gaps.values_mut().for_each(|gaps| gaps.add(Gap { from, to, cause: Cause::Doubt }));
 }
 
 /// Reading several runs' records as one would give results that no run gave.

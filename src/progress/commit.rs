@@ -8,8 +8,8 @@ use super::owned::{Active, Marked, Owned, Then, Vouched};
 use super::start::{Commits, Start};
 use super::stored::{Details, digest_of_slots};
 use super::{
-    Action, Checkpoint, Commit, Duty, Extent, Fields, Marker, MarkerKey, Notice, Partition, Progress, Shard, ShardId,
-    State, Up, Watch, Witness,
+    Action, Checkpoint, Commit, Duty, Extent, Fields, Front, Marker, MarkerKey, Notice, Partition, Progress, Shard,
+    ShardId, State, Up, Watch, Witness,
 };
 use crate::error::Error;
 
@@ -79,6 +79,10 @@ impl Progress {
                 replaced.push(partition);
                 continue;
             }
+            if active.counted.fresh() >= active.extent.end {
+                active.caught_up_at = active.measured_at;
+            }
+            active.measured_at = asked_at;
             active.extent = Extent { log: extent.log.or(active.extent.log), ..extent };
             if let (Duty::Keep { .. }, Some(unacknowledged)) = (&active.duty, extent.unacknowledged) {
                 active.counted = unacknowledged;
@@ -148,9 +152,13 @@ impl Progress {
             let Some(active) = owned.active() else { continue };
             let due = self.due(active, link);
             let is_current = matches!(active.marked, Marked::At(at) if now < at + MARKER_RENEWAL)
-                && active.vouched.as_ref().is_some_and(|vouched| vouched.commit == due.commit);
+                && active
+                    .vouched
+                    .as_ref()
+                    .is_some_and(|vouched| vouched.commit == due.commit && vouched.is_last == due.is_last);
             if !is_current && active.has_markers() && (!active.is_unmoved(&due.commit) || self.has_counted_all()) {
-                markers.extend(link.shards().map(|shard| marker(active, &due.commit, shard, link.owned_at)));
+                let front = self.front(partition, active, &due.commit.position);
+                markers.extend(link.shards().map(|shard| marker(active, &due.commit, front, shard, link.owned_at)));
             }
             vouched.push((partition.clone(), due, is_current));
         }
@@ -271,8 +279,14 @@ impl Progress {
     }
 }
 
-fn marker(active: &Active, commit: &Commit, shard: &Shard, owned_at: i64) -> (MarkerKey, Marker) {
-    let details = Details { slots: shard.slots.clone(), owned_at, origin: commit.origin, past: commit.past.clone() };
+fn marker(active: &Active, commit: &Commit, front: Front, shard: &Shard, owned_at: i64) -> (MarkerKey, Marker) {
+    let details = Details {
+        slots: shard.slots.clone(),
+        owned_at,
+        origin: commit.origin,
+        past: commit.past.clone(),
+        front: Some(front),
+    };
     let marker = Marker {
         generation: commit.generation,
         end: commit.position,

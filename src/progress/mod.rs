@@ -17,6 +17,7 @@
 mod claim;
 mod commit;
 mod gaps;
+mod holes;
 mod leave;
 mod ledger;
 mod lives;
@@ -35,10 +36,12 @@ mod survey;
 mod windows;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use claim::places;
 use commit::{Committing, InFlight, Measuring};
+pub use holes::{Front, Hole, Refill};
 use ledger::Milestone;
 pub use lives::Lives;
 pub use notice::Notice;
@@ -72,9 +75,11 @@ pub struct Progress {
     windows_written: i64,
     repair: Repair,
     fields: Fields,
+    refill: Option<Refill>,
     /// The witness that a shared stream's keeper has published.
     keeper: Option<Witness>,
-    is_claiming: bool,
+    /// When the claim that is in flight was asked for.
+    claiming_since: Option<i64>,
     measuring: Measuring,
     committing: Committing,
     ids: Ids,
@@ -132,8 +137,9 @@ impl Progress {
             windows_written: i64::MIN,
             repair: Repair::default(),
             fields: Fields::Unknown,
+            refill: None,
             keeper: None,
-            is_claiming: false,
+            claiming_since: None,
             measuring: Measuring::default(),
             committing: Committing::default(),
             ids: Ids::default(),
@@ -148,12 +154,17 @@ impl Progress {
         }
         self.now = now;
         let is_routine = matches!(event, Event::Read { .. } | Event::Acknowledged { .. });
+        if let Event::Read { pass, batch } = &event {
+            self.date_holes(*pass, batch);
+        }
         self.hear(event);
         let has_finished_a_read = self.credit_live();
         self.credit_repair();
         // Most events only move records along, and must not cost a look at every partition.
         if !is_routine || has_finished_a_read || self.has_a_pass_to_end() {
             self.advance();
+        } else {
+            self.note_losses();
         }
         self.hold_suspect_writes();
         std::mem::take(&mut self.actions)
@@ -169,6 +180,7 @@ impl Progress {
                 self.fail(error);
             }
             Event::Fields(fields) => self.fields = fields,
+            Event::Refill(refill) => self.on_refill(refill),
 
             Event::Assigned(partitions) => self.on_assigned(partitions),
             Event::Revoked(partitions) => self.on_revoked(partitions),
@@ -247,6 +259,7 @@ impl Progress {
             self.report_partitions();
             self.repair();
         }
+        self.note_losses();
         self.checkpoint();
         self.commit();
         self.measure();
@@ -390,6 +403,16 @@ impl Progress {
 
     fn active_mut(&mut self, partition: &Partition) -> Option<&mut Active> {
         self.partitions.get_mut(partition)?.active_mut()
+    }
+
+    /// The streams that this process keeps the markers of. None unless it has them all in hand.
+    pub fn stream_markers(&self) -> Option<Vec<(Partition, Arc<str>)>> {
+        let streams = self.partitions.iter().filter(|(partition, _)| matches!(partition, Partition::Stream(_)));
+        let name = |(partition, owned): (&Partition, &Owned)| match &owned.active()?.marker {
+            MarkerName::Lasting(name) => Some((partition.clone(), Arc::clone(name))),
+            MarkerName::Temporary(_) => None,
+        };
+        streams.map(name).collect::<Option<Vec<_>>>().filter(|names| !names.is_empty())
     }
 
     /// Each partition that is being read, with the records after its commit.

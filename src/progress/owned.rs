@@ -32,6 +32,9 @@ pub struct Active {
     pub start: Start,
     pub marker: MarkerName,
     pub extent: Extent,
+    /// When `extent` was asked for, and the last such time whose end has been counted.
+    pub measured_at: i64,
+    pub caught_up_at: i64,
     /// None for a keeper, and once the read is finished and acknowledged.
     pub read: Option<ReadId>,
     pub counted: Position,

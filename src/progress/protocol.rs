@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Commit, Marker, Notice, Offset, Partition, Position};
+use super::{Commit, Marker, Notice, Offset, Partition, Position, Refill};
 use crate::error::{Error, Result};
 use crate::slots::Slots;
 
@@ -30,6 +30,7 @@ pub enum Event {
     /// The same, of a sink, so that what has been delivered will never be acknowledged.
     WriteFailed(Error),
     Fields(Fields),
+    Refill(Refill),
 
     Assigned(Vec<Partition>),
     /// They go to another member, which waits for [`Action::Release`].
@@ -379,6 +380,8 @@ pub struct Outline {
 pub struct Run {
     pub read: ReadId,
     pub messages: Range<usize>,
+    /// The offset and `$timestamp` of the first.
+    pub first: Option<(Offset, i64)>,
     /// The position once these are counted.
     pub after: Position,
     pub reach: Reach,

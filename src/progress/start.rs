@@ -3,6 +3,7 @@
 //! Only `--reset` and a replaced log begin a new history. An offset that has expired or been moved keeps the old one,
 //! which the markers remember, so that a later loss is still repaired from the true origin.
 
+use super::holes::{Hole, time_before};
 use super::notice::Irreparable;
 use super::survey::Found;
 use super::{
@@ -21,6 +22,7 @@ pub struct Memory {
     pub bounds: Option<(Position, Option<Offset>)>,
     /// As of the last checkpoint, which may be ahead of what the source has accepted.
     pub vouched: Option<Start>,
+    pub claimed_at: i64,
     /// Records before this have had their `foreach` and dead letter.
     pub fresh: Offset,
     /// The log was cut behind the position, some time after the record with this `$timestamp`.
@@ -61,6 +63,7 @@ pub struct Starting<'s> {
     pub can_repair: bool,
     /// For a new history.
     pub generation: u32,
+    pub now: i64,
     pub notices: &'s mut Vec<Notice>,
 }
 
@@ -91,13 +94,36 @@ impl Starting<'_> {
         start.from.last = start.from.last.filter(|last| Offset::from(last.offset) >= extent.first.offset);
         let history = &mut start.history;
         history.past.log = extent.log.or(history.past.log);
-        history.past.job = Some(match (history.past.job, &self.claim.duty) {
-            (Some((job, since)), _) if job == self.rules.job => (job, since),
-            (Some(_), Duty::Keep { frontier, .. }) => (self.rules.job, *frontier),
-            (Some(_), _) => (self.rules.job, history.position.fresh()),
-            (None, _) => (self.rules.job, history.origin),
-        });
+        self.note_job(history);
         Ok(Decision::Start(Box::new(start)))
+    }
+
+    /// Enters in the history where it began, or that the job has been edited.
+    fn note_job(&self, history: &mut Commit) {
+        let (job, first) = (self.rules.job, self.claim.extent.first);
+        let next = match self.claim.duty {
+            Duty::Keep { frontier, .. } => Position::at(frontier),
+            _ => history.position,
+        };
+        match history.past.job {
+            Some((earlier, _)) if earlier == job => {}
+            Some((earlier, _)) => {
+                let before = time_before(self.partition, &next).map_or(self.now, |time| time.min(self.now));
+                if next.fresh() > history.origin {
+                    history.past.note_edit(earlier, Hole { offset: next.fresh(), before, at: self.now });
+                }
+                history.past.job = Some((job, next.fresh()));
+            }
+            None => {
+                let has_deleted = first.entries.map_or(first.offset > 0, |removed| removed > 0);
+                // One that 0.1.0 began is taken as it stands.
+                if history.position.offset == history.origin && (has_deleted || history.origin > first.offset) {
+                    let offset = if self.rules.state == State::None { history.origin.max(first.offset) } else { 0 };
+                    history.past.note_loss(self.partition, offset, self.now);
+                }
+                history.past.job = Some((job, history.origin));
+            }
+        }
     }
 
     /// A stream's group that is made again begins its own history.

@@ -8,6 +8,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::Offset;
+use super::holes::{Edit, Front, Hole};
 use crate::error::{Error, Result};
 use crate::hyperloglog::hash;
 use crate::slots::Slots;
@@ -48,6 +49,8 @@ pub struct Fingerprint {
     pub offset: u64,
     pub timestamp: i64,
     pub digest: u32,
+    /// The latest `$timestamp` of all the records so far.
+    pub latest: i64,
 }
 
 impl Position {
@@ -114,6 +117,15 @@ pub struct Past {
     /// The digest of the job, and the offset from which it has been that job.
     #[serde(skip_serializing_if = "is_default")]
     pub job: Option<(u32, Offset)>,
+    /// Oldest first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub edits: Vec<Edit>,
+    /// Records that came before the origin, or that could not be counted or repaired.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lost: Option<Hole>,
+    /// The id of the last [`super::Refill`] that has become a gap.
+    #[serde(skip_serializing_if = "is_default")]
+    pub refilled: i64,
 }
 
 impl Commit {
@@ -203,6 +215,7 @@ pub struct Details {
     pub owned_at: i64,
     pub origin: Offset,
     pub past: Past,
+    pub front: Option<Front>,
 }
 
 #[derive(Serialize, Deserialize)]

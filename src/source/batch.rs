@@ -87,7 +87,9 @@ impl Batch {
     /// Gives the messages added since the last run to `read`.
     pub fn end_run(&mut self, read: &Arc<Read>, after: Position, reach: Reach) -> &mut progress::Run {
         let first = self.runs.last().map_or(0, |run| run.span.messages.end);
-        let span = progress::Run { read: read.id, messages: first..self.messages.len(), after, reach, deleted: 0 };
+        let (messages, first) = (first..self.messages.len(), self.messages.get(first));
+        let first = first.and_then(|message| Some((message.offset, message.timestamp?)));
+        let span = progress::Run { read: read.id, messages, first, after, reach, deleted: 0 };
         &mut self.runs.push_mut(Run { read: Arc::clone(read), span }).span
     }
 

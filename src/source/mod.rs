@@ -41,6 +41,10 @@ pub trait Connector: fmt::Display + Send + Sync {
         false
     }
 
+    fn group(&self) -> Option<&str> {
+        None
+    }
+
     /// `scan.startup.mode`, where the job names one.
     fn startup(&self) -> Option<&Bound> {
         None
@@ -175,6 +179,11 @@ pub trait Source {
 
     fn measure(&mut self, _partitions: &[Partition]) -> Result<Partial<(Partition, Extent)>> {
         Ok(Partial::default())
+    }
+
+    /// The names of all its partitions' markers, if they have changed, where this process may not read them all.
+    fn marker_names(&mut self) -> Option<Vec<(Partition, Arc<str>)>> {
+        None
     }
 
     /// The witness of a shared stream's keeper, as of the last `measure`.

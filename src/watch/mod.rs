@@ -76,8 +76,8 @@ pub async fn read_markers(link: &Link, keys: &[&MarkerKey]) -> Result<Vec<Option
     Ok(stored.into_iter().map(|stored| Marker::decode(&stored?)).collect())
 }
 
-async fn get_all(link: &Link, keys: impl Iterator<Item = String>) -> Result<Vec<Option<Vec<u8>>>> {
-    let requests: Vec<_> = keys.map(|key| Request::for_key(&key).with(redis::cmd("GET").arg(&key))).collect();
+pub async fn get_all(link: &Link, keys: impl Iterator<Item = impl AsRef<[u8]>>) -> Result<Vec<Option<Vec<u8>>>> {
+    let requests: Vec<_> = keys.map(|key| Request::for_key(&key).with(redis::cmd("GET").arg(key.as_ref()))).collect();
     let answers = link.send(&requests.iter().collect::<Vec<_>>()).await?;
     answers.into_iter().map(|replies| reply::parse_last(replies).map_err(Error::into_outage)).collect()
 }

@@ -33,10 +33,6 @@ fn fifty_days(port: u16) -> Job {
     )
 }
 
-fn ask(job: &Job, arguments: &str) -> Value {
-    job.command("count", &arguments.split(' ').chain(["--json"]).collect::<Vec<_>>()).rows().remove(0)
-}
-
 /// `oracle` has the same keys on one server.
 fn unions_equal_pfcount(job: &Job, oracle: &Redis) {
     let pfcount = |countries: &[&str], days: std::ops::Range<i64>| {
@@ -49,14 +45,17 @@ fn unions_equal_pfcount(job: &Job, oracle: &Redis) {
         let first = random.i64(0..49);
         let days = first..random.i64(first + 1..=50);
         let range = format!("visitors --from {} --to {}", FIRST + days.start.days(), FIRST + (days.end - 1).days());
-        let by_country = ask(job, &format!("{range} --by country"));
+        let by_country = job.ask(&format!("{range} --by country"));
         assert_eq!(by_country["total"], pfcount(&ENCODED, days.clone()), "{range}");
         for (country, encoded) in COUNTRIES.into_iter().zip(ENCODED) {
             let count = pfcount(&[encoded], days.clone());
-            assert!(by_country["rows"].as_array().unwrap().contains(&json!({"country": country, "count": count})));
-            assert_eq!(ask(job, &format!("{range} --where country={country}"))["total"], count);
+            let rows = by_country["rows"].as_array().unwrap();
+            assert!(
+                rows.iter().any(|row| row["country"] == country && row["count"] == count && row["partial"] == false)
+            );
+            assert_eq!(job.ask(&format!("{range} --where country={country}"))["total"], count);
         }
-        let daily: Vec<_> = ask(job, &format!("{range} --every day"))["rows"]
+        let daily: Vec<_> = job.ask(&format!("{range} --every day"))["rows"]
             .as_array()
             .unwrap()
             .iter()
@@ -64,14 +63,14 @@ fn unions_equal_pfcount(job: &Job, oracle: &Redis) {
             .collect();
         assert_eq!(daily, days.map(|day| pfcount(&ENCODED, day..day + 1)).collect::<Vec<_>>());
     }
-    assert_eq!(ask(job, "visitors")["total"], pfcount(&ENCODED, 0..50));
+    assert_eq!(job.ask("visitors")["total"], pfcount(&ENCODED, 0..50));
     for condition in ["country='DE'", "country = DE", "country = 'DE'"] {
         let answer = job.command("count", &["visitors", "--where", condition, "--json"]).rows().remove(0);
         assert_eq!(answer["total"], pfcount(&["DE"], 0..50), "{condition}");
     }
     job.command("count", &["visitors", "--where", "country=de"]).prints("no key matches");
     job.command("count", &["visitors", "--every", "hour"]).exits(2).says("not kept by hour");
-    assert_eq!(ask(job, "visitors:DE:2026-02-2? --union")["total"], pfcount(&["DE"], 0..9));
+    assert_eq!(job.ask("visitors:DE:2026-02-2? --union")["total"], pfcount(&["DE"], 0..9));
 }
 
 #[test]
@@ -92,9 +91,12 @@ fn every_union_equals_pfcount_on_one_redis_a_replica_and_a_cluster() {
     replica.tell("CONFIG RESETSTAT");
     let march = ["visitors", "--from=2026-03-01", "--to=2026-04-05", "--where=country=DE"];
     job.command("count", &march).exits(0).prints("0.81%");
-    assert!(replica.info("cmdstat_get").unwrap().starts_with("calls=2,"), "a month and a week");
+    assert!(replica.info("cmdstat_sismember").unwrap().starts_with("calls=2,"), "a month and a week");
+    assert_eq!(replica.info("cmdstat_scan"), None);
     job.command("count", &["visitors", "--by=country"]).exits(0).prints("███");
-    job.command("count", &["visitors", "--every=month", "--csv"]).exits(0).prints("month,start,count\n2026-02,");
+    job.command("count", &["visitors", "--every=month", "--csv"])
+        .exits(0)
+        .prints("month,start,count,partial\n2026-02,");
     job.command("count", &["visitor", "--last=7d"]).exits(2).says("did you mean `visitors`");
 }
 
@@ -136,7 +138,7 @@ fn serve_answers_as_count_does_only_reads_and_needs_a_token_off_loopback() {
     let open = job.spawn("serve", &[&listen]);
     open.wait_for_log("listening");
     let (status, body) = http::get(port, "/api/count?counter=visitors&by=country&every=day");
-    assert_eq!((status, body.parse::<Value>().unwrap()), (200, ask(&job, "visitors --by country --every day")));
+    assert_eq!((status, body.parse::<Value>().unwrap()), (200, job.ask("visitors --by country --every day")));
     for refused in ["pattern=*", "counter=other", "from=0001-01-01&to=9000-01-01&every=hour", "lats=7d"] {
         assert_eq!(http::get(port, &format!("/api/count?{refused}")).0, 400, "{refused}");
     }

@@ -1,9 +1,11 @@
 //! Tests on real Kafka and Redis. "Matches" means that every key has the registers that plain `PFADD` gives.
 
 mod bounded;
+mod catalog;
 mod chaos;
 mod cluster;
 mod counts;
+mod coverage;
 mod dead_letters;
 mod delivery;
 mod flink;
@@ -16,6 +18,7 @@ mod logs;
 mod page;
 mod poison;
 mod proxies;
+mod rebuild;
 mod recovery;
 mod repair;
 mod security;

@@ -12,6 +12,7 @@ use tokio::sync::Semaphore;
 
 use super::signals::stop_on_signal;
 use super::{JobFile, count};
+use crate::catalog::{self, Definition};
 use crate::counts::{NamedCounter, Question, Reader};
 use crate::error::{Error, ErrorKind, Result};
 use crate::http::{self, Response};
@@ -41,6 +42,7 @@ pub struct Serve {
 struct Site {
     job: String,
     counters: Vec<NamedCounter>,
+    definition: Definition,
     /// What the job's other keys start with. Nothing else in Redis is shown.
     key_patterns: Vec<String>,
     client: Client,
@@ -65,6 +67,7 @@ impl Serve {
         let (client, room) = (count::client(&plan)?, Semaphore::new(QUERIES_AT_ONCE));
         let (stop, _signals) = stop_on_signal()?;
         let site = Arc::new(Site {
+            definition: Definition::of(&plan, 0),
             job: plan.name,
             counters: plan.logical.named_counters(),
             key_patterns: plan.logical.key_patterns(),
@@ -137,7 +140,7 @@ impl Site {
     fn describe(&self) -> Json {
         let describe = |counter: &NamedCounter| {
             let every: Vec<_> = counter.every.iter().map(|period| period.name()).collect();
-            json!({"name": counter.name, "by": counter.by, "every": every, "time_zone": counter.zone.iana_name()})
+            json!({"name": counter.base(), "by": counter.by, "every": every, "time_zone": counter.zone.iana_name()})
         };
         json!({"job": self.job, "counters": self.counters.iter().map(describe).collect::<Vec<_>>(), "patterns": self.key_patterns})
     }
@@ -164,34 +167,23 @@ impl Site {
             conditions: all("where"),
         };
         let patterns = all("pattern");
-        let is_own = |pattern: &String| {
-            self.key_patterns
-                .iter()
-                .any(|own| own.strip_suffix('*').map_or(own == pattern, |stem| pattern.starts_with(stem)))
-        };
-        if !patterns.iter().all(is_own) {
+        if !patterns.iter().all(|pattern| count::lies_within(pattern, &self.key_patterns)) {
             return Err(Error::job(format!(
                 "a pattern must lie within the job's `key` counters, {:?}; ask for a named one with `counter`",
                 self.key_patterns
             )));
         }
         let name = one("counter").or(self.counters.first().map(|first| first.name.clone())).unwrap_or_default();
-        let counter = self.counters.iter().find(|counter| counter.name == name).ok_or_else(|| {
-            Error::job(format!(
-                "no counter is named `{name}`{}",
-                did_you_mean(&name, self.counters.iter().map(|counter| counter.name.as_str()))
-            ))
-        });
+        if patterns.is_empty() && count::named(&self.definition, &name).is_none() {
+            return Err(count::unknown(&self.definition, &name));
+        }
         let _turn = self.room.acquire().await;
-        let reader = async || Ok::<_, Error>(Reader { link: self.client.link().await?, max_keys: MAX_KEYS });
-        let mut answer = match counter {
-            _ if !patterns.is_empty() => {
-                reader().await?.patterns(&patterns, one("union").is_some_and(|union| union != "false")).await?
-            }
-            counter => {
-                let counter = counter?;
-                reader().await?.counter(counter, &question, jiff::Timestamp::now()).await?
-            }
+        let reader = Reader { link: self.client.link().await?, max_keys: MAX_KEYS };
+        let mut answer = if patterns.is_empty() {
+            count::ask(&reader, &self.definition, &name, &question).await?
+        } else {
+            let coverage = catalog::of_key_counters(&reader.link, &self.definition).await?;
+            reader.patterns(&patterns, one("union").is_some_and(|union| union != "false"), &coverage).await?
         };
         answer.rows.truncate(limit.unwrap_or(usize::MAX));
         Ok(answer.to_json())

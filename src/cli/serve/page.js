@@ -75,7 +75,8 @@ function drawChart(rows, period) {
   rows.forEach((row, index) => {
     const x = left + slot * index;
     const bar = shape("rect", { x: x + slot * 0.12, width: slot * 0.76, y: y(row.count), height: y(0) - y(row.count) });
-    bar.append(shape("title", {}, `${row[period]}: ${number(row.count)}`));
+    if (row.partial) bar.setAttribute("opacity", 0.4);
+    bar.append(shape("title", {}, `${row[period]}: ${number(row.count)}${row.partial ? " (partial)" : ""}`));
     shapes.push(bar);
     if (index % labelled === 0 && x + slot / 2 < left + width - 32) {
       shapes.push(shape("text", { x: x + slot / 2, y: y(0) + 18, "text-anchor": "middle" }, row[period]));
@@ -93,14 +94,16 @@ function drawTop(rows, column) {
     name.textContent = name.title = row[column] ?? "NULL";
     const bar = line.insertCell().appendChild(document.createElement("div"));
     bar.style.width = `${(90 * row.count) / Math.max(1, top[0].count)}%`;
-    line.insertCell().textContent = number(row.count);
+    line.insertCell().textContent = `${number(row.count)}${row.partial ? " (partial)" : ""}`;
   }
 }
 
 function describe(answer) {
   const lastDay = () => new Date(Date.parse(`${answer.to}Z`) - 1).toISOString().slice(0, 10);
   const range = answer.from ? `${answer.from.slice(0, 10)} through ${lastDay()}` : "All time";
-  return `${range}. Standard error ${(100 * answer.standard_error).toFixed(2)}%.`;
+  const asOf = answer.as_of ? ` As of ${new Date(answer.as_of).toLocaleString()}.` : "";
+  const lack = answer.complete === false ? " Incomplete." : "";
+  return `${range}. Standard error ${(100 * answer.standard_error).toFixed(2)}%.${asOf}${lack}`;
 }
 
 async function load() {

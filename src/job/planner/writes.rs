@@ -22,6 +22,7 @@ pub struct Counter<K = Term> {
     pub element: Term,
     pub condition: Option<Term>,
     pub ttl: Option<Duration>,
+    pub was: Vec<Term>,
 }
 
 /// What the keys of a named counter are made of.
@@ -30,6 +31,7 @@ pub struct Named {
     pub by: Vec<Term>,
     pub time: Option<Term>,
     pub every: Vec<Period>,
+    pub is_shared: bool,
 }
 
 impl<K> Counter<K> {
@@ -71,7 +73,7 @@ impl Planner {
     fn push_counter<K>(
         &mut self,
         stream: &Stream,
-        (name, key): (Option<String>, Key),
+        (name, key, is_shared): (Option<String>, Key, bool),
         counter: &Counter<K>,
         sink: &SinkConfig,
     ) -> Result<()> {
@@ -81,6 +83,8 @@ impl Planner {
             element: counter.element.operand(),
             condition: counter.condition.as_ref().map(Term::operand),
             ttl: counter.ttl,
+            was: counter.was.iter().map(|term| term.typed.form.clone()).collect(),
+            is_shared,
             sink: self.place_of(sink),
         };
         self.push(stream, Step::Count(Box::new(step)), &counter.element.at)
@@ -93,7 +97,7 @@ impl Planner {
         self.warn_if_volatile(&key);
         self.warn_if_volatile(&counter.element);
         self.describe("pfadd", counter.describe(&key.text));
-        self.push_counter(stream, (name, Key::Computed(key.operand())), &counter, sink)
+        self.push_counter(stream, (name, Key::Computed(key.operand()), false), &counter, sink)
     }
 
     /// Sends the stream's records to a sink that has no counters of its own.
@@ -114,7 +118,7 @@ impl Planner {
                     Some(name) => self.field(&stream.scope, name, &sink.at)?,
                     None => self.only_other_field(&stream.scope, key_field, &sink.at)?,
                 };
-                self.count(stream, None, Counter { key, element, condition: None, ttl: *ttl }, sink)?;
+                self.count(stream, None, Counter { key, element, condition: None, ttl: *ttl, was: Vec::new() }, sink)?;
             }
         }
         Ok(())
@@ -153,7 +157,7 @@ impl Planner {
 
     pub fn count_named(&mut self, stream: &Stream, counter: Counter<Named>, sink: &SinkConfig) -> Result<()> {
         let counter = counter.checked()?;
-        let Named { name, by, time, every } = &counter.key;
+        let Named { name, by, time, every, is_shared } = &counter.key;
         let by: Vec<_> = by.iter().map(|part| part.clone().checked(Typed::scalar)).collect::<Result<_>>()?;
         let time = time.clone().map(|time| time.checked(Typed::point_in_time)).transpose()?;
         by.iter().chain(&time).chain([&counter.element]).for_each(|term| self.warn_if_volatile(term));
@@ -172,7 +176,7 @@ impl Planner {
         };
         let key =
             Key::Named { layout, by: by.iter().map(Term::operand).collect(), time: time.as_ref().map(Term::operand) };
-        self.push_counter(stream, (Some(name.clone()), key), &counter, sink)
+        self.push_counter(stream, (Some(name.clone()), key, *is_shared), &counter, sink)
     }
 
     /// Commands for one Redis share a pipeline, and so keep their order.

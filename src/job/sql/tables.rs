@@ -162,7 +162,7 @@ pub fn write(planner: &mut Planner, mut rows: Relation, sink: &SinkConfig, at: &
     planner.count(
         &rows.stream,
         None,
-        Counter { key: key.term.clone(), element: element.term.clone(), condition: None, ttl: *ttl },
+        Counter { key: key.term.clone(), element: element.term.clone(), condition: None, ttl: *ttl, was: Vec::new() },
         sink,
     )
 }

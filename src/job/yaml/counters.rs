@@ -4,6 +4,7 @@ use super::pipeline::{arguments, expression, value_or_text};
 use crate::counts::Period;
 use crate::error::Result;
 use crate::job::connectors::{SinkConfig, SinkKind, read_ttl};
+use crate::job::expression::Term;
 use crate::job::options::{Kind, Options, Spec};
 use crate::job::planner::{Counter, Named, Planner, Stream};
 use crate::job::text::{Node, Text};
@@ -13,11 +14,14 @@ pub const OPTIONS: &[Spec] = &[
     Spec("name", Kind::Text, "With no key, pfpipe lays out the keys and can read them back."),
     Spec("key", Kind::Text, "An expression for the Redis key."),
     Spec("element", Kind::Text, "An expression for what is counted."),
+    Spec("was", Kind::List, "Earlier elements that give the same value for the same person."),
     Spec("where", Kind::Text, "Counts only the records for which this is TRUE."),
     Spec("ttl", Kind::Duration, "How long a key lives: after each write, or after a bucket's end."),
     Spec("by", Kind::List, "Of a named counter: expressions to count separately for."),
     Spec("time", Kind::Text, "Of a named counter: the record's time. Default $timestamp."),
     Spec("every", Kind::List, "Of a named counter: hour, day, week, month or year. Default: all time."),
+    Spec("version", Kind::Number, "Of a named counter: raise it to count in new keys, such as visitors@2. Default 1."),
+    Spec("shared", Kind::Flag, "Of a named counter: lets other jobs feed it too, if they say the same."),
 ];
 
 pub fn add(planner: &mut Planner, stream: &Stream, sink: &SinkConfig, options: &Options) -> Result<()> {
@@ -45,10 +49,12 @@ pub fn add(planner: &mut Planner, stream: &Stream, sink: &SinkConfig, options: &
         let condition =
             given(options, "where").map(|condition| expression(planner, &stream.scope, condition)).transpose()?;
         let ttl = read_ttl(options)?.or(*ttl);
+        let was = expressions(planner, stream, options, "was")?;
         match (key, name) {
             (Some(_), _)
-                if let Some(option) =
-                    ["by", "time", "every"].into_iter().find(|option| given(options, option).is_some()) =>
+                if let Some(option) = ["by", "time", "every", "version", "shared"]
+                    .into_iter()
+                    .find(|option| given(options, option).is_some()) =>
             {
                 return Err(options.error(option, "it is for a counter with a `name` and no `key`"));
             }
@@ -57,10 +63,10 @@ pub fn add(planner: &mut Planner, stream: &Stream, sink: &SinkConfig, options: &
             {
                 return Err(key.at.error(format_args!("its keys could be those of the counter `{name}`")));
             }
-            (Some(key), name) => planner.count(stream, name, Counter { key, element, condition, ttl }, sink)?,
+            (Some(key), name) => planner.count(stream, name, Counter { key, element, condition, ttl, was }, sink)?,
             (None, Some(name)) => {
                 let key = named(planner, stream, name, options)?;
-                planner.count_named(stream, Counter { key, element, condition, ttl }, sink)?;
+                planner.count_named(stream, Counter { key, element, condition, ttl, was }, sink)?;
             }
             (None, None) => return Err(options.at.error("a counter needs a `key`, or a `name`")),
         }
@@ -90,12 +96,17 @@ fn check_names(counters: &[Options]) -> Result<()> {
     Ok(())
 }
 
-fn named(planner: &mut Planner, stream: &Stream, name: String, options: &Options) -> Result<Named> {
-    let by = match given(options, "by") {
+/// One, or a list.
+fn expressions(planner: &mut Planner, stream: &Stream, options: &Options, key: &str) -> Result<Vec<Term>> {
+    let nodes = match given(options, key) {
         Some(Node::List(_, parts)) => &parts[..],
         one => one.map(std::slice::from_ref).unwrap_or_default(),
     };
-    let by = by.iter().map(|part| expression(planner, &stream.scope, part)).collect::<Result<_>>()?;
+    nodes.iter().map(|node| expression(planner, &stream.scope, node)).collect()
+}
+
+fn named(planner: &mut Planner, stream: &Stream, name: String, options: &Options) -> Result<Named> {
+    let by = expressions(planner, stream, options, "by")?;
     let period = |name: &String| name.parse::<Period>().map_err(|problem| options.error("every", problem));
     let mut every: Vec<_> = options.list("every", &[',', ';'])?.iter().map(period).collect::<Result<_>>()?;
     every.sort();
@@ -109,5 +120,9 @@ fn named(planner: &mut Planner, stream: &Stream, name: String, options: &Options
             planner.compile(&stream.scope, &Text::exact(default, &options.at)).map_err(|_| options.missing("time"))?,
         ),
     };
-    Ok(Named { name, by, time, every })
+    let name = match options.number("version", 1..=u32::MAX)? {
+        None | Some(1) => name,
+        Some(version) => format!("{name}@{version}"),
+    };
+    Ok(Named { name, by, time, every, is_shared: options.flag("shared")?.unwrap_or(false) })
 }

@@ -48,6 +48,11 @@ impl Log {
 
     pub fn fingerprint(&self, offset: usize) -> Option<Fingerprint> {
         let record = self.records.get(offset).filter(|_| !self.is_stream && offset >= self.first)?;
-        Some(Fingerprint { offset: offset as u64, timestamp: record.arrival, digest: record.id as u32 })
+        Some(Fingerprint {
+            offset: offset as u64,
+            timestamp: record.arrival,
+            digest: record.id as u32,
+            latest: record.arrival,
+        })
     }
 }

@@ -101,6 +101,7 @@ impl Pass {
                 batch.runs.push(Run {
                     read: cursor.read.id,
                     messages,
+                    first: None,
                     after: cursor.next,
                     reach: cursor.reach,
                     deleted: 0,

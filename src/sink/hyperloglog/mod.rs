@@ -2,6 +2,7 @@
 
 mod eviction;
 mod key_rate;
+mod listing;
 mod writer;
 
 use std::fmt;
@@ -11,11 +12,13 @@ use std::time::Duration;
 pub use eviction::Eviction;
 use hashbrown::HashMap;
 pub use key_rate::KeyRate;
+use listing::Listing;
 use writer::{Elements, Write};
 pub use writer::{OnWrongType, Writer, WrongType};
 
 use super::{Flush, Limits, Sink};
 use crate::batch::{Grouped, Size};
+use crate::counts::NamedCounter;
 use crate::redis::Endpoint;
 
 /// Redis serves nobody else during a command.
@@ -58,13 +61,24 @@ pub struct Counters {
     /// None for a repair, whose keys are not new.
     key_rate: Option<Arc<Mutex<KeyRate>>>,
     keys: HashMap<Vec<u8>, Elements, foldhash::fast::RandomState>,
+    listing: Listing,
     /// Commands that are full.
     writes: Vec<Write>,
 }
 
 impl Counters {
     pub fn new(writer: Writer, key_rate: Option<Arc<Mutex<KeyRate>>>) -> Self {
-        Self { writer: Arc::new(writer), key_rate, keys: HashMap::default(), writes: Vec::new() }
+        Self {
+            writer: Arc::new(writer),
+            key_rate,
+            keys: HashMap::default(),
+            listing: Listing::default(),
+            writes: Vec::new(),
+        }
+    }
+
+    pub fn with_index_of(self, counters: Vec<NamedCounter>) -> Self {
+        Self { listing: Listing::new(counters), ..self }
     }
 }
 
@@ -86,12 +100,13 @@ impl Sink for Counters {
     fn flush(&mut self) -> Flush {
         let key_rate = self.key_rate.as_ref().and_then(|rate| rate.lock().ok());
         let admitted = key_rate.map_or(Ok(()), |mut rate| rate.admit(self.keys.keys()));
+        let additions = self.listing.additions(self.keys.keys());
         let mut writes = std::mem::take(&mut self.writes);
         writes.extend(self.keys.drain().map(|(key, elements)| Write { key, elements }));
         let writer = Arc::clone(&self.writer);
         Box::pin(async move {
             admitted?;
-            writer.write(&writes).await
+            writer.write(&writes, &additions).await
         })
     }
 }

@@ -144,12 +144,14 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub async fn write(&self, writes: &[Write]) -> Result<Flushed> {
+    /// `additions` are for the index.
+    pub async fn write(&self, writes: &[Write], additions: &[Request]) -> Result<Flushed> {
         let mut backoff = Backoff::new(self.client.metrics(), Service::Redis);
         let refused = match &self.link {
-            Some(link) => self.write_on(link, writes, &mut backoff).await?,
+            Some(link) => self.write_on(link, writes, additions, &mut backoff).await?,
             None => loop {
-                match async { self.write_on(&*self.client.link().await?, writes, &mut backoff).await }.await {
+                match async { self.write_on(&*self.client.link().await?, writes, additions, &mut backoff).await }.await
+                {
                     Ok(refused) => break refused,
                     Err(error) => backoff.wait(error).await?,
                 }
@@ -167,7 +169,13 @@ impl Writer {
     }
 
     /// An outage here means that the link broke.
-    async fn write_on(&self, link: &Link, writes: &[Write], backoff: &mut Backoff) -> Result<Vec<WrongType>> {
+    async fn write_on(
+        &self,
+        link: &Link,
+        writes: &[Write],
+        additions: &[Request],
+        backoff: &mut Backoff,
+    ) -> Result<Vec<WrongType>> {
         let mut refused = Vec::new();
         let mut rest = writes;
         while !rest.is_empty() {
@@ -181,6 +189,7 @@ impl Writer {
             refused.extend(send(link, pipeline, backoff).await?);
             rest = later;
         }
+        super::listing::send(link, additions, backoff).await?;
         self.wait_for_replicas(link, writes, backoff).await?;
         Ok(refused)
     }

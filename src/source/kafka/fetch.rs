@@ -359,6 +359,7 @@ impl Cursor {
     fn take<'m>(&mut self, all: impl Iterator<Item = Fetched<'m>>, opening: &Opening, batch: &mut Batch) -> Result<()> {
         let until = self.read.until.unwrap_or(Offset::MAX);
         let mut last = None;
+        let mut latest = self.next.last.map_or(0, |last| last.latest);
         let mut outcome = Ok(());
         for fetched in all {
             match fetched {
@@ -371,7 +372,7 @@ impl Cursor {
                     if offset >= until {
                         self.next.offset = self.next.offset.max(until);
                     } else if offset >= self.next.offset {
-                        copy(record, opening, batch);
+                        latest = latest.max(copy(record, opening, batch).unwrap_or(0));
                         self.next.offset = offset + 1;
                         self.reach = Reach::Behind;
                         last = Some(record);
@@ -390,7 +391,7 @@ impl Cursor {
         }
         // Under a window the fingerprint is ahead of the records that are read again.
         if let Some(last) = last.filter(|_| self.expected.is_none()) {
-            self.next.last = Some(fingerprint(last));
+            self.next.last = Some(fingerprint(last, latest));
         }
         if self.is_at_end() && !self.reach.is_final() {
             self.reach = Reach::Ended;
@@ -404,7 +405,7 @@ impl Cursor {
     fn confirm(&mut self, record: Record<'_>) -> bool {
         let offset = record.offset() as u64;
         let Some(expected) = self.expected.take_if(|expected| offset >= expected.offset) else { return true };
-        offset > expected.offset || fingerprint(record) == expected
+        offset > expected.offset || fingerprint(record, expected.latest) == expected
     }
 
     /// After most errors librdkafka would skip records or stall.
@@ -429,13 +430,14 @@ impl Cursor {
     }
 }
 
-fn fingerprint(record: Record<'_>) -> Fingerprint {
+fn fingerprint(record: Record<'_>, latest: i64) -> Fingerprint {
     let digest = hash(record.payload().unwrap_or_default()) as u32;
-    Fingerprint { offset: record.offset() as u64, timestamp: record.timestamp().unwrap_or(0), digest }
+    Fingerprint { offset: record.offset() as u64, timestamp: record.timestamp().unwrap_or(0), digest, latest }
 }
 
+/// Gives its `$timestamp`.
 #[inline]
-fn copy(record: Record<'_>, opening: &Opening, batch: &mut Batch) {
+fn copy(record: Record<'_>, opening: &Opening, batch: &mut Batch) -> Option<i64> {
     let message = Message {
         offset: record.offset() as Offset,
         timestamp: record.timestamp(),
@@ -451,5 +453,5 @@ fn copy(record: Record<'_>, opening: &Opening, batch: &mut Batch) {
             })
         }),
     };
-    batch.messages.push(message);
+    batch.messages.push_mut(message).timestamp
 }

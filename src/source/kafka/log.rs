@@ -1,6 +1,7 @@
 //! Kafka as a [`Source`]: a live job has what its group gives it, and any other run has every partition.
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::Consumer;
@@ -27,6 +28,8 @@ pub struct Log {
     /// The partitions that there were at the start. Any other is read from its beginning. None before the start.
     original: Option<BTreeSet<TopicPartition>>,
     all: Vec<TopicPartition>,
+    /// Those whose markers' names the job has been told.
+    named: Vec<TopicPartition>,
     lacks_a_topic: bool,
     discovered: Instant,
     rotation_checked: Instant,
@@ -47,6 +50,7 @@ impl Log {
             membership: Membership::default(),
             original: None,
             all: Vec::new(),
+            named: Vec::new(),
             lacks_a_topic: false,
             discovered: Instant::now(),
             rotation_checked: Instant::now(),
@@ -309,6 +313,16 @@ impl Source for Log {
         let Partial { each, trouble } =
             self.cluster.measure(&partitions.iter().map(topic_partition).collect::<Vec<_>>())?;
         Ok(Partial { each: each.into_iter().map(|(one, extent)| (partition(&one), extent)).collect(), trouble })
+    }
+
+    fn marker_names(&mut self) -> Option<Vec<(Partition, Arc<str>)>> {
+        if self.named == self.all || self.all.is_empty() || !self.mode().commits() {
+            return None;
+        }
+        let names =
+            self.all.iter().map(|one| Some((partition(one), self.cluster.marker(one).ok()?))).collect::<Option<_>>()?;
+        self.named.clone_from(&self.all);
+        Some(names)
     }
 
     fn list(&mut self, young_since: i64) -> Result<Vec<Listing>> {

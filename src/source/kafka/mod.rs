@@ -84,6 +84,10 @@ impl Connector for Kafka {
         self.end.is_some()
     }
 
+    fn group(&self) -> Option<&str> {
+        Some(&self.group)
+    }
+
     fn is_log(&self) -> bool {
         true
     }

@@ -73,6 +73,10 @@ impl Connector for Streams {
         self.end.is_some()
     }
 
+    fn group(&self) -> Option<&str> {
+        Some(&self.group)
+    }
+
     fn is_log(&self) -> bool {
         true
     }

@@ -1,0 +1,246 @@
+//! Works out what a counter lacks, from its record, its jobs' markers and its receipts.
+//!
+//! A record may arrive long after its own time, but not before it. So a hole in the source bears on every bucket that
+//! starts before the hole ends, and on none that starts later.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::time::Duration;
+
+use super::definition::{feed, period_name};
+use super::receipt::{Receipt, Receipts};
+use super::standing::Standing;
+use super::store::{CounterRecord, Entry, Owner, Tracking, now};
+use super::{Declared, Definition};
+use crate::counts::{Cause, Coverage, Lack, NamedCounter, Period};
+use crate::error::Result;
+use crate::progress::{Front, Hole, Marker};
+use crate::redis::Link;
+use crate::value::time;
+
+/// A running job's markers are never this old.
+const STALE: i64 = 60_000;
+const ALWAYS: Range<i64> = i64::MIN..i64::MAX;
+
+/// The counter as Redis has it, and what it lacks. `name` may be an earlier version, such as `visitors@1`.
+pub async fn of_named(
+    link: &Link,
+    definition: &Definition,
+    declared: &Declared,
+    name: &str,
+) -> Result<(NamedCounter, Coverage)> {
+    let mut counter = declared.layout.clone().expect("a named counter").at_version(name);
+    let record = match Entry::Counter(&counter.name).get::<CounterRecord>(link).await {
+        Ok(Some(record)) => record,
+        Ok(None) => return Ok((counter, never_entered(link, definition).await?)),
+        Err(refusal) if refusal.is_reply("NOPERM") => {
+            let note = "what the answer lacks is unknown, since this user may not read the keys `pfpipe:*`".into();
+            return Ok((counter, Coverage { notes: vec![note], ..Coverage::default() }));
+        }
+        Err(error) => return Err(error),
+    };
+    if record.meaning.by != declared.meaning.by {
+        counter.by.clone_from(&record.meaning.by_names);
+    }
+    counter.zone = record.meaning.zone.as_deref().and_then(time::zone).unwrap_or(counter.zone);
+    counter.ttl = record.ttl.map(|millis| Duration::from_millis(millis as u64));
+    let stored: Vec<_> = record.owners.values().flat_map(|owner| owner.periods.keys()).collect();
+    if counter.name != declared.id && !stored.is_empty() {
+        counter.every.clear();
+    }
+    if counter.name != declared.id || !counter.every.is_empty() {
+        counter.every.extend(stored.iter().filter_map(|period| period.parse::<Period>().ok()));
+        counter.every.sort();
+        counter.every.dedup();
+    }
+    let mut coverage = Coverage { is_known: true, ..Coverage::default() };
+    coverage.is_indexed = record.is_indexed && counter.can_be_indexed();
+    if let Some((difference, _)) = record.meaning.difference(declared).filter(|_| counter.name == declared.id) {
+        coverage.notes.push(format!("it is read as Redis has it; it counts {difference}"));
+    }
+    let is_edited = |owner: &Owner| owner.selection != declared.selection && counter.name == declared.id;
+    if record.owners.get(&definition.job).is_some_and(is_edited) {
+        coverage.lack_in_all(ALWAYS, "this job file counts other records than the job that last ran".into());
+    }
+    add_lacks(link, &counter.name, &record, &counter.periods(), &mut coverage).await?;
+    Ok((counter, coverage))
+}
+
+/// Their keys tell no time, so whatever one of them lacks bears on all.
+pub async fn of_key_counters(link: &Link, definition: &Definition) -> Result<Coverage> {
+    let mut coverage = Coverage { is_known: true, ..Coverage::default() };
+    for declared in definition.counters.iter().filter(|declared| declared.layout.is_none()) {
+        match Entry::Counter(&declared.id).get(link).await {
+            Ok(Some(record)) => add_lacks(link, &declared.id, &record, &[None], &mut coverage).await?,
+            Ok(None) => return never_entered(link, definition).await,
+            Err(refusal) if refusal.is_reply("NOPERM") => return Ok(Coverage::default()),
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(coverage)
+}
+
+/// With no record of its job either, it may be one that 0.1.0 wrote, and nothing is known.
+async fn never_entered(link: &Link, definition: &Definition) -> Result<Coverage> {
+    let mut coverage = Coverage::default();
+    if Standing::of(link, &definition.job).await?.is_some() {
+        coverage.lack_in_all(ALWAYS, "no run of the job has had this counter yet".into());
+    }
+    Ok(coverage)
+}
+
+async fn add_lacks(
+    link: &Link,
+    id: &str,
+    record: &CounterRecord,
+    periods: &[Option<Period>],
+    coverage: &mut Coverage,
+) -> Result<()> {
+    let receipts = Receipts::valid(link, id).await?;
+    for times in &receipts.swapping {
+        coverage.lack_in_all(times.clone(), "a rebuild is under way, or was cut short and must be run again".into());
+    }
+    for (job, owner) in &record.owners {
+        let Some(standing) = Standing::of(link, job).await? else {
+            coverage.is_known = false;
+            continue;
+        };
+        add_progress(&standing, coverage);
+        let definitions = definitions(link, job, &standing).await?;
+        for period in periods {
+            let mut feed =
+                Feed { id: feed(id, *period, owner.selection), period: *period, receipts: &receipts.all, coverage };
+            if standing.record.tracking == Tracking::Markers {
+                for (partition, marker) in standing.each_marker() {
+                    feed.add_marker(partition, marker, &definitions);
+                }
+            } else {
+                feed.add_owner(id, owner, &standing);
+            }
+            feed.add(standing.record.lost, Cause::Lost, None);
+            feed.add(record.emptied, Cause::Added, None);
+            feed.add(record.expired, Cause::Expired, None);
+            feed.add(record.changed, Cause::Changed, None);
+        }
+    }
+    Ok(())
+}
+
+/// The feeds of each definition that a marker names.
+async fn definitions(link: &Link, job: &str, standing: &Standing) -> Result<BTreeMap<u32, Vec<u32>>> {
+    let mut definitions = BTreeMap::new();
+    for past in standing.each_marker().filter_map(|(_, marker)| Some(&marker.details.as_ref()?.past)) {
+        for digest in past.job.map(|(digest, _)| digest).into_iter().chain(past.edits.iter().map(|edit| edit.earlier)) {
+            if let std::collections::btree_map::Entry::Vacant(place) = definitions.entry(digest) {
+                place.insert(Entry::Definition(job, digest).get(link).await?.unwrap_or_default());
+            }
+        }
+    }
+    Ok(definitions)
+}
+
+/// What all of a job's counters lack alike.
+fn add_progress(standing: &Standing, coverage: &mut Coverage) {
+    match standing.record.tracking {
+        Tracking::Markers => {}
+        Tracking::Finished => return coverage.hold_back(standing.record.seen_at),
+        Tracking::Unfinished => return coverage.lack_in_all(ALWAYS, "the job's last run has not finished".into()),
+        Tracking::RecoveryOff => {
+            coverage.is_known = false;
+            return coverage.notes.push("recovery is off, so how far the job has got is unknown".into());
+        }
+    }
+    let fronts: Option<Vec<_>> = standing.each_marker().map(|(_, marker)| marker.details.as_ref()?.front).collect();
+    let has_all = !standing.markers.is_empty() && standing.markers.values().all(Option::is_some);
+    let Some(fronts) = fronts.filter(|_| has_all) else {
+        coverage.is_indexed = false;
+        let why = "a part of Redis has no marker of the job, which has yet to reach it or to repair it";
+        return coverage.lack_in_all(ALWAYS, why.into());
+    };
+    if standing.each_marker().any(|(_, marker)| !marker.gaps.is_empty()) || standing.awaits_refill() {
+        coverage.lack_in_all(ALWAYS, "a repair is under way".into());
+    }
+    let as_of = fronts.iter().map(|front| front.as_of).min().unwrap_or(0);
+    coverage.hold_back(as_of);
+    let is_idle = |front: &&Front| front.is_stopped || now() - front.as_of > STALE;
+    let idle: Vec<_> = fronts.iter().filter(is_idle).collect();
+    if idle.iter().any(|front| front.is_behind) {
+        coverage
+            .lack_in_all(ALWAYS, format!("the job is behind its source, and has read it only up to {}", show(as_of)));
+    } else if !idle.is_empty() {
+        coverage
+            .lack_in_all(as_of..i64::MAX, format!("the job is not running, and has no record after {}", show(as_of)));
+    }
+}
+
+struct Feed<'f> {
+    id: u32,
+    period: Option<Period>,
+    receipts: &'f [Receipt],
+    coverage: &'f mut Coverage,
+}
+
+impl Feed<'_> {
+    fn add_marker(&mut self, partition: &str, marker: &Marker, definitions: &BTreeMap<u32, Vec<u32>>) {
+        let Some(past) = marker.details.as_ref().map(|details| &details.past) else { return };
+        let has_it = |digest: u32| definitions.get(&digest).is_some_and(|feeds| feeds.contains(&self.id));
+        if past.job.is_some_and(|(digest, _)| has_it(digest)) {
+            let added = past.edits.iter().rfind(|edit| !has_it(edit.earlier)).map(|edit| edit.hole);
+            self.add(added, Cause::Added, Some(partition));
+        } else {
+            let hole = Hole { offset: marker.end.fresh(), before: i64::MAX, at: i64::MAX };
+            self.add(Some(hole), Cause::NotFed, Some(partition));
+        }
+        self.add(past.lost, Cause::Lost, None);
+    }
+
+    fn add_owner(&mut self, counter: &str, owner: &Owner, standing: &Standing) {
+        let is_in_job = standing.record.counters.iter().any(|id| id == counter);
+        match owner.periods.get(period_name(self.period)).filter(|_| is_in_job) {
+            Some(added) => self.add(*added, Cause::Added, None),
+            None => self.add(Some(Hole::until(i64::MAX, standing.record.seen_at)), Cause::NotFed, None),
+        }
+    }
+
+    /// A receipt counts if its run began after the hole arose, or read all of `partition` that the hole spans.
+    fn add(&mut self, hole: Option<Hole>, cause: Cause, partition: Option<&str>) {
+        let Some(hole) = hole else { return };
+        let reaches = |receipt: &Receipt| partition.and_then(|name| receipt.ends.get(name)) >= Some(&hole.offset);
+        let (mut rebuilt, mut backfilled) = (Vec::new(), Vec::new());
+        for receipt in self.receipts.iter().filter(|receipt| receipt.began > hole.at || reaches(receipt)) {
+            let own = receipt.feeds.iter().filter(|(feed, _)| *feed == self.id).map(|(_, times)| times.clone());
+            match (receipt.is_rebuild, cause) {
+                (true, _) => rebuilt.extend(own),
+                (false, Cause::Changed) => {}
+                (false, _) => backfilled.extend(own),
+            }
+        }
+        let mut end = hole.before.saturating_add(1);
+        while let Some(times) = backfilled.iter().find(|times| times.start < end && end <= times.end) {
+            end = times.start;
+        }
+        if end == i64::MIN {
+            return;
+        }
+        let (subject, until) =
+            (self.period.map_or("the counter".into(), |period| format!("`{}`", period.name())), show(end - 1));
+        let why = match cause {
+            Cause::NotFed if end == i64::MAX => format!("the job does not feed {subject} now"),
+            Cause::Added | Cause::NotFed => format!(
+                "{subject} lacks the records up to {until}; `pfpipe run --only` fills in what the source still has"
+            ),
+            Cause::Lost | Cause::Progress => {
+                format!("records up to {until} are missing: the job began later, or its source had deleted them")
+            }
+            Cause::Expired => format!("buckets up to {until} expired under an earlier `ttl`"),
+            Cause::Changed => {
+                format!("which records count was changed at {until}; `pfpipe rebuild` counts earlier buckets anew")
+            }
+        };
+        self.coverage.add(Lack { period: Some(self.period), times: i64::MIN..end, except: rebuilt, cause, why });
+    }
+}
+
+fn show(millis: i64) -> String {
+    jiff::Timestamp::from_second(millis.div_euclid(1000)).unwrap_or(jiff::Timestamp::MAX).to_string()
+}

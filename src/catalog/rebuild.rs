@@ -1,0 +1,325 @@
+//! Replaces a counter's buckets with ones that were counted anew, in memory.
+//!
+//! The live job goes on meanwhile, so a swap overwrites what it wrote after the recount's end. Each swap therefore also
+//! stores a refill, which has the job count those records again, even if the rebuild is killed.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+use std::sync::Arc;
+
+use jiff::civil::DateTime;
+
+use super::definition::feed;
+use super::receipt::{Reading, Receipt, Receipts};
+use super::standing::Standing;
+use super::store::{CounterRecord, Entry, Tracking, now, send_all};
+use super::{Declared, Definition, coverage};
+use crate::counts::{Bucket, Cause, Coverage, Index, NamedCounter, Period, find_keys};
+use crate::error::{Error, Result};
+use crate::hyperloglog::Sketch;
+use crate::progress::Refill;
+use crate::redis::{Link, Request};
+use crate::watch::{self, Opened, Watcher};
+
+/// Redis serves nobody else during a transaction. A larger bucket is swapped key by key, and marked meanwhile.
+const TRANSACTION_KEYS: usize = 10_000;
+const TRANSACTION_BYTES: usize = 32 << 20;
+const MAX_BUCKETS: usize = 20_000;
+/// A running job has seen a refill that is this old.
+const REFILL_DELAY: i64 = 60_000;
+
+/// The sketches of the buckets that are being rebuilt, by their keys' `by` parts.
+pub struct Recount {
+    counter: NamedCounter,
+    buckets: BTreeMap<Bucket, HashMap<Vec<u8>, Sketch>>,
+    /// Each bucket by its label, since parsing one for each element would be slow.
+    labels: HashMap<Vec<u8>, Bucket>,
+    memory: usize,
+    memory_limit: usize,
+}
+
+pub struct Rebuild {
+    definition: Definition,
+    declared: Declared,
+    counter: NamedCounter,
+    /// On the counter's clock. None for a counter with no buckets.
+    range: Option<Range<DateTime>>,
+    /// Whether it reads files that the user gave, which have only the range's records.
+    has_only_the_range: bool,
+}
+
+impl Recount {
+    pub fn add(&mut self, key: &[u8], element: &[u8]) {
+        let Some((parts, label)) = self.counter.split_label(key) else { return };
+        let sketches = self.labels.get(label).and_then(|bucket| self.buckets.get_mut(bucket));
+        let Some(sketches) = sketches.filter(|_| self.memory <= self.memory_limit) else { return };
+        match sketches.get_mut(parts) {
+            Some(sketch) => self.memory += sketch.add(element),
+            None => self.memory += 2 * key.len() + sketches.entry(parts.into()).or_default().add(element),
+        }
+    }
+}
+
+impl Rebuild {
+    pub fn new(
+        definition: Definition,
+        declared: Declared,
+        range: Option<Range<DateTime>>,
+        has_only_the_range: bool,
+    ) -> Result<Self> {
+        let counter = declared.layout.clone().expect("a named counter");
+        match (counter.every.first(), &range) {
+            (None, None) => {}
+            (None, Some(_)) => {
+                return Err(Error::job(format!("{} counts for all time, so it takes no --from or --to", counter.name)));
+            }
+            (Some(_), None) => return Err(Error::job("say which buckets to rebuild, with --from and --to")),
+            (Some(finest), Some(range)) if [range.start, range.end].iter().any(|time| finest.start(*time) != *time) => {
+                return Err(Error::job(format!("{} is kept by {}; give whole ones", counter.name, finest.name())));
+            }
+            (Some(_), Some(_)) => {}
+        }
+        Ok(Self { definition, declared, counter, range, has_only_the_range })
+    }
+
+    /// Every bucket that the range touches, but for those that have expired.
+    pub fn recount(&self, memory_limit: usize) -> Result<Recount> {
+        let mut buckets: Vec<Bucket> = self.range.is_none().then_some(None).into_iter().collect();
+        for (period, range) in self.counter.every.iter().zip(self.range.iter().cycle()) {
+            let starts = starts(*period, range).take(MAX_BUCKETS + 1);
+            buckets.extend(starts.map(|start| Some((*period, start))));
+        }
+        if buckets.len() > MAX_BUCKETS {
+            return Err(Error::job(format!("that takes more than {MAX_BUCKETS} buckets; rebuild a shorter range")));
+        }
+        buckets.retain(|bucket| !self.counter.has_expired(*bucket, now()));
+        let label =
+            |bucket: &Bucket| bucket.map_or(Vec::new(), |(period, start)| period.label(start).as_bytes().into());
+        Ok(Recount {
+            counter: self.counter.clone(),
+            labels: buckets.iter().map(|bucket| (label(bucket), *bucket)).collect(),
+            buckets: buckets.into_iter().map(|bucket| (bucket, HashMap::new())).collect(),
+            memory: 0,
+            memory_limit,
+        })
+    }
+
+    /// Refuses what would do harm. Gives where the job stands, for a recount that does not read the job's own source.
+    pub async fn check(&self, link: &Link) -> Result<BTreeMap<String, crate::progress::Offset>> {
+        let (job, name) = (&self.definition.job, &self.counter.name);
+        let record: Option<CounterRecord> = Entry::Counter(name).get(link).await?;
+        let Some((record, standing)) = record.zip(Standing::of(link, job).await?) else {
+            return Err(Error::job(format!("Redis has no record of {name}; run the job first")));
+        };
+        super::meaning::admit(job, &self.declared, &record)?;
+        if record.owners.len() > 1 {
+            return Err(Error::job(format!("{name} is shared, and a rebuild would drop the other jobs' counts")));
+        }
+        if standing.record.is_alive(now()) {
+            let running: Vec<u32> =
+                Entry::Definition(job, standing.record.definition).get(link).await?.unwrap_or_default();
+            if !self.declared.feeds().iter().all(|feed| running.contains(feed)) {
+                return Err(Error::job(format!("the running job counts {name} differently; deploy this file first")));
+            }
+            if standing.record.tracking != Tracking::Markers {
+                return Err(Error::job(
+                    "the job is running with no recovery, and so would lose records; stop it first",
+                ));
+            }
+        }
+        let mut ends = BTreeMap::new();
+        for (partition, marker) in standing.each_marker() {
+            let end = ends.entry(partition.clone()).or_insert(marker.end.offset);
+            *end = marker.end.offset.min(*end);
+        }
+        Ok(ends)
+    }
+
+    /// Gives how many buckets and keys it has replaced.
+    pub async fn swap_in(&self, link: Arc<Link>, mut recount: Recount, reading: &Reading) -> Result<(usize, usize)> {
+        if recount.memory > recount.memory_limit {
+            return Err(Error::runtime("the recount takes more than `state.max-bytes`; rebuild a shorter range"));
+        }
+        self.check(&link).await?;
+        let mut watcher = match Watcher::open(Arc::clone(&link), self.definition.sink, 0).await? {
+            Opened::Watching(watcher) => watcher,
+            Opened::Refused(refusal) => {
+                return Err(Error::runtime(format!("a rebuild needs what recovery does, and Redis answered {refusal}")));
+            }
+        };
+        let outcome = self.swap_watched(&link, &mut watcher, &mut recount, reading).await;
+        watch::delete(&link, watcher.witness().into_iter()).await;
+        outcome
+    }
+
+    async fn swap_watched(
+        &self,
+        link: &Arc<Link>,
+        watcher: &mut Watcher,
+        recount: &mut Recount,
+        reading: &Reading,
+    ) -> Result<(usize, usize)> {
+        let (_, coverage) = coverage::of_named(link, &self.definition, &self.declared, &self.counter.name).await?;
+        let read = match &self.range {
+            Some(range) if self.has_only_the_range => {
+                self.counter.instant(range.start)..self.counter.instant(range.end)
+            }
+            _ => reading.whole(),
+        };
+        let mut still_mixed = Vec::new();
+        for (bucket, sketches) in &mut recount.buckets {
+            if !includes(&read, &self.counter.times(*bucket))
+                && !self.add_finer(link, *bucket, sketches, &coverage, &read).await?
+            {
+                still_mixed.push(*bucket);
+            }
+        }
+        let wanted = recount.buckets.keys().copied().collect();
+        let mut stored = find_keys(link, &self.counter, &coverage, &wanted).await?;
+        let mut refill = self.refill(link, reading).await?;
+        let (mut feeds, mut keys) = (BTreeMap::<u32, Range<i64>>::new(), 0);
+        for (bucket, sketches) in &mut recount.buckets {
+            // An emptied key stays, since the live job would not index it a second time.
+            for key in stored.remove(bucket).into_iter().flatten() {
+                sketches
+                    .entry(self.counter.split(&key).map(|(parts, _)| parts.into()).unwrap_or_default())
+                    .or_default();
+            }
+            self.swap(link, watcher.shards().len() == 1, *bucket, sketches, &mut refill).await?;
+            keys += std::mem::take(sketches).len();
+            let times = self.counter.times(*bucket);
+            let feed = feed(&self.counter.name, bucket.map(|(period, _)| period), self.declared.selection);
+            if !still_mixed.contains(bucket) {
+                feeds.entry(feed).or_insert(times.clone()).end = times.end;
+            }
+        }
+        Receipt::new(reading, true, feeds.into_iter().collect()).file(link, Some(watcher), &self.counter.name).await?;
+        Ok((recount.buckets.len(), keys))
+    }
+
+    /// A month that reaches back past the source's oldest record takes its earlier days from Redis. False where
+    /// those were counted under an earlier selection of records.
+    async fn add_finer(
+        &self,
+        link: &Arc<Link>,
+        bucket: Bucket,
+        sketches: &mut HashMap<Vec<u8>, Sketch>,
+        coverage: &Coverage,
+        read: &Range<i64>,
+    ) -> Result<bool> {
+        let key = String::from_utf8_lossy(&self.counter.key(b"", bucket)).into_owned();
+        let refusal = || match jiff::Timestamp::from_millisecond(read.start.saturating_sub(1)) {
+            Ok(oldest) if !self.has_only_the_range => Error::job(format!(
+                "the source has deleted records from before {oldest}, and {key} would lose them; nothing is changed, so \
+                 rebuild a later range, or give the records with --input"
+            )),
+            _ => Error::job(format!(
+                "{key} reaches outside the range, where its finer buckets are not whole; nothing is changed, so widen the range"
+            )),
+        };
+        let (Some((period, start)), Some(range)) = (bucket, &self.range) else { return Err(refusal()) };
+        let finest = self.counter.every[0];
+        let mut finer: Vec<Bucket> =
+            starts(finest, &(start..period.next(start))).map(|start| Some((finest, start))).collect();
+        finer.retain(|finer| !includes(read, &self.counter.times(*finer)));
+        let is_sound = |finer: &Bucket| {
+            finer.is_some_and(|(_, start)| !range.contains(&start)) && !self.counter.has_expired(*finer, now())
+        };
+        // What the finer ones lack, the coarser one may have.
+        let causes: Vec<_> = finer
+            .iter()
+            .flat_map(|finer| coverage.lacks(Some(finest), self.counter.times(*finer)))
+            .map(|lack| lack.cause)
+            .collect();
+        let is_mixed = causes.contains(&Cause::Changed);
+        let is_hole =
+            |cause: &Cause| matches!(cause, Cause::Lost | Cause::Expired) || !is_mixed && *cause != Cause::Progress;
+        if finest == Period::Week || !finer.iter().all(is_sound) || causes.iter().any(is_hole) {
+            return Err(refusal());
+        }
+        let keys: Vec<_> = find_keys(link, &self.counter, coverage, &finer.into_iter().collect())
+            .await?
+            .into_values()
+            .flatten()
+            .collect();
+        for keys in keys.chunks(256) {
+            for (key, stored) in keys.iter().zip(watch::get_all(link, keys.iter()).await?) {
+                let parts = self.counter.split(key).map(|(parts, _)| parts.to_vec()).unwrap_or_default();
+                if !stored.is_some_and(|stored| sketches.entry(parts).or_default().merge(&stored)) {
+                    return Err(refusal());
+                }
+            }
+        }
+        Ok(!is_mixed)
+    }
+
+    /// It takes in an earlier one that the job may not have acted on.
+    async fn refill(&self, link: &Link, reading: &Reading) -> Result<Refill> {
+        let mut refill = Refill { id: 0, from: reading.ends.clone() };
+        let Some(standing) = Standing::of(link, &self.definition.job).await? else { return Ok(refill) };
+        let Some(earlier) = &standing.refill else { return Ok(refill) };
+        refill.id = earlier.id;
+        if standing.awaits_refill() || standing.record.is_alive(now()) && now() - earlier.id < REFILL_DELAY {
+            for (partition, from) in &mut refill.from {
+                *from = earlier.from.get(partition).copied().unwrap_or(0).min(*from);
+            }
+        }
+        Ok(refill)
+    }
+
+    async fn swap(
+        &self,
+        link: &Link,
+        is_one_server: bool,
+        bucket: Bucket,
+        sketches: &HashMap<Vec<u8>, Sketch>,
+        refill: &mut Refill,
+    ) -> Result<()> {
+        if sketches.is_empty() {
+            return Ok(());
+        }
+        let keys: Vec<_> = sketches.keys().map(|parts| self.counter.key(parts, bucket)).collect();
+        let expiry = match bucket {
+            Some((period, start)) => self.counter.expiry(period, start).map(|at| ("PXAT", at)),
+            None => self.counter.ttl.map(|ttl| ("PX", ttl.as_millis() as i64)),
+        };
+        let set = |(key, sketch): (&Vec<u8>, &Sketch)| {
+            Request::for_key(key).with(redis::cmd("SET").arg(key).arg(sketch.encode()).arg(expiry))
+        };
+        let mut writes: Vec<_> = keys.iter().zip(sketches.values()).map(set).collect();
+        if self.counter.can_be_indexed() {
+            writes.extend(Index::of(&self.counter).additions(keys.iter().map(Vec::as_slice)));
+        }
+        let entry = Entry::Refill(&self.definition.job);
+        let mut next_refill = || {
+            refill.id = now().max(refill.id + 1);
+            Request::for_key(entry.key()).with(&entry.set_command(refill))
+        };
+        let bytes: usize = writes.iter().map(|write| write.bytes.len()).sum();
+        if is_one_server && keys.len() <= TRANSACTION_KEYS && bytes <= TRANSACTION_BYTES {
+            let mut transaction = Request::default().with(&redis::cmd("MULTI"));
+            writes.iter().chain([&next_refill()]).for_each(|write| transaction.append(write));
+            return send_all(link, &[transaction.with(&redis::cmd("EXEC"))]).await;
+        }
+        let mut receipts: Receipts = Entry::Receipts(&self.counter.name).get(link).await?.unwrap_or_default();
+        receipts.swapping.push(self.counter.times(bucket));
+        Entry::Receipts(&self.counter.name).set(link, &receipts).await?;
+        for writes in writes.chunks(64) {
+            send_all(link, writes).await?;
+        }
+        send_all(link, &[next_refill()]).await?;
+        receipts.swapping.retain(|times| *times != self.counter.times(bucket));
+        Entry::Receipts(&self.counter.name).set(link, &receipts).await
+    }
+}
+
+fn includes(all: &Range<i64>, part: &Range<i64>) -> bool {
+    all.start <= part.start && part.end <= all.end
+}
+
+/// Of the buckets that the range touches.
+fn starts(period: Period, range: &Range<DateTime>) -> impl Iterator<Item = DateTime> + use<> {
+    let end = range.end;
+    std::iter::successors(Some(period.start(range.start)), move |start| Some(period.next(*start)))
+        .take_while(move |start| *start < end)
+}

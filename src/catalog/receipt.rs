@@ -1,0 +1,128 @@
+//! What a finished backfill or rebuild leaves behind, so that answers stop speaking of the holes that it has filled.
+//!
+//! A receipt has a stub on each shard. A shard that loses the run's writes loses its stub too, and the receipt is void.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::Definition;
+use super::store::{Entry, send_all};
+use crate::error::Result;
+use crate::progress::Offset;
+use crate::redis::{Link, Request, own_key};
+use crate::watch::{self, Watcher};
+
+const MAX_RECEIPTS: usize = 200;
+
+/// What one bounded run has read.
+#[derive(Debug, Clone, Default)]
+pub struct Reading {
+    pub began: i64,
+    /// The `$timestamp`s that it was asked for.
+    pub times: Range<i64>,
+    /// By partition.
+    pub ends: BTreeMap<String, Offset>,
+    /// For each partition that has lost its beginning, the `$timestamp` of its oldest record, where that was read.
+    pub oldest: BTreeMap<String, Option<i64>>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Receipts {
+    pub all: Vec<Receipt>,
+    /// The times of buckets that a rebuild has begun to replace key by key, and not finished.
+    pub swapping: Vec<Range<i64>>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Receipt {
+    pub id: u64,
+    pub began: i64,
+    pub is_rebuild: bool,
+    /// With the `$timestamp`s that a backfill has read, or the times of the buckets that a rebuild has replaced.
+    pub feeds: Vec<(u32, Range<i64>)>,
+    pub ends: BTreeMap<String, Offset>,
+    /// Those that have its stubs.
+    pub slots: Vec<u16>,
+}
+
+impl Reading {
+    /// The source may have deleted records up to this `$timestamp`.
+    pub fn deleted_up_to(&self) -> Option<i64> {
+        self.oldest.values().map(|oldest| oldest.unwrap_or(self.began)).max()
+    }
+
+    /// The `$timestamp`s of which it has read every record.
+    pub fn whole(&self) -> Range<i64> {
+        self.times.start.max(self.deleted_up_to().map_or(i64::MIN, |time| time.saturating_add(1)))..self.times.end
+    }
+}
+
+impl Receipt {
+    pub fn new(reading: &Reading, is_rebuild: bool, feeds: Vec<(u32, Range<i64>)>) -> Self {
+        Self {
+            id: fastrand::u64(..),
+            began: reading.began,
+            is_rebuild,
+            feeds,
+            ends: reading.ends.clone(),
+            slots: Vec::new(),
+        }
+    }
+
+    pub fn stubs(&self) -> impl Iterator<Item = String> {
+        self.slots.iter().map(|slot| own_key(*slot, format_args!("receipt:{:016x}", self.id)))
+    }
+
+    fn outdoes(&self, earlier: &Receipt) -> bool {
+        let includes = |(feed, times): &(u32, Range<i64>)| {
+            self.feeds.iter().any(|(own, all)| own == feed && all.start <= times.start && times.end <= all.end)
+        };
+        self.is_rebuild == earlier.is_rebuild && self.began >= earlier.began && earlier.feeds.iter().all(includes)
+    }
+
+    /// `watcher` has watched all the run's writes.
+    pub async fn file(mut self, link: &Link, watcher: Option<&mut Watcher>, counter: &str) -> Result<()> {
+        let shards = watcher.as_ref().map_or_else(|| watch::shards_named(link, 0, &[]), |watcher| watcher.shards());
+        self.slots = shards.iter().map(|shard| shard.id.slot).collect();
+        let stub = |key: String| Request::for_key(&key).with(redis::cmd("SET").arg(&key).arg(1));
+        send_all(link, &self.stubs().map(stub).collect::<Vec<_>>()).await?;
+        if let Some(watcher) = watcher {
+            watcher.checkpoint(&[]).await?;
+            link.check().await?;
+        }
+        let mut receipts: Receipts = Entry::Receipts(counter).get(link).await?.unwrap_or_default();
+        let mut dropped: Vec<_> = receipts.all.extract_if(.., |earlier| self.outdoes(earlier)).collect();
+        dropped.extend(receipts.all.drain(..receipts.all.len().saturating_sub(MAX_RECEIPTS)));
+        receipts.all.push(self);
+        Entry::Receipts(counter).set(link, &receipts).await?;
+        watch::delete(link, dropped.iter().flat_map(Receipt::stubs)).await;
+        Ok(())
+    }
+}
+
+impl Receipts {
+    /// With only the receipts that are not void.
+    pub async fn valid(link: &Link, counter: &str) -> Result<Self> {
+        let mut receipts: Self = Entry::Receipts(counter).get(link).await?.unwrap_or_default();
+        let mut stubs = watch::get_all(link, receipts.all.iter().flat_map(Receipt::stubs)).await?.into_iter();
+        receipts
+            .all
+            .retain(|receipt| stubs.by_ref().take(receipt.slots.len()).flatten().count() == receipt.slots.len());
+        Ok(receipts)
+    }
+}
+
+pub async fn for_backfill(
+    link: &Link,
+    mut watcher: Option<&mut Watcher>,
+    definition: &Definition,
+    reading: &Reading,
+) -> Result<()> {
+    for declared in &definition.counters {
+        let feeds = declared.feeds().into_iter().map(|feed| (feed, reading.whole())).collect();
+        Receipt::new(reading, false, feeds).file(link, watcher.as_deref_mut(), &declared.id).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,74 @@
+//! How far a job has got, by its markers alone. Whoever asks needs no access to the job's source.
+
+use std::collections::BTreeMap;
+
+use super::store::{Entry, JobRecord, MarkerList};
+use crate::error::Result;
+use crate::progress::{Marker, MarkerKey, MarkerName, Refill, ShardId};
+use crate::redis::Link;
+use crate::watch;
+
+pub struct Standing {
+    pub record: JobRecord,
+    /// For each partition, its marker on each shard. None where one is missing, or speaks of other slots.
+    pub markers: BTreeMap<String, Option<Vec<Marker>>>,
+    pub refill: Option<Refill>,
+}
+
+impl Standing {
+    /// None for a job that has not run since the catalog was empty.
+    pub async fn of(link: &Link, job: &str) -> Result<Option<Self>> {
+        let (record, list, refill) = tokio::try_join!(
+            Entry::Job(job).get(link),
+            Entry::Markers(job).get::<MarkerList>(link),
+            Entry::Refill(job).get(link)
+        )?;
+        let Some(record) = record else { return Ok(None) };
+        let list = list.unwrap_or_default();
+        let keys = marker_keys(&list);
+        let mut found = watch::read_markers(link, &keys.iter().collect::<Vec<_>>()).await?.into_iter();
+        let primaries = link.primaries();
+        let mut markers = BTreeMap::new();
+        for partition in list.names.keys() {
+            let own: Vec<_> = found.by_ref().take(list.slots.len()).collect();
+            let own: Option<Vec<Marker>> = own.into_iter().collect();
+            let speaks_for_all = |own: &Vec<Marker>| {
+                primaries.iter().all(|primary| {
+                    let mut here = list.slots.iter().zip(own).filter(|(slot, _)| primary.slots.contains(**slot));
+                    here.any(|(_, marker)| {
+                        marker.details.as_ref().is_some_and(|details| details.slots.includes(&primary.slots))
+                    })
+                })
+            };
+            let agree = |own: &Vec<Marker>| own.iter().all(|marker| marker.generation == own[0].generation);
+            markers.insert(partition.clone(), own.filter(speaks_for_all).filter(agree));
+        }
+        Ok(Some(Self { record, markers, refill }))
+    }
+
+    pub fn each_marker(&self) -> impl Iterator<Item = (&String, &Marker)> {
+        self.markers.iter().flat_map(|(partition, own)| own.iter().flatten().map(move |marker| (partition, marker)))
+    }
+
+    /// Whether a rebuild may have overwritten live records that the job has yet to count again.
+    pub fn awaits_refill(&self) -> bool {
+        let Some(refill) = &self.refill else { return false };
+        self.each_marker().any(|(partition, marker)| {
+            marker.details.as_ref().is_none_or(|details| details.past.refilled < refill.id)
+                && marker.end.offset > refill.from.get(partition).copied().unwrap_or(0)
+        })
+    }
+}
+
+/// Partition by partition.
+pub fn marker_keys(list: &MarkerList) -> Vec<MarkerKey> {
+    let mut keys = Vec::new();
+    for name in list.names.values() {
+        let key = |slot: &u16| MarkerKey {
+            shard: ShardId { sink: list.sink, slot: *slot },
+            name: MarkerName::Lasting(name.clone()),
+        };
+        keys.extend(list.slots.iter().map(key));
+    }
+    keys
+}

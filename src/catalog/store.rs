@@ -1,0 +1,172 @@
+//! The catalog's records. Each is JSON in a key of its own, and all are in one slot, so they are lost together.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::meaning::Meaning;
+use crate::error::{Error, Result};
+use crate::progress::Hole;
+use crate::redis::{Link, RESERVED_PREFIX, Request, reply};
+
+const FORMAT_VERSION: u32 = 1;
+
+#[derive(Clone, Copy)]
+pub enum Entry<'e> {
+    /// A [`CounterRecord`].
+    Counter(&'e str),
+    /// A counter's [`super::receipt::Receipts`].
+    Receipts(&'e str),
+    /// A [`JobRecord`].
+    Job(&'e str),
+    /// A job's [`MarkerList`].
+    Markers(&'e str),
+    /// A job's [`crate::progress::Refill`].
+    Refill(&'e str),
+    /// The feeds of one definition of a job, by its digest.
+    Definition(&'e str, u32),
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct CounterRecord {
+    pub meaning: Meaning,
+    /// By the job's group.
+    pub owners: BTreeMap<String, Owner>,
+    /// In milliseconds.
+    pub ttl: Option<i64>,
+    /// Whether the keys that exist have yet to get that `ttl`.
+    pub has_new_ttl: bool,
+    /// The buckets that expired under a shorter one.
+    pub expired: Option<Hole>,
+    /// It was retired, and has come back.
+    pub emptied: Option<Hole>,
+    /// The last change in which records count. Earlier buckets may hold elements that no longer would.
+    pub changed: Option<Hole>,
+    /// Whether its writers keep its index.
+    pub is_indexed: bool,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Owner {
+    pub is_shared: bool,
+    /// See [`super::Declared::selection`].
+    pub selection: u32,
+    /// Those that it feeds, each with when it was added. Markers tell that better, where the job has them.
+    pub periods: BTreeMap<String, Option<Hole>>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct JobRecord {
+    /// The digest of the definition that runs, or last ran.
+    pub definition: u32,
+    /// The counters of that definition, and all that the job has ever had.
+    pub counters: Vec<String>,
+    pub all_counters: Vec<String>,
+    pub definitions: Vec<u32>,
+    pub tracking: Tracking,
+    pub seen_at: i64,
+    /// False after an exit.
+    pub is_running: bool,
+    /// Records that were lost where no marker could say so.
+    pub lost: Option<Hole>,
+    /// When members of its group were last found to go on running different definitions.
+    pub disputed_at: Option<i64>,
+}
+
+/// What tells how far the job has got.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Tracking {
+    Markers,
+    RecoveryOff,
+    /// It reads files or keys, and its last run has not ended well.
+    Unfinished,
+    Finished,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct MarkerList {
+    pub sink: usize,
+    pub slots: Vec<u16>,
+    /// By partition, as users see it named.
+    pub names: BTreeMap<String, Arc<str>>,
+}
+
+impl JobRecord {
+    /// A running job says so this often.
+    pub const HEARTBEAT: i64 = 5000;
+
+    pub fn is_alive(&self, now: i64) -> bool {
+        self.is_running && now - self.seen_at < 3 * Self::HEARTBEAT
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored<T> {
+    pfpipe: u32,
+    record: T,
+}
+
+impl Entry<'_> {
+    pub fn key(self) -> String {
+        let name = match self {
+            Self::Counter(counter) => format!("counter:{counter}"),
+            Self::Receipts(counter) => format!("receipts:{counter}"),
+            Self::Job(job) => format!("job:{job}"),
+            Self::Markers(job) => format!("markers:{job}"),
+            Self::Refill(job) => format!("refill:{job}"),
+            Self::Definition(job, digest) => format!("definition:{digest:08x}:{job}"),
+        };
+        format!("{RESERVED_PREFIX}{{catalog}}:{name}")
+    }
+
+    pub async fn get<T: DeserializeOwned>(self, link: &Link) -> Result<Option<T>> {
+        self.decode(self.ask(link, redis::cmd("GET").arg(self.key())).await?)
+    }
+
+    pub async fn set<T: Serialize>(self, link: &Link, record: &T) -> Result<()> {
+        self.ask::<()>(link, &self.set_command(record)).await
+    }
+
+    /// Gives the record that is there already, if another job was quicker.
+    pub async fn create<T: Serialize + DeserializeOwned>(self, link: &Link, record: &T) -> Result<Option<T>> {
+        let created: Option<String> = self.ask(link, self.set_command(record).arg("NX")).await?;
+        if created.is_some() { Ok(None) } else { self.get(link).await }
+    }
+
+    pub fn set_command<T: Serialize>(self, record: &T) -> redis::Cmd {
+        let stored = serde_json::to_string(&Stored { pfpipe: FORMAT_VERSION, record }).unwrap_or_default();
+        redis::cmd("SET").arg(self.key()).arg(stored).clone()
+    }
+
+    async fn ask<T: redis::FromRedisValue>(self, link: &Link, command: &redis::Cmd) -> Result<T> {
+        reply::parse_last(link.send_one(&Request::for_key(self.key()).with(command)).await?)
+    }
+
+    fn decode<T: DeserializeOwned>(self, stored: Option<Vec<u8>>) -> Result<Option<T>> {
+        match stored.map(|stored| serde_json::from_slice(&stored)) {
+            None => Ok(None),
+            Some(Ok(Stored { pfpipe: FORMAT_VERSION, record })) => Ok(Some(record)),
+            Some(_) => Err(Error::runtime(format!(
+                "the key {} is damaged, or was stored by a later pfpipe; upgrade, or delete it",
+                self.key().escape_debug()
+            ))),
+        }
+    }
+}
+
+pub fn now() -> i64 {
+    jiff::Timestamp::now().as_millisecond()
+}
+
+/// Sends commands that may be for any slots, and fails if one is refused.
+pub async fn send_all(link: &Link, requests: &[Request]) -> Result<()> {
+    for pipeline in requests.chunks(1000) {
+        for replies in link.send(&pipeline.iter().collect::<Vec<_>>()).await? {
+            reply::parse_last::<redis::Value>(replies)?;
+        }
+    }
+    Ok(())
+}

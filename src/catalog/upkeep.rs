@@ -1,0 +1,99 @@
+//! Goes once through a counter's keys that exist: to index those that 0.1.0 wrote or the index lost, and to give them
+//! a new `ttl`. It works a moment at a time, beside the live job.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::Definition;
+use super::store::{CounterRecord, Entry, send_all};
+use crate::counts::{Index, NamedCounter};
+use crate::error::Result;
+use crate::redis::{Link, Request, Scan};
+
+const TURN: Duration = Duration::from_millis(200);
+
+#[derive(Default)]
+pub struct Upkeep {
+    /// Among the job's counters.
+    next: usize,
+    walk: Option<Walk>,
+}
+
+struct Walk {
+    scan: Scan,
+    indexes: bool,
+    sets_ttl: bool,
+}
+
+impl Upkeep {
+    /// True once there is nothing left to do.
+    pub async fn go_on(&mut self, link: &Arc<Link>, definition: &Definition, is_indexed: bool) -> Result<bool> {
+        let began = Instant::now();
+        while let Some(declared) = definition.counters.get(self.next) {
+            if began.elapsed() > TURN {
+                return Ok(false);
+            }
+            let Some(counter) = &declared.layout else {
+                self.next += 1;
+                continue;
+            };
+            match self.step(link, counter, is_indexed).await {
+                Ok(is_done) => self.next += usize::from(is_done),
+                Err(refusal) if refusal.is_reply("NOPERM") => {
+                    tracing::warn!(
+                        "the keys that {} has already get no index and no new `ttl`: {refusal}",
+                        counter.name
+                    );
+                    self.next += 1;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(true)
+    }
+
+    /// After an error the walk starts over, since a page may have been missed.
+    async fn step(&mut self, link: &Arc<Link>, counter: &NamedCounter, is_indexed: bool) -> Result<bool> {
+        let (index, entry) = (Index::of(counter), Entry::Counter(&counter.name));
+        let Some(mut walk) = self.walk.take() else {
+            let indexes = is_indexed && counter.can_be_indexed() && !index.is_trusted(link).await?;
+            let sets_ttl = entry.get::<CounterRecord>(link).await?.is_some_and(|record| record.has_new_ttl);
+            let scan = Scan::new(Arc::clone(link), counter.glob().as_bytes(), Some("string"));
+            self.walk = (indexes || sets_ttl).then_some(Walk { scan, indexes, sets_ttl });
+            return Ok(self.walk.is_none());
+        };
+        if let Some(mut keys) = walk.scan.next().await? {
+            keys.retain(|key| counter.split(key).is_some());
+            let mut requests = Vec::new();
+            if walk.sets_ttl {
+                requests.extend(keys.iter().map(|key| expire(counter, key)));
+            }
+            if is_indexed && counter.can_be_indexed() {
+                requests.extend(index.additions(keys.iter().map(Vec::as_slice)));
+            }
+            send_all(link, &requests).await?;
+            self.walk = Some(walk);
+            return Ok(false);
+        }
+        if walk.indexes {
+            index.trust(link).await?;
+        }
+        let ttl = counter.ttl.map(|ttl| ttl.as_millis() as i64);
+        if let Some(record) =
+            entry.get::<CounterRecord>(link).await?.filter(|record| walk.sets_ttl && record.ttl == ttl)
+        {
+            entry.set(link, &CounterRecord { has_new_ttl: false, ..record }).await?;
+        }
+        Ok(true)
+    }
+}
+
+fn expire(counter: &NamedCounter, key: &[u8]) -> Request {
+    let bucket = counter.split(key).and_then(|(_, bucket)| bucket);
+    let (command, millis) = match (counter.ttl, bucket) {
+        (None, _) => ("PERSIST", None),
+        (Some(ttl), None) => ("PEXPIRE", Some(ttl.as_millis() as i64)),
+        (Some(_), Some((period, start))) => ("PEXPIREAT", counter.expiry(period, start)),
+    };
+    Request::for_key(key).with(redis::cmd(command).arg(key).arg(millis))
+}

@@ -1,0 +1,40 @@
+//! `pfpipe retire`.
+
+use super::{JobFile, count, output, printable};
+use crate::catalog::{Definition, Retirement};
+use crate::error::Result;
+use crate::redis::Blocking;
+use crate::telemetry::Metrics;
+
+#[derive(clap::Args)]
+pub struct Retire {
+    #[command(flatten)]
+    job: JobFile,
+    /// A named counter, or an earlier version such as visitors@1. Default: the whole job
+    counter: Option<String>,
+    /// Delete. Without it, only list what would be deleted
+    #[arg(long)]
+    yes: bool,
+}
+
+impl Retire {
+    pub fn run(self) -> Result<()> {
+        let plan = self.job.plan()?;
+        count::client(&plan)?;
+        let mut lines = Vec::new();
+        for (number, sink) in plan.sinks.counters.iter().enumerate() {
+            let definition = Definition::of(&plan, number);
+            let in_job = |name: &str| definition.counters.iter().find(|declared| declared.is_called(name));
+            let id = |name: &String| {
+                in_job(name).map_or(name.strip_suffix("@1").unwrap_or(name), |declared| &declared.id).to_owned()
+            };
+            let redis = Blocking::new(&sink.endpoint, &Metrics::new(&plan.name))?;
+            let mut retirement = Retirement::new(redis.link()?, &definition, self.yes);
+            redis.wait(retirement.run(self.counter.as_ref().map(id).as_deref()))?;
+            lines.extend(retirement.report);
+        }
+        let verb = if self.yes { "deleted" } else { "would delete" };
+        output(lines.iter().map(|line| format!("{verb} {}\n", printable(line))).collect::<String>())?;
+        if self.yes { Ok(()) } else { output("nothing is deleted without --yes\n") }
+    }
+}

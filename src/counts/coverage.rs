@@ -1,0 +1,72 @@
+//! What a counter lacks, in terms of its buckets.
+
+use std::ops::Range;
+
+use super::Period;
+
+#[derive(Debug, Clone, Default)]
+pub struct Coverage {
+    /// False where nothing tells how far its job has got, so that having no lacks proves nothing.
+    pub is_known: bool,
+    /// Whether its writers keep its index.
+    pub is_indexed: bool,
+    /// All records up to this `$timestamp` have been read.
+    pub as_of: Option<i64>,
+    pub lacks: Vec<Lack>,
+    /// For every answer.
+    pub notes: Vec<String>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Lack {
+    /// None where it bears on all of them. The period is itself none for all time.
+    pub period: Option<Option<Period>>,
+    /// It bears on the buckets that overlap these times, unless they lie within one of `except`.
+    pub times: Range<i64>,
+    pub except: Vec<Range<i64>>,
+    pub cause: Cause,
+    pub why: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
+    /// The job is stopped, behind or repairing.
+    Progress,
+    Added,
+    NotFed,
+    Lost,
+    Expired,
+    /// The buckets may hold too much as well as too little.
+    Changed,
+}
+
+impl Coverage {
+    pub fn lack_in_all(&mut self, times: Range<i64>, why: String) {
+        self.lacks.push(Lack { period: None, times, except: Vec::new(), cause: Cause::Progress, why });
+    }
+
+    /// Each partition has a hole of its own for one cause, and the longest stands for them.
+    pub fn add(&mut self, lack: Lack) {
+        let is_alike =
+            |other: &&mut Lack| (other.period, other.cause, &other.except) == (lack.period, lack.cause, &lack.except);
+        match self.lacks.iter_mut().find(is_alike) {
+            Some(other) if other.times.end < lack.times.end => *other = lack,
+            Some(_) => {}
+            None => self.lacks.push(lack),
+        }
+    }
+
+    pub fn hold_back(&mut self, as_of: i64) {
+        self.as_of = Some(self.as_of.map_or(as_of, |other| other.min(as_of)));
+    }
+
+    /// Those that bear on the bucket with these times.
+    pub fn lacks(&self, period: Option<Period>, times: Range<i64>) -> impl Iterator<Item = &Lack> {
+        self.lacks.iter().filter(move |lack| {
+            lack.period.is_none_or(|own| own == period)
+                && lack.times.start < times.end
+                && times.start < lack.times.end
+                && !lack.except.iter().any(|whole| whole.start <= times.start && times.end <= whole.end)
+        })
+    }
+}

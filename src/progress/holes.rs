@@ -1,0 +1,148 @@
+//! Keeps, in each partition's history, what its counts lack for good. Markers carry that to whoever reads the counts.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::notice::Irreparable;
+use super::owned::Active;
+use super::stored::Past;
+use super::{Action, Duty, Notice, Offset, Outline, Partition, Position, Progress, RunMode, State};
+
+/// Commit metadata is small. What the job was before these is unknown.
+const MAX_EDITS: usize = 6;
+
+/// Records that some counts lack. Times are milliseconds since 1970.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hole {
+    /// They come before this offset. Zero where that is unknown.
+    pub offset: Offset,
+    /// None of them has a later `$timestamp`.
+    pub before: i64,
+    /// When it arose.
+    pub at: i64,
+}
+
+/// The job was changed. Counters that it did not have until then lack the records of the hole.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Edit {
+    /// The digest of the job that it was.
+    pub earlier: u32,
+    pub hole: Hole,
+}
+
+/// How far a partition has been counted, in time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Front {
+    pub as_of: i64,
+    /// The source was known to have more.
+    pub is_behind: bool,
+    pub is_stopped: bool,
+}
+
+/// A rebuild may have overwritten the writes of the records from these offsets on.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Refill {
+    /// A later one has a greater id.
+    pub id: i64,
+    /// By partition, as users see it named.
+    pub from: BTreeMap<String, Offset>,
+}
+
+impl Hole {
+    pub fn until(before: i64, at: i64) -> Self {
+        Self { offset: 0, before, at }
+    }
+}
+
+/// The latest `$timestamp` before the position, where that is known.
+pub fn time_before(partition: &Partition, position: &Position) -> Option<i64> {
+    match partition {
+        Partition::Stream(_) => Some((position.fresh() >> 64) as i64),
+        _ => position.last.map(|last| last.latest),
+    }
+}
+
+impl Past {
+    pub fn note_edit(&mut self, earlier: u32, hole: Hole) {
+        if self.edits.len() == MAX_EDITS {
+            self.edits.remove(0);
+            self.edits[0].earlier = 0;
+        }
+        self.edits.push(Edit { earlier, hole });
+    }
+
+    /// Until the record at `offset` has been read, all that is known of the lost ones is that they are in the past.
+    pub fn note_loss(&mut self, partition: &Partition, offset: Offset, now: i64) {
+        let is_stream = matches!(partition, Partition::Stream(_)) && offset > 0;
+        let before = if is_stream { ((offset >> 64) as i64).min(now) } else { now };
+        self.lost = Some(match self.lost {
+            Some(earlier) if earlier.offset == 0 || offset == 0 => Hole::until(before.max(earlier.before), now),
+            Some(earlier) if earlier.offset >= offset => Hole { at: now, ..earlier },
+            _ => Hole { offset, before, at: now },
+        });
+    }
+}
+
+impl Progress {
+    /// Enters the losses that are about to be reported, so that no marker drops a gap without keeping its hole.
+    pub(super) fn note_losses(&mut self) {
+        for action in &self.actions {
+            let (partition, offset) = match action {
+                Action::Report(Notice::RecordsLost { partition, reason, .. }) => match reason {
+                    Irreparable::DeletedUnread(offsets) | Irreparable::DeletedBeforeRepair(offsets) => {
+                        (partition, offsets.end)
+                    }
+                    _ => (partition, 0),
+                },
+                Action::Report(Notice::MovedPast { partition, offsets }) => (partition, offsets.end),
+                _ => continue,
+            };
+            if let Some(active) = self.partitions.get_mut(partition).and_then(|owned| owned.active_mut()) {
+                // Under a window, results that are later than the lost records may lack them too.
+                let offset = if self.rules.state == State::None { offset } else { 0 };
+                active.start.history.past.note_loss(partition, offset, self.now.wall);
+            }
+        }
+    }
+
+    /// The first record after a hole tells when the hole ended.
+    pub(super) fn date_holes(&mut self, pass: super::PassId, batch: &Outline) {
+        let Some(pass) = self.live.as_mut().filter(|live| live.id == pass).or(self.repair.pass(pass)) else { return };
+        for (run, (offset, time)) in batch.runs.iter().filter_map(|run| Some((run, run.first?))) {
+            let active =
+                pass.partition(run.read).and_then(|partition| self.partitions.get_mut(partition)?.active_mut());
+            if let Some(hole) = active.and_then(|active| active.start.history.past.lost.as_mut())
+                && hole.offset == offset
+                && offset > 0
+            {
+                hole.before = hole.before.min(time);
+            }
+        }
+    }
+
+    pub(super) fn on_refill(&mut self, refill: Refill) {
+        let is_due = |active: &Active| active.has_markers() && active.start.history.past.refilled < refill.id;
+        if !self.rules.mode.commits() || !self.is_running() || self.refill.as_ref() == Some(&refill) {
+            return;
+        }
+        // What is on its way to Redis may have landed before the swap, so it is read again too.
+        if self.actives().any(is_due) {
+            self.rewind();
+        }
+        self.refill = Some(refill);
+    }
+
+    pub(super) fn front(&self, partition: &Partition, active: &Active, counted: &Position) -> Front {
+        let is_behind = counted.fresh() < active.extent.end && !self.has_counted_all();
+        let caught_up_at = if counted.fresh() >= active.extent.end { active.measured_at } else { active.caught_up_at };
+        // A shared stream's position is its oldest entry that is still pending.
+        let pending = i64::from(matches!(active.duty, Duty::Keep { .. }));
+        let mut as_of =
+            time_before(partition, counted).map_or(0, |time| time - pending).min(self.now.wall).max(caught_up_at);
+        if self.rules.has_windows() {
+            as_of = as_of.min(counted.closed().max(0));
+        }
+        Front { as_of, is_behind, is_stopped: !self.is_running() && (is_behind || self.rules.mode == RunMode::Live) }
+    }
+}
