@@ -65,8 +65,13 @@ impl HyperLogLogSink {
         };
         tokio::spawn(async move {
             loop {
-                let writer =
-                    Writer { client: client.clone(), link: None, replicas: target.wait_replicas, on_wrong_type: None };
+                let writer = Writer {
+                    client: client.clone(),
+                    link: None,
+                    replicas: target.wait_replicas,
+                    written: Vec::new(),
+                    on_wrong_type: None,
+                };
                 let buffer = Counters::new(writer, Some(Arc::clone(&key_rate)));
                 let reporting = Reporting { buffer, failure: Arc::clone(&failure) };
                 if sink::drive(reporting, target.limits, &mut queue, acknowledge).await.is_ok() {
@@ -84,7 +89,7 @@ impl HyperLogLogSink {
         let (key, mut all) = (key.as_ref(), Elements::default());
         check_key(key).map_err(|fault| Error::bad_record(fault.to_string()))?;
         for element in elements {
-            all.push(0, Write { key_length: key.len() as u32, expiry: self.expiry }, |bytes| {
+            all.push(0, Write { counter: 0, key_length: key.len() as u32, expiry: self.expiry }, |bytes| {
                 bytes.extend_from_slice(key);
                 bytes.extend_from_slice(element.as_ref());
             });

@@ -236,7 +236,7 @@ impl Job {
         Ok(Summary {
             read: metrics.records_in.get(),
             written: metrics.records_out.get(),
-            bad: metrics.skipped(Skip::BadRecord).get(),
+            bad: metrics.skipped(Skip::BadRecord),
         })
     }
 }

@@ -14,6 +14,8 @@ pub type Elements = Rows<Write>;
 #[derive(Debug, Clone, Copy)]
 pub struct Write {
     pub key_length: u32,
+    /// Its number among the job's. A run of a key that several counters write goes by the first.
+    pub counter: u16,
     pub expiry: Expiry,
 }
 
@@ -55,6 +57,7 @@ struct Run {
     key: Range<usize>,
     encoded: Range<usize>,
     size: Size,
+    counter: u16,
     expiry: Expiry,
 }
 
@@ -62,6 +65,7 @@ pub struct KeyPart<'g> {
     pub key: &'g [u8],
     pub encoded: &'g [u8],
     pub count: usize,
+    pub counter: u16,
     pub expiry: Expiry,
 }
 
@@ -69,6 +73,7 @@ pub struct KeyPart<'g> {
 struct Planned<'e> {
     key: &'e [u8],
     size: Size,
+    counter: u16,
     expiry: Expiry,
 }
 
@@ -85,7 +90,7 @@ impl Grouped {
                 |run: &Planned<'_>| run.size.items < limit.items && run.size.bytes + bytes.len() <= limit.bytes;
             if !planned.get(*run).is_some_and(has_room) {
                 *run = planned.len();
-                planned.push(Planned { key, size: Size::default(), expiry: row.tag.expiry });
+                planned.push(Planned { key, size: Size::default(), counter: row.tag.counter, expiry: row.tag.expiry });
             }
             let Planned { size, expiry, .. } = &mut planned[*run];
             size.items += 1;
@@ -113,13 +118,19 @@ impl Grouped {
         let mut bytes = Vec::with_capacity(elements.bytes.len());
         let mut runs = Vec::with_capacity(planned.len());
         let mut sorted = sorted.into_iter();
-        for Planned { key, size, expiry } in planned {
+        for Planned { key, size, counter, expiry } in planned {
             let start = bytes.len();
             bytes.extend_from_slice(key);
             for element in sorted.by_ref().take(size.items) {
                 push_argument(element, &mut bytes);
             }
-            runs.push(Run { key: start..start + key.len(), encoded: start + key.len()..bytes.len(), size, expiry });
+            runs.push(Run {
+                key: start..start + key.len(),
+                encoded: start + key.len()..bytes.len(),
+                size,
+                counter,
+                expiry,
+            });
         }
         Self { bytes, runs }
     }
@@ -129,11 +140,12 @@ impl Grouped {
     }
 
     pub fn part(&self, part: usize) -> KeyPart<'_> {
-        let Run { key, encoded, size, expiry } = &self.runs[part];
+        let Run { key, encoded, size, counter, expiry } = &self.runs[part];
         KeyPart {
             key: &self.bytes[key.clone()],
             encoded: &self.bytes[encoded.clone()],
             count: size.items,
+            counter: *counter,
             expiry: *expiry,
         }
     }

@@ -144,7 +144,9 @@ impl Rebuild {
         let mut watcher = match Watcher::open(Arc::clone(&link), self.definition.sink, 0).await? {
             Opened::Watching(watcher) => watcher,
             Opened::Refused(refusal) => {
-                return Err(Error::runtime(format!("a rebuild needs what recovery does, and Redis answered {refusal}")));
+                return Err(Error::runtime(format!(
+                    "a rebuild needs what recovery does, and Redis answered {refusal}"
+                )));
             }
         };
         let outcome = self.swap_watched(&link, &mut watcher, &mut recount, reading).await;

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use crate::engine::{self, Run, Stop};
+use crate::engine::{self, Part, Run, Stop};
 use crate::error::Result;
 use crate::plan::Plan;
 use crate::sink::print::Display;
@@ -18,7 +18,7 @@ pub enum Write {
 }
 
 /// What the job would write, as far as it gets.
-pub fn dry_run(plan: &mut Plan, message_limit: Option<usize>, metrics: &Metrics) -> (Vec<Write>, Result<()>) {
+pub fn dry_run(plan: &mut Plan, part: Part, metrics: &Metrics) -> (Vec<Write>, Result<()>) {
     let writes = Arc::new(Mutex::new(Vec::new()));
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     let kept = Arc::clone(&writes);
@@ -29,6 +29,6 @@ pub fn dry_run(plan: &mut Plan, message_limit: Option<usize>, metrics: &Metrics)
     }
     let observer =
         Arc::new(move |key: &[u8], element: &[u8]| keep(Write::Element { key: text(key), element: text(element) }));
-    let outcome = engine::run(plan, &Run::Dry { message_limit, observer }, metrics, &Stop::default());
+    let outcome = engine::run(plan, &Run::Dry { part, observer }, metrics, &Stop::default());
     (std::mem::take(&mut writes.lock().unwrap_or_else(PoisonError::into_inner)), outcome)
 }

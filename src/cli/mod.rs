@@ -2,6 +2,7 @@
 
 mod count;
 mod dry_run;
+mod estimate;
 mod progress;
 mod rebuild;
 mod retire;
@@ -48,7 +49,7 @@ enum Command {
     Try(try_out::Try),
     /// Run the job's own `tests`, with no server
     Test(test::Test),
-    /// Show the position and lag of each partition or stream
+    /// Show the position and lag of each partition or stream, and each counter's size and coverage
     Status(status::Status),
     /// Read counts back from Redis
     Count(count::Count),

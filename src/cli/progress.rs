@@ -64,8 +64,7 @@ impl fmt::Display for Summary<'_> {
         let (read, written, unit) =
             (metrics.records_in.get(), metrics.records_out.get(), if counts { "elements" } else { "rows" });
         write!(f, "{}: read {read} records and {verb} {written} {unit} in {:.1} s", plan.name, took.as_secs_f64())?;
-        let skipped =
-            Skip::ALL.iter().map(|(reason, label)| (metrics.skipped(*reason).get(), format!("skipped ({label})")));
+        let skipped = Skip::ALL.iter().map(|(reason, label)| (metrics.skipped(*reason), format!("skipped ({label})")));
         let others = [
             (metrics.dead_letters.get(), "dead letters"),
             (metrics.records_lost.get(), "lost at the source, or to a repair that could not replay them"),

@@ -7,7 +7,7 @@ use super::signals::stop_on_signal;
 use super::{JobFile, count, say};
 use crate::catalog::{Definition, Rebuild as Rebuilding};
 use crate::counts::read_bound;
-use crate::engine::{self, Run};
+use crate::engine::{self, Part, Run};
 use crate::error::{Error, Result};
 use crate::redis::Blocking;
 use crate::source::files::Files;
@@ -60,7 +60,7 @@ impl Rebuild {
         let redis = Blocking::of(&count::client(&plan)?, &Cancel::default())?;
         let marked = redis.wait(rebuild.check(&*redis.link()?))?;
 
-        plan.logical.keep_only(&[name.clone()]);
+        plan.logical.keep_only(std::slice::from_ref(&name));
         if let Some(path) = self.input {
             plan.source =
                 Arc::new(Sample::File(Files { path, pattern: None, format: Arc::clone(&plan.sample_format) }));
@@ -76,7 +76,7 @@ impl Rebuild {
         let metrics = Metrics::new(&plan.name);
         let (stop, signals) = stop_on_signal()?;
         let progress = Progress::show(&plan, &metrics)?;
-        let mut reading = engine::run_and_tell(&plan, &Run::Dry { message_limit: None, observer }, &metrics, &stop)?;
+        let mut reading = engine::run_and_tell(&plan, &Run::Dry { part: Part::All, observer }, &metrics, &stop)?;
         drop((progress, signals));
         if metrics.records_lost.get() > 0 {
             return Err(Error::runtime("the source deleted records during the recount, so nothing is changed"));

@@ -1,12 +1,15 @@
 //! `pfpipe status`.
 
-use super::{JobFile, output, printable, table};
+use super::{JobFile, count, output, printable, table};
+use crate::catalog::{self, Definition};
+use crate::counts::{Answer, Reader};
 use crate::error::{Error, Result};
 use crate::plan::Plan;
 use crate::progress::{self, MarkerName, Partition, Watch};
 use crate::redis::Blocking;
 use crate::source::Status as Row;
 use crate::telemetry::Metrics;
+use crate::threads::tokio_runtime;
 use crate::watch;
 
 #[derive(clap::Args)]
@@ -16,11 +19,19 @@ pub struct Status {
     /// Print a JSON line for each partition or stream
     #[arg(long)]
     json: bool,
+    /// With --json, a line for each named counter in their place
+    #[arg(long, requires = "json")]
+    counters: bool,
 }
 
 impl Status {
     pub fn run(self) -> Result<()> {
         let plan = self.job.plan()?;
+        if self.counters {
+            return output(
+                counters(&plan)?.iter().map(|answer| format!("{}\n", counter_as_json(answer))).collect::<String>(),
+            );
+        }
         if !plan.source.is_log() {
             return Err(Error::job("this source keeps no position; only Kafka and Redis streams do"));
         }
@@ -60,11 +71,64 @@ impl Status {
         let header = ["source", "partition", "position", "end", "lag"].map(String::from).to_vec();
         let lines = table::aligned(&[header].into_iter().chain(rows.iter().map(cells)).collect::<Vec<_>>(), 4);
         output(format_args!("{}\ntotal lag: {}\n", lines.join("\n"), rows.iter().map(|row| row.lag).sum::<u64>()))?;
-        match (0..rows.len()).filter_map(repair).sum::<u64>() {
-            0 => Ok(()),
-            records => output(format_args!("repair: {records} records to read again, since Redis lost their writes\n")),
+        if let records @ 1.. = (0..rows.len()).filter_map(repair).sum::<u64>() {
+            output(format_args!("repair: {records} records to read again, since Redis lost their writes\n"))?;
+        }
+        match counters(&plan) {
+            Ok(answers) if answers.is_empty() => Ok(()),
+            Ok(answers) => output(counters_as_table(&answers)),
+            Err(error) => {
+                tracing::warn!("the counters can't be shown: {error}");
+                Ok(())
+            }
         }
     }
+}
+
+fn counters(plan: &Plan) -> Result<Vec<Answer>> {
+    let definition = Definition::of(plan, 0);
+    if count::names(&definition).next().is_none() {
+        return Ok(Vec::new());
+    }
+    let client = count::client(plan)?;
+    tokio_runtime()?.block_on(async {
+        let (reader, mut answers) = (Reader { link: client.open().await?, max_keys: count::MAX_KEYS }, Vec::new());
+        for declared in definition.counters.iter().filter(|declared| declared.layout.is_some()) {
+            let (counter, coverage) = catalog::of_named(&reader.link, &definition, declared, &declared.id).await?;
+            answers.push(reader.all_keys(&counter, &coverage).await?);
+        }
+        Ok(answers)
+    })
+}
+
+fn counter_as_json(answer: &Answer) -> serde_json::Value {
+    serde_json::json!({
+        "counter": answer.subject,
+        "keys": answer.keys,
+        "bytes": answer.bytes,
+        "complete": answer.is_complete,
+        "as_of": answer.as_of.map(|time| time.to_string()),
+        "notes": answer.notes,
+    })
+}
+
+fn counters_as_table(answers: &[Answer]) -> String {
+    let mut rows = vec![["counter", "coverage", "as of", "keys", "KiB"].map(String::from).to_vec()];
+    let mut notes = String::new();
+    for answer in answers {
+        let coverage =
+            answer.is_complete.map_or("unknown", |is_complete| if is_complete { "complete" } else { "incomplete" });
+        let as_of = answer.as_of.map_or("-".into(), |time| format!("{time:.0}"));
+        rows.push(vec![
+            printable(&answer.subject),
+            coverage.into(),
+            as_of,
+            answer.keys.to_string(),
+            answer.bytes.div_ceil(1024).to_string(),
+        ]);
+        notes.extend(answer.notes.iter().map(|note| printable(&format!("{}: {note}", answer.subject)) + "\n"));
+    }
+    format!("\n{}\n{notes}", table::aligned(&rows, 2).join("\n"))
 }
 
 /// For each row, the records whose writes its markers say that Redis lacks.

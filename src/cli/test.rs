@@ -7,6 +7,7 @@ use serde_json::Value as Json;
 
 use super::dry_run::{Write, dry_run};
 use super::{JobFile, output};
+use crate::engine::Part;
 use crate::error::{Error, Result};
 use crate::source::sample::{Expectation, Sample};
 use crate::telemetry::Metrics;
@@ -32,7 +33,7 @@ impl Test {
         for test in &tests {
             plan.source = Arc::new(Sample::Examples(test.input.clone(), Arc::clone(&plan.sample_format)));
             let metrics = Metrics::new(&plan.name);
-            let (writes, outcome) = dry_run(&mut plan, None, &metrics);
+            let (writes, outcome) = dry_run(&mut plan, Part::All, &metrics);
             let problems = compare(&test.expectation, writes, outcome);
             failed += usize::from(!problems.is_empty());
             let details: String = problems.iter().map(|problem| format!("       {problem}\n")).collect();

@@ -6,7 +6,8 @@ use std::time::Instant;
 use super::dry_run::{Write, dry_run};
 use super::progress::Summary;
 use super::{JobFile, output, printable, say};
-use crate::error::Result;
+use crate::engine::Part;
+use crate::error::{Error, Result};
 use crate::source::files::Files;
 use crate::source::sample::Sample;
 use crate::telemetry::Metrics;
@@ -23,6 +24,9 @@ pub struct Try {
     /// How many records to read. Default: all of --input, or the source's first 10
     #[arg(short, value_name = "N")]
     n: Option<usize>,
+    /// Take about that many of the source's newest records
+    #[arg(long, conflicts_with = "input")]
+    tail: bool,
     /// Print {"key", "element"} lines
     #[arg(long)]
     json: bool,
@@ -31,13 +35,17 @@ pub struct Try {
 impl Try {
     pub fn run(self) -> Result<()> {
         let mut plan = self.job.plan()?;
-        let limit = self.n.or(self.input.is_none().then_some(DEFAULT_RECORDS));
+        if self.tail && !plan.source.is_log() {
+            return Err(Error::job("--tail is for Kafka and Redis streams; this source has no newest records"));
+        }
+        let count = self.n.or(self.input.is_none().then_some(DEFAULT_RECORDS));
+        let part = count.map_or(Part::All, if self.tail { Part::Newest } else { Part::First });
         if let Some(path) = self.input {
             plan.source =
                 Arc::new(Sample::File(Files { path, pattern: None, format: Arc::clone(&plan.sample_format) }));
         }
         let (metrics, began) = (Metrics::new(&plan.name), Instant::now());
-        let (writes, outcome) = dry_run(&mut plan, limit, &metrics);
+        let (writes, outcome) = dry_run(&mut plan, part, &metrics);
         let line = |write: Write| match write {
             Write::Element { key, element } if self.json => {
                 format!("{}\n", serde_json::json!({"key": key, "element": element}))

@@ -15,7 +15,7 @@ use crate::watch::{self, Opened, Watcher};
 pub struct Validate {
     #[command(flatten)]
     job: JobFile,
-    /// Also check the servers: brokers, topics, Redis, rights, eviction policy and recovery
+    /// Also check the servers: brokers, topics, Redis, rights, eviction policy, recovery and the catalog; and estimate memory
     #[arg(long)]
     connect: bool,
     /// Check it as `run --bounded` would
@@ -30,7 +30,7 @@ enum Finding {
 
 impl Validate {
     pub fn run(self) -> Result<()> {
-        let plan = self.job.plan()?;
+        let mut plan = self.job.plan()?;
         plan.check_extent(self.bounded || plan.source.is_bounded())?;
         output(&plan)?;
         if !self.connect {
@@ -39,6 +39,15 @@ impl Validate {
         let metrics = Metrics::new(&plan.name);
         let mut findings = vec![source(&plan, &metrics)];
         sinks(&plan, &metrics, &mut findings);
+        let can_sample = plan.source.is_log() && !plan.logical.has_state() && plan.counters_redis().is_some();
+        if can_sample && matches!(findings[0], Ok(Finding::Good(_))) {
+            match super::estimate::estimate(&mut plan) {
+                Ok(lines) => findings.extend(lines.into_iter().map(|line| Ok(Finding::Good(line)))),
+                Err(error) => {
+                    findings.push(Ok(Finding::Warning(format!("the newest records can't be counted: {error}"))))
+                }
+            }
+        }
         for finding in &findings {
             match finding {
                 Ok(Finding::Good(text)) => output(format_args!("ok        {text}\n")),

@@ -124,6 +124,19 @@ impl Reader {
         Ok(answer)
     }
 
+    /// Every key of every period, and all that any of them lacks.
+    pub async fn all_keys(&self, counter: &NamedCounter, coverage: &Coverage) -> Result<Answer> {
+        let allowed = vec![Vec::new(); counter.by.len()];
+        let search = Search { link: &self.link, counter, coverage, allowed: &allowed, max_keys: self.max_keys };
+        let found = match search.indexed_buckets().await? {
+            Some(listed) => search.in_index(listed.into_iter()).await?,
+            None => search.by_scanning(None).await?,
+        };
+        let mut answer = begin(counter.name.clone(), coverage);
+        coverage.lacks.iter().for_each(|lack| answer.lacks(&lack.why));
+        self.fill(answer, vec![(Row::default(), found.keys.into_values().flatten().collect())], found.is_listed).await
+    }
+
     /// One row's registers are in memory at a time. With `are_listed`, a key that is missing has been lost.
     async fn fill(&self, mut answer: Answer, rows: Vec<(Row, Vec<Key>)>, are_listed: bool) -> Result<Answer> {
         let keys: Vec<_> = rows.iter().flat_map(|(_, keys)| keys).collect();
@@ -182,9 +195,17 @@ impl Asked<'_> {
         answer.range = question.range(counter, now, None)?;
         let is_open = answer.range.is_some() && !has_both_ends;
         let listed = search.indexed_buckets().await?;
-        let scanned = if is_open && listed.is_none() { Some(search.by_scanning(None).await?) } else { None };
-        let stored: Vec<Bucket> =
-            listed.iter().flatten().chain(scanned.iter().flat_map(|found| found.keys.keys())).copied().collect();
+        let scanned = match &listed {
+            None if is_open => Some(search.by_scanning(None).await?),
+            Some(listed) if is_open && !question.conditions.is_empty() => {
+                Some(search.in_index(listed.iter().copied()).await?)
+            }
+            _ => None,
+        };
+        let stored: Vec<Bucket> = match &scanned {
+            Some(found) => found.keys.iter().filter(|(_, keys)| !keys.is_empty()).map(|(bucket, _)| *bucket).collect(),
+            None => listed.iter().flatten().copied().collect(),
+        };
         if is_open {
             answer.range = question.range(counter, now, self.span(&stored))?;
         }

@@ -197,7 +197,7 @@ impl Flow {
         ticket: &Ticket,
     ) -> Result<(), Halt> {
         if self.selection.is_live() {
-            self.job.metrics.add_skips(&output.skips);
+            self.job.metrics.add_skips(&output.skips, &self.job.counter_labels);
         }
         if let Some(observe) = &self.job.observer {
             for (row, bytes) in output.elements.iter().flat_map(|elements| elements.iter()) {

@@ -32,7 +32,7 @@ use intake::Instruction;
 use links::{Connections, Links, Request};
 use pass::{Materials, Pass};
 use run::Job;
-pub use run::Run;
+pub use run::{Part, Run};
 use selection::SharedLives;
 use source_thread::SourceThread;
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
@@ -390,6 +390,7 @@ impl Engine<'_> {
                 metrics.partitions.set(partitions.len() as i64);
                 metrics.has_started.store(true, Ordering::Relaxed);
                 metrics.lag.reset();
+                metrics.lag_seconds.reset();
                 self.show_lags();
             }
             Notice::Loss { .. } => {
@@ -423,6 +424,13 @@ impl Engine<'_> {
     }
 
     fn show_lags(&self) {
+        for (partition, seconds) in self.progress.lags_in_seconds().filter(|_| self.job.is_log) {
+            self.job
+                .metrics
+                .lag_seconds
+                .with_label_values(&[partition.name(), &partition.number().to_string()])
+                .set(seconds);
+        }
         for (partition, lag) in self.progress.lags().filter(|_| self.job.is_log) {
             self.job
                 .metrics

@@ -96,6 +96,11 @@ fn measure_results(metrics: &Metrics, items: usize, took: Duration) {
     metrics.flush_seconds.observe(took.as_secs_f64());
 }
 
+fn measure_rows(metrics: &Metrics, items: usize, took: Duration) {
+    metrics.written_by("").inc_by(items as u64);
+    measure_results(metrics, items, took);
+}
+
 fn measure_letters(metrics: &Metrics, items: usize, _: Duration) {
     metrics.dead_letters.inc_by(items as u64);
 }
@@ -118,11 +123,7 @@ impl Starter<'_> {
             }
             .map(Arc::new);
             for display in &job.sinks.displays {
-                outlets.displays.push(self.start(
-                    Printer::new(display, self.cancel),
-                    Limits::IN_ORDER,
-                    measure_results,
-                ));
+                outlets.displays.push(self.start(Printer::new(display, self.cancel), Limits::IN_ORDER, measure_rows));
             }
             for client in &connections.commands {
                 outlets.commands.push(self.start(Pipeline::new(client), Limits::IN_ORDER, measure_nothing));
@@ -134,6 +135,12 @@ impl Starter<'_> {
                 client: connection.client.clone(),
                 link: connection.link.clone(),
                 replicas: config.wait_replicas,
+                written: job
+                    .counter_labels
+                    .iter()
+                    .filter(|_| is_live)
+                    .map(|label| job.metrics.written_by(label))
+                    .collect(),
                 on_wrong_type: (job.on_error != OnError::Fail || !is_live)
                     .then(|| leave_out(job, &outlets.dead_letters)),
             };
@@ -191,7 +198,7 @@ fn leave_out(job: &Arc<Job>, dead_letters: &Option<Arc<Outlet<Letters>>>) -> OnW
         let mut letters = Letters::default();
         for WrongType { key, elements, cause } in &refused {
             tracing::warn!("left out {} elements: {cause}", elements.len());
-            job.metrics.skipped(Skip::WrongType).inc_by(elements.len() as u64);
+            job.metrics.skip("", Skip::WrongType, elements.len() as u64);
             job.metrics.bad_records.inc_by(elements.len() as u64);
             let elements: Vec<_> = elements.iter().map(|element| String::from_utf8_lossy(element)).collect();
             let payload = serde_json::json!({"key": String::from_utf8_lossy(key), "elements": elements}).to_string();

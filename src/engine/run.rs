@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use crate::catalog::{Definition, Facts};
 use crate::operator::Program;
 use crate::operator::window::Late;
+use crate::plan::logical::Counter;
 use crate::plan::{OnError, Plan};
 use crate::progress::{BatchStart, Partition, Rules, RunMode, State, WindowRules};
 use crate::sink::Sinks;
@@ -32,11 +33,19 @@ pub enum Run {
         from: Option<Timestamp>,
         to: Option<Timestamp>,
     },
-    /// Writes to no server, and reads from the earliest record. The counters' elements go to the observer.
+    /// Writes to no server. The counters' elements go to the observer.
     Dry {
-        message_limit: Option<usize>,
+        part: Part,
         observer: Observer,
     },
+}
+
+/// Of the source's records.
+#[derive(Clone, Copy)]
+pub enum Part {
+    All,
+    First(usize),
+    Newest(usize),
 }
 
 /// What all the parts of a running job share. Only its metrics and its facts change.
@@ -46,6 +55,8 @@ pub struct Job {
     pub sinks: Sinks,
     /// For each sink with counters.
     pub has_ttl: Vec<bool>,
+    /// For the metrics, in the order of their numbers.
+    pub counter_labels: Vec<String>,
     pub definitions: Vec<Definition>,
     pub facts: Mutex<Facts>,
     /// Whether it reads from the earliest record of `times`, and so can fill holes.
@@ -132,6 +143,7 @@ impl Run {
         let asks_for_reset = matches!(self, Self::AsWritten { resets: true, .. });
         let start = match (self, plan.source.startup()) {
             (Self::Backfill { from: Some(from), .. }, _) => Bound::Timestamp(from.as_millisecond().max(0)),
+            (Self::Dry { part: Part::Newest(count), .. }, _) => Bound::Newest(*count),
             (Self::Backfill { .. } | Self::Dry { .. }, _) => Bound::Earliest,
             (_, Some(Bound::GroupOffsets) | None) if asks_for_reset => Bound::Earliest,
             (_, Some(start)) => start.clone(),
@@ -160,6 +172,7 @@ impl Run {
             sinks: plan.sinks.clone(),
             has_ttl: (0..plan.sinks.counters.len()).map(|sink| plan.logical.has_ttl(sink)).collect(),
             definitions: (0..plan.sinks.counters.len()).map(|sink| Definition::of(plan, sink)).collect(),
+            counter_labels: plan.logical.counters().map(Counter::label).collect(),
             facts: Mutex::default(),
             reads_again,
             on_error: plan.on_error,
@@ -171,10 +184,10 @@ impl Run {
             observer: None,
             metrics: metrics.clone(),
         };
-        if let Self::Dry { message_limit, observer } = self {
+        if let Self::Dry { part, observer } = self {
             job.sinks = Sinks { displays: job.sinks.displays, ..Sinks::default() };
             job.on_error = if job.on_error == OnError::DeadLetter { OnError::Skip } else { job.on_error };
-            job.message_limit = *message_limit;
+            job.message_limit = if let Part::First(count) = part { Some(*count) } else { None };
             job.observer = Some(Arc::clone(observer));
         }
         (job, rules, opening)

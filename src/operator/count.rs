@@ -14,6 +14,8 @@ pub struct Count {
     pub key: Expression,
     pub element: Expression,
     pub expiry: Expiry,
+    /// Among the job's counters.
+    pub number: usize,
     pub outlet: usize,
 }
 
@@ -29,7 +31,7 @@ impl Count {
             None => Ok(Some(Skip::NullElement)),
             Some(element) => {
                 check_key(key).map_err(|fault| self.key.blame(fault))?;
-                emit(out, self.outlet, start, element, self.expiry).map(|()| None)
+                emit(out, self.outlet, self.number, start, element, self.expiry).map(|()| None)
             }
         }
     }
@@ -40,7 +42,7 @@ impl Operator for Count {
         if self.condition.as_ref().map_or(Ok(true), |condition| condition.holds(record))?
             && let Some(reason) = self.count(record, out)?
         {
-            out.skips[reason] += 1;
+            out.skips.add_for(self.number, reason, 1);
             out.elements[self.outlet].drop_unfinished();
         }
         rest.run(record, out)
@@ -49,11 +51,18 @@ impl Operator for Count {
 
 /// The key is already among the outlet's bytes, from `start` on.
 #[inline(always)]
-pub fn emit(out: &mut Output, outlet: usize, start: usize, element: &[u8], expiry: Expiry) -> Result<(), Fault> {
+pub fn emit(
+    out: &mut Output,
+    outlet: usize,
+    counter: usize,
+    start: usize,
+    element: &[u8],
+    expiry: Expiry,
+) -> Result<(), Fault> {
     let elements = &mut out.elements[outlet];
     let key_length = (elements.bytes.len() - start) as u32;
     elements.bytes.extend_from_slice(element);
-    out.input.finish_row(elements, start, Write { key_length, expiry })
+    out.input.finish_row(elements, start, Write { key_length, counter: counter as u16, expiry })
 }
 
 #[inline]

@@ -16,7 +16,7 @@ pub struct CountNamed {
     pub by: Vec<Expression>,
     pub time: Option<Expression>,
     pub element: Expression,
-    /// Among the job's named counters.
+    /// Among the job's counters.
     pub number: usize,
     pub outlet: usize,
 }
@@ -43,7 +43,7 @@ impl CountNamed {
         let Some(element) = self.element.bytes(record)? else { return Ok(Some(Skip::NullElement)) };
         let Some(expression) = &self.time else {
             check_key(&bytes[start..])?;
-            return emit(out, self.outlet, start, element, Expiry::after(self.layout.ttl)).map(|()| None);
+            return emit(out, self.outlet, self.number, start, element, Expiry::after(self.layout.ttl)).map(|()| None);
         };
         bytes.push(b':');
         let (stem, mut room) = (start..bytes.len(), Value::Null);
@@ -57,7 +57,7 @@ impl CountNamed {
         }
         for period in 0..self.layout.every.len() {
             let Some((label, expiry)) = &out.buckets[self.number].keys[period] else {
-                out.skips[Skip::Expired] += 1;
+                out.skips.add_for(self.number, Skip::Expired, 1);
                 continue;
             };
             let (bytes, expiry) = (&mut out.elements[self.outlet].bytes, *expiry);
@@ -65,7 +65,7 @@ impl CountNamed {
                 bytes.extend_from_within(stem.clone());
             }
             bytes.extend_from_slice(label.as_bytes());
-            check_key(&bytes[start..]).and_then(|()| emit(out, self.outlet, start, element, expiry))?;
+            check_key(&bytes[start..]).and_then(|()| emit(out, self.outlet, self.number, start, element, expiry))?;
             start = out.elements[self.outlet].bytes.len();
         }
         out.elements[self.outlet].bytes.truncate(start);
@@ -94,7 +94,7 @@ impl Operator for CountNamed {
         if self.condition.as_ref().map_or(Ok(true), |condition| condition.holds(record))?
             && let Some(reason) = self.count(record, out)?
         {
-            out.skips[reason] += 1;
+            out.skips.add_for(self.number, reason, 1);
             out.elements[self.outlet].drop_unfinished();
         }
         rest.run(record, out)

@@ -145,6 +145,14 @@ impl PartialEq for Operand {
 }
 
 impl Counter {
+    /// Its name, or else its key expression.
+    pub fn label(&self) -> String {
+        match (&self.name, &self.key) {
+            (None, Key::Computed(key)) => key.form.to_string(),
+            (name, _) => name.clone().unwrap_or_default(),
+        }
+    }
+
     /// With no version, and with one.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         let versioned = if let Key::Named { layout, .. } = &self.key { Some(layout.name.as_str()) } else { None };

@@ -28,7 +28,8 @@ pub fn lower(logical: &Logical, sinks: &Sinks, state_limit: usize) -> Program {
             .map(|(slot, _)| slot)
             .collect()
     };
-    let mut lowering = Lowering { logical, carried: (1..=logical.stages.len()).map(carried_into).collect(), named: 0 };
+    let mut lowering =
+        Lowering { logical, carried: (1..=logical.stages.len()).map(carried_into).collect(), counters: 0 };
 
     // What is named but never read, such as most of a SQL table's columns, is not decoded.
     let mut fields = Fields::default();
@@ -129,8 +130,8 @@ struct Lowering<'l> {
     logical: &'l Logical,
     /// For each stage, the slots that must travel with a record into it.
     carried: Vec<Vec<usize>>,
-    /// The named counters so far.
-    named: usize,
+    /// So far.
+    counters: usize,
 }
 
 fn compiled(operand: &Operand) -> Expression {
@@ -165,23 +166,26 @@ impl Lowering<'_> {
     fn counter(&mut self, counter: &Counter) -> Arc<dyn Operator> {
         let condition = counter.condition.as_ref().map(compiled);
         let element = compiled(&counter.element);
-        let outlet = counter.sink;
+        let (outlet, number) = (counter.sink, self.counters);
+        self.counters += 1;
         match &counter.key {
-            Key::Computed(key) => {
-                Arc::new(Count { condition, key: compiled(key), element, expiry: Expiry::after(counter.ttl), outlet })
-            }
-            Key::Named { layout, by, time } => {
-                self.named += 1;
-                Arc::new(CountNamed {
-                    layout: NamedCounter { ttl: counter.ttl, ..layout.clone() },
-                    condition,
-                    by: by.iter().map(compiled).collect(),
-                    time: time.as_ref().map(compiled),
-                    element,
-                    number: self.named - 1,
-                    outlet,
-                })
-            }
+            Key::Computed(key) => Arc::new(Count {
+                condition,
+                key: compiled(key),
+                element,
+                expiry: Expiry::after(counter.ttl),
+                number,
+                outlet,
+            }),
+            Key::Named { layout, by, time } => Arc::new(CountNamed {
+                layout: NamedCounter { ttl: counter.ttl, ..layout.clone() },
+                condition,
+                by: by.iter().map(compiled).collect(),
+                time: time.as_ref().map(compiled),
+                element,
+                number,
+                outlet,
+            }),
         }
     }
 }

@@ -133,6 +133,15 @@ impl Progress {
         self.refill = Some(refill);
     }
 
+    /// How far each partition's counts are behind the present, where that is known. Of a shared stream its keeper tells.
+    pub fn lags_in_seconds(&self) -> impl Iterator<Item = (&Partition, i64)> {
+        self.partitions.iter().filter_map(|(partition, owned)| {
+            let active = owned.active().filter(|active| active.has_markers())?;
+            let Front { as_of, is_behind, .. } = self.front(partition, active, &active.counted);
+            (as_of > 0).then_some((partition, if is_behind { (self.now.wall - as_of) / 1000 } else { 0 }))
+        })
+    }
+
     pub(super) fn front(&self, partition: &Partition, active: &Active, counted: &Position) -> Front {
         let is_behind = counted.fresh() < active.extent.end && !self.has_counted_all();
         let caught_up_at = if counted.fresh() >= active.extent.end { active.measured_at } else { active.caught_up_at };

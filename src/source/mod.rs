@@ -261,6 +261,8 @@ impl Metadata {
 pub enum Bound {
     Earliest,
     Latest,
+    /// About this many records before the end, of all the partitions together.
+    Newest(usize),
     GroupOffsets,
     /// Milliseconds since 1970.
     Timestamp(i64),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use prometheus::core::Collector;
+use prometheus::proto::LabelPair;
 use prometheus::{
     Gauge, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder,
 };
@@ -47,13 +48,35 @@ impl Skip {
 
 /// A count for each reason, kept by one thread.
 #[derive(Debug, Clone, Default)]
-pub struct Skips([u64; Skip::ALL.len()]);
+pub struct Skips {
+    all: [u64; Skip::ALL.len()],
+    /// The part of those that a counter has skipped, by its number.
+    by_counter: Vec<(usize, Skip, u64)>,
+}
 
 impl Skips {
     pub fn add(&mut self, other: &Skips) {
-        for (own, more) in self.0.iter_mut().zip(other.0) {
-            *own += more;
+        for (counter, reason, count) in &other.by_counter {
+            self.add_for(*counter, *reason, *count);
         }
+        for (reason, _) in Skip::ALL {
+            self[reason] += other.by_no_counter(reason);
+        }
+    }
+
+    pub fn add_for(&mut self, counter: usize, reason: Skip, count: u64) {
+        self[reason] += count;
+        match self
+            .by_counter
+            .binary_search_by_key(&(counter, reason as u8), |(counter, reason, _)| (*counter, *reason as u8))
+        {
+            Ok(place) => self.by_counter[place].2 += count,
+            Err(place) => self.by_counter.insert(place, (counter, reason, count)),
+        }
+    }
+
+    fn by_no_counter(&self, reason: Skip) -> u64 {
+        self[reason] - self.by_counter.iter().filter(|(_, own, _)| *own == reason).map(|(.., count)| count).sum::<u64>()
     }
 }
 
@@ -61,13 +84,13 @@ impl Index<Skip> for Skips {
     type Output = u64;
 
     fn index(&self, reason: Skip) -> &u64 {
-        &self.0[reason as usize]
+        &self.all[reason as usize]
     }
 }
 
 impl IndexMut<Skip> for Skips {
     fn index_mut(&mut self, reason: Skip) -> &mut u64 {
-        &mut self.0[reason as usize]
+        &mut self.all[reason as usize]
     }
 }
 
@@ -110,12 +133,15 @@ pub struct Metrics {
     pub has_started: Arc<AtomicBool>,
     pub records_in: IntCounter,
     pub bytes_in: IntCounter,
+    /// Of all the counters together, for the summary.
     pub records_out: IntCounter,
+    written: IntCounterVec,
     skipped: IntCounterVec,
     pub bad_records: IntCounter,
     pub dead_letters: IntCounter,
     pub records_lost: IntCounter,
     pub lag: IntGaugeVec,
+    pub lag_seconds: IntGaugeVec,
     pub event_time_lag: Gauge,
     pub flush_size: Histogram,
     pub flush_seconds: Histogram,
@@ -139,7 +165,7 @@ impl Metrics {
         let registry = Registry::new();
         let opts = |name: &str, help: &str| Opts::new(name, help).namespace("pfpipe").const_label("pipeline", job);
         let counter = |name, help| add(&registry, IntCounter::with_opts(opts(name, help)));
-        let counters = |name, help, label| add(&registry, IntCounterVec::new(opts(name, help), &[label]));
+        let counters = |name, help, labels: &[&str]| add(&registry, IntCounterVec::new(opts(name, help), labels));
         let gauge = |name, help| add(&registry, IntGauge::with_opts(opts(name, help)));
         let gauges = |name, help, labels| add(&registry, IntGaugeVec::new(opts(name, help), labels));
         let histogram = |name, help, first: f64| {
@@ -150,8 +176,9 @@ impl Metrics {
         let metrics = Self {
             records_in: counter("records_in_total", "Messages, entries, keys or lines read."),
             bytes_in: counter("bytes_in_total", "Bytes read."),
-            records_out: counter("records_out_total", "Elements or rows that a sink has acknowledged."),
-            skipped: counters("records_skipped_total", "Records or counter writes left out.", "reason"),
+            records_out: IntCounter::new("records_out", "Not exported.").expect("a metric's name is valid"),
+            written: counters("records_out_total", "Elements or rows that a sink has acknowledged.", &["counter"]),
+            skipped: counters("records_skipped_total", "Records or counter writes left out.", &["counter", "reason"]),
             bad_records: counter("bad_records_total", "Records that could not be processed."),
             dead_letters: counter("dead_letters_total", "Dead letters written."),
             records_lost: counter(
@@ -159,10 +186,15 @@ impl Metrics {
                 "Records that could not be counted, or counted again after a loss.",
             ),
             lag: gauges("lag_records", "Records not yet committed, by owned partition.", &["source", "partition"]),
+            lag_seconds: gauges(
+                "lag_seconds",
+                "How far the counts are behind, by owned partition.",
+                &["source", "partition"],
+            ),
             event_time_lag: add(&registry, Gauge::with_opts(event_time_lag)),
             flush_size: histogram("flush_size_records", "Elements or rows in a flush.", 4.0),
             flush_seconds: histogram("flush_duration_seconds", "Time from a flush to its acknowledgement.", 0.0005),
-            retries: counters("retries_total", "Attempts that failed and are made again.", "service"),
+            retries: counters("retries_total", "Attempts that failed and are made again.", &["service"]),
             waiting: gauges("waiting", "Operations that wait for a service which is away.", &["service"]),
             commits: counter("commits_total", "Positions committed."),
             commit_failures: counter("commit_failures_total", "Commits that the source did not accept."),
@@ -181,7 +213,7 @@ impl Metrics {
         };
         // A series that starts at zero shows its first increase.
         for (reason, _) in Skip::ALL {
-            metrics.skipped(reason);
+            metrics.skip("", reason, 0);
         }
         for service in Service::ALL {
             metrics.retries.with_label_values(&[service.label()]);
@@ -190,13 +222,32 @@ impl Metrics {
         metrics
     }
 
-    pub fn skipped(&self, reason: Skip) -> IntCounter {
-        self.skipped.with_label_values(&[Skip::ALL[reason as usize].1])
+    /// `counter` is empty for rows, which belong to none.
+    pub fn written_by(&self, counter: &str) -> IntCounter {
+        self.written.with_label_values(&[counter])
     }
 
-    pub fn add_skips(&self, skips: &Skips) {
-        for (reason, _) in Skip::ALL.into_iter().filter(|(reason, _)| skips[*reason] > 0) {
-            self.skipped(reason).inc_by(skips[reason]);
+    pub fn skip(&self, counter: &str, reason: Skip, count: u64) {
+        self.skipped.with_label_values(&[counter, Skip::ALL[reason as usize].1]).inc_by(count);
+    }
+
+    /// By all the counters together.
+    pub fn skipped(&self, reason: Skip) -> u64 {
+        let families = self.skipped.collect();
+        let is_for_it = |label: &LabelPair| label.name() == "reason" && label.value() == Skip::ALL[reason as usize].1;
+        let series = families
+            .iter()
+            .flat_map(|family| family.get_metric())
+            .filter(|series| series.get_label().iter().any(is_for_it));
+        series.map(|series| series.get_counter().get_value() as u64).sum()
+    }
+
+    pub fn add_skips(&self, skips: &Skips, counter_labels: &[String]) {
+        for (counter, reason, count) in &skips.by_counter {
+            self.skip(&counter_labels[*counter], *reason, *count);
+        }
+        for (reason, _) in Skip::ALL.into_iter().filter(|(reason, _)| skips.by_no_counter(*reason) > 0) {
+            self.skip("", reason, skips.by_no_counter(reason));
         }
     }
 

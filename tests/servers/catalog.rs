@@ -191,3 +191,20 @@ fn retire_deletes_only_the_jobs_own_keys_and_none_that_it_still_writes() {
     assert_eq!(site.redis.ask::<Vec<String>>("KEYS pfpipe:*"), [""; 0]);
     assert_eq!(site.redis.keys().len(), 2);
 }
+
+#[test]
+fn status_validate_and_try_tell_of_each_counter_and_the_newest_records() {
+    let site = counted_site();
+    let job = site.job(DAILY);
+    job.command("status", &[]).exits(0).prints("total lag: 140").prints("visitors  complete");
+    assert_eq!(job.command("status", &["--json", "--counters"]).rows()[0]["keys"], 48);
+    job.command("validate", &["--connect"])
+        .exits(0)
+        .prints("2 values of its `by`, so expect 730 keys or more each year");
+    let newest = job.command("try", &["--tail", "-n4", "--json"]).rows();
+    assert!(newest.len() == 4 && newest.iter().all(|write| write["key"].as_str().unwrap().ends_with("12-31")));
+
+    let stream = Stream::new(Flavor::Redis7);
+    stream.add(30);
+    stream.job("").command("try", &["--tail", "-n2"]).exits(0).prints("PFADD k8 u28\nPFADD k9 u29\n").hides("u27");
+}

@@ -74,7 +74,10 @@ fn records_are_tallied_with_no_key_in_a_label_and_repeats_stay_out_of_the_log() 
         "reason=\"null_element\"",
         "flush_size_records_sum",
     ];
-    assert_eq!(values.map(|name| http::metric(port, &[name])[0]), [508.0, 7.0, 500.0, 1.0, 7.0]);
+    assert_eq!(values.map(|name| http::metric(port, &[name]).iter().sum::<f64>()), [508.0, 7.0, 500.0, 1.0, 7.0]);
+    let of_the_counter = |name| http::metric(port, &[name, "counter=\"k\""]);
+    assert_eq!(["records_out_total", "null_element"].map(of_the_counter), [[7.0], [1.0]]);
+    eventually("it is not behind", || http::metric(port, &["pfpipe_lag_seconds"]) == [0.0]);
     let (_, page) = http::get(port, "/metrics");
     assert!(!page.contains("k0") && !page.contains("duplicate"));
     let log = process.terminate().exits(0).stderr;

@@ -35,6 +35,18 @@ spec:
           for: 30m
           labels: {severity: warning}
           annotations: {summary: Records are being skipped or made dead letters.}
+        - alert: PfpipeCounterSilent
+          expr: >-
+            sum by (namespace, pipeline, counter) (increase(pfpipe_records_out_total{{ $series }}[1h])) == 0
+            and sum by (namespace, pipeline, counter) (increase(pfpipe_records_out_total{{ $series }}[1h] offset 1d)) > 0
+            and on (namespace, pipeline) sum by (namespace, pipeline) (increase(pfpipe_records_in_total{{ $series }}[1h])) > 0
+          labels: {severity: warning}
+          annotations: {summary: A counter that counted at this time yesterday gets nothing while records flow.}
+        - alert: PfpipeGroupDisputed
+          expr: max by (namespace, pipeline) (pfpipe_group_disputed{{ $series }}) == 1
+          for: 15m
+          labels: {severity: critical}
+          annotations: {summary: Different jobs share one group and each counts only a part of the records.}
         - alert: PfpipeLateRecords
           expr: sum by (namespace, pipeline) (rate(pfpipe_records_skipped_total{ {{- include "pfpipe.series" . }}, reason="late"}[15m])) > 0
           for: 30m

@@ -94,6 +94,7 @@ impl Sink for Counters {
         }
         elements.expiry = elements.expiry.max(part.expiry);
         elements.count += part.count;
+        elements.counter = part.counter;
         elements.encoded.extend_from_slice(part.encoded);
     }
 

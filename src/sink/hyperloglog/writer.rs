@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use prometheus::IntCounter;
 use redis::Value;
 
 use crate::batch::Expiry;
@@ -35,6 +36,7 @@ pub struct Write {
 #[derive(Default)]
 pub struct Elements {
     pub count: usize,
+    pub counter: u16,
     /// As a command's arguments.
     pub encoded: Vec<u8>,
     pub expiry: Expiry,
@@ -139,6 +141,8 @@ pub struct Writer {
     /// Under recovery a broken link is not replaced: the job goes back to what Redis still holds.
     pub link: Option<Arc<Link>>,
     pub replicas: u32,
+    /// For each counter, the metric of its elements. None of a repair's go there.
+    pub written: Vec<IntCounter>,
     /// With none, such a write fails its flush.
     pub on_wrong_type: Option<OnWrongType>,
 }
@@ -158,6 +162,10 @@ impl Writer {
             },
         };
         let left_out = refused.iter().map(|write| write.elements.len()).sum();
+        let refused_keys: BTreeSet<_> = refused.iter().map(|write| &write.key).collect();
+        for Write { elements, .. } in writes.iter().filter(|write| !refused_keys.contains(&write.key)) {
+            self.written.get(usize::from(elements.counter)).inspect(|written| written.inc_by(elements.count as u64));
+        }
         match (refused.first(), &self.on_wrong_type) {
             (None, _) => {}
             (Some(_), Some(leave_out)) => leave_out(refused).await?,

@@ -219,9 +219,13 @@ impl Log {
         if let Bound::Timestamp(millis) = bound {
             return Ok(self.cluster.first_since(extents, *millis)?.into_iter().map(Some).collect());
         }
+        let with_records = extents.iter().filter(|(_, extent)| extent.records > 0).count().max(1);
         let resolve = |((one, extent), stored): (&(TopicPartition, Extent), &Option<Stored>)| match bound {
             Bound::Earliest | Bound::Timestamp(_) => Some(extent.first.offset),
             Bound::Latest => Some(extent.end),
+            Bound::Newest(count) => {
+                Some(extent.end.saturating_sub(count.div_ceil(with_records) as Offset).max(extent.first.offset))
+            }
             Bound::GroupOffsets => stored.as_ref().map(|stored| stored.offset),
             Bound::Offsets(offsets) => offsets.iter().find(|(number, _)| *number == one.1).map(|(_, at)| *at as Offset),
         };

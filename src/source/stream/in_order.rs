@@ -94,13 +94,23 @@ impl InOrder {
         }
     }
 
+    fn newest(&self, stream: &str, count: usize) -> Result<Position> {
+        let each = count.div_ceil(self.original.as_ref().map_or(1, |streams| streams.len().max(1))).max(1);
+        let newest: Value =
+            self.server.query(stream, redis::cmd("XREVRANGE").arg(stream).arg("+").arg("-").arg("COUNT").arg(each))?;
+        Ok(Position::at(super::server::entries(&newest).last().map_or(1, |(id, _)| id)))
+    }
+
     fn claim_one(&self, stream: &Arc<str>, state: &State, mut stored: Stored) -> Result<Claim> {
         let is_original = self.original.as_ref().is_some_and(|original| original.contains(stream));
         let start = if is_original { &self.server.opening().start } else { &Bound::Earliest };
         let mut claim = Claim {
             duty: Duty::Own,
             committed: Committed::Nothing,
-            startup: state.resolve(start),
+            startup: match start {
+                Bound::Newest(count) if state.exists => self.newest(stream, *count)?,
+                _ => state.resolve(start),
+            },
             until: self.server.end(state),
             extent: state.extent(),
             marker: None,

@@ -1,0 +1,62 @@
+//! Estimates each counter's keys and memory from the source's newest records, for `validate --connect`.
+
+use std::collections::BTreeSet;
+
+use super::dry_run::{Write, dry_run};
+use crate::counts::{NamedCounter, Period};
+use crate::engine::Part;
+use crate::error::Result;
+use crate::plan::Plan;
+use crate::telemetry::Metrics;
+
+const SAMPLE: usize = 2000;
+/// With Redis's own overhead. A key with few elements takes less.
+const DENSE_KEY_BYTES: u64 = 14_400;
+const DAY_SECONDS: u64 = 86_400;
+
+pub fn estimate(plan: &mut Plan) -> Result<Vec<String>> {
+    let metrics = Metrics::new(&plan.name);
+    let (writes, outcome) = dry_run(plan, Part::Newest(SAMPLE), &metrics);
+    outcome?;
+    let key = |write| if let Write::Element { key, .. } = write { Some(key) } else { None };
+    let mut keys: BTreeSet<String> = writes.into_iter().filter_map(key).collect();
+    let (records, mut lines) = (metrics.records_in.get(), Vec::new());
+    if records == 0 {
+        return Ok(lines);
+    }
+    for counter in plan.logical.named_counters() {
+        let own: Vec<_> = keys.extract_if(.., |key| counter.split(key.as_bytes()).is_some()).collect();
+        let values = own.iter().filter_map(|key| Some(counter.split(key.as_bytes())?.0)).collect::<BTreeSet<_>>().len();
+        let kept = values as u64 * counter.every.iter().map(|period| buckets(&counter, *period)).sum::<u64>().max(1);
+        let span = if counter.ttl.is_none() && !counter.every.is_empty() { " each year" } else { "" };
+        lines.push(format!(
+            "{}: the newest {records} records have {values} values of its `by`, so expect {kept} keys or more{span}, in up to {}",
+            counter.name,
+            memory(kept)
+        ));
+    }
+    if !plan.logical.key_patterns().is_empty() {
+        let count = keys.len() as u64;
+        lines.push(format!(
+            "the newest {records} records write {count} keys of `key` counters, in up to {}",
+            memory(count)
+        ));
+    }
+    Ok(lines)
+}
+
+/// Those that its `ttl` keeps, or else a year's.
+fn buckets(counter: &NamedCounter, period: Period) -> u64 {
+    let seconds = match period {
+        Period::Hour => 3600,
+        Period::Day => DAY_SECONDS,
+        Period::Week => 7 * DAY_SECONDS,
+        Period::Month => 30 * DAY_SECONDS,
+        Period::Year => 365 * DAY_SECONDS,
+    };
+    counter.ttl.map_or(365 * DAY_SECONDS / seconds, |ttl| ttl.as_secs().div_ceil(seconds) + 1)
+}
+
+fn memory(keys: u64) -> String {
+    format!("{:.1} MB of Redis's memory", (keys * DENSE_KEY_BYTES) as f64 / 1e6)
+}
