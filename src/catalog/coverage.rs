@@ -119,6 +119,7 @@ async fn add_lacks(
             }
             feed.add(standing.record.lost, Cause::Lost, None);
             feed.add(record.emptied, Cause::Added, None);
+            feed.add(record.earlier_ttl.map(|ttl| Hole::until(now() - ttl, now())), Cause::Expired, None);
             feed.add(record.expired, Cause::Expired, None);
             feed.add(record.changed, Cause::Changed, None);
         }
@@ -130,7 +131,12 @@ async fn add_lacks(
 async fn definitions(link: &Link, job: &str, standing: &Standing) -> Result<BTreeMap<u32, Vec<u32>>> {
     let mut definitions = BTreeMap::new();
     for past in standing.each_marker().filter_map(|(_, marker)| Some(&marker.details.as_ref()?.past)) {
-        for digest in past.job.map(|(digest, _)| digest).into_iter().chain(past.edits.iter().map(|edit| edit.earlier)) {
+        for digest in past
+            .job
+            .map(|(digest, _)| digest)
+            .into_iter()
+            .chain(past.edits.iter().flat_map(|edit| edit.earlier.iter().copied()))
+        {
             if let std::collections::btree_map::Entry::Vacant(place) = definitions.entry(digest) {
                 place.insert(Entry::Definition(job, digest).get(link).await?.unwrap_or_default());
             }
@@ -160,9 +166,9 @@ fn add_progress(standing: &Standing, coverage: &mut Coverage) {
     if standing.each_marker().any(|(_, marker)| !marker.gaps.is_empty()) || standing.awaits_refill() {
         coverage.lack_in_all(ALWAYS, "a repair is under way".into());
     }
-    let as_of = fronts.iter().map(|front| front.as_of).min().unwrap_or(0);
+    let as_of = fronts.iter().map(|front| front.read_up_to.min(front.closed.unwrap_or(i64::MAX))).min().unwrap_or(0);
     coverage.hold_back(as_of);
-    let is_idle = |front: &&Front| front.is_stopped || now() - front.as_of > STALE;
+    let is_idle = |front: &&Front| front.is_stopped || now() - front.read_up_to > STALE;
     let idle: Vec<_> = fronts.iter().filter(is_idle).collect();
     if idle.iter().any(|front| front.is_behind) {
         coverage
@@ -185,7 +191,7 @@ impl Feed<'_> {
         let Some(past) = marker.details.as_ref().map(|details| &details.past) else { return };
         let has_it = |digest: u32| definitions.get(&digest).is_some_and(|feeds| feeds.contains(&self.id));
         if past.job.is_some_and(|(digest, _)| has_it(digest)) {
-            let added = past.edits.iter().rfind(|edit| !has_it(edit.earlier)).map(|edit| edit.hole);
+            let added = past.edits.iter().rfind(|edit| !edit.earlier.iter().copied().all(has_it)).map(|edit| edit.hole);
             self.add(added, Cause::Added, Some(partition));
         } else {
             let hole = Hole { offset: marker.end.fresh(), before: i64::MAX, at: i64::MAX };
@@ -207,8 +213,12 @@ impl Feed<'_> {
         let Some(hole) = hole else { return };
         let reaches = |receipt: &Receipt| partition.and_then(|name| receipt.ends.get(name)) >= Some(&hole.offset);
         let (mut rebuilt, mut backfilled) = (Vec::new(), Vec::new());
+        let mut nothing_before = i64::MIN;
         for receipt in self.receipts.iter().filter(|receipt| receipt.began > hole.at || reaches(receipt)) {
             let own = receipt.feeds.iter().filter(|(feed, _)| *feed == self.id).map(|(_, times)| times.clone());
+            if own.clone().next().is_some() {
+                nothing_before = nothing_before.max(receipt.nothing_before.unwrap_or(i64::MIN));
+            }
             match (receipt.is_rebuild, cause) {
                 (true, _) => rebuilt.extend(own),
                 (false, Cause::Changed) => {}
@@ -237,7 +247,14 @@ impl Feed<'_> {
                 format!("which records count was changed at {until}; `pfpipe rebuild` counts earlier buckets anew")
             }
         };
-        self.coverage.add(Lack { period: Some(self.period), times: i64::MIN..end, except: rebuilt, cause, why });
+        self.coverage.add(Lack {
+            period: Some(self.period),
+            times: i64::MIN..end,
+            except: rebuilt,
+            nothing_before,
+            cause,
+            why,
+        });
     }
 }
 

@@ -12,6 +12,7 @@ pub struct Definition {
     /// Its group.
     pub job: String,
     pub digest: u32,
+    pub input: u32,
     pub sink: usize,
     pub counters: Vec<Declared>,
 }
@@ -59,7 +60,13 @@ impl Definition {
                 None => counters.push(declared),
             }
         }
-        Self { job, digest: plan.logical.digest(), sink, counters }
+        Self {
+            job,
+            digest: plan.logical.digest(),
+            input: hash(plan.source.to_string().as_bytes()) as u32,
+            sink,
+            counters,
+        }
     }
 
     pub fn feeds(&self) -> Vec<u32> {
@@ -100,5 +107,29 @@ fn zone_name(zone: &jiff::tz::TimeZone) -> String {
         (_, Some("Etc/UTC" | "GMT" | "Etc/GMT")) => "UTC".into(),
         (_, Some(name)) => name.into(),
         (offset, None) => offset.map(|offset| offset.to_string()).unwrap_or_default(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Redis has these digests, so a change in how any of them is made needs a migration.
+    #[test]
+    fn the_digests_of_format_1_stay_as_they_are() {
+        let job = "name: site
+source: {connector: kafka, topic: t, properties.bootstrap.servers: 'localhost:9092'}
+pipeline: [filter: status = 200]
+sink:
+  connector: redis-hyperloglog
+  host: localhost
+  counters: [{name: visitors, element: LOWER(user.id), time: ts, every: day}, {key: \"CONCAT('k', a)\", element: b}]";
+        let definition = Definition::of(&crate::job::plan("job.yaml", job.as_bytes(), &[]).unwrap(), 0);
+        let [named, keyed] = &definition.counters[..] else { panic!("two counters") };
+        let elements = serde_json::to_string(&named.meaning.elements).unwrap();
+        assert_eq!(
+            format!("{elements} {} {:?} {}", keyed.id, definition.feeds(), definition.digest),
+            r#"[{"digest":12889734548353591304,"text":"LOWER(user.id)"}] key:60d74c5ddcbdfafd:site [1654358004, 3350767565] 3359251583"#
+        );
     }
 }

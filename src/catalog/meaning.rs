@@ -9,7 +9,8 @@ use crate::expr::Form;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Meaning {
-    /// Several where `was` has said that they give the same values, or where counters share a key expression.
+    /// Several where `was` has said that they give the same values, or where counters share a key expression. None
+    /// where it may take any meaning.
     pub elements: Vec<Term>,
     pub by: Vec<Term>,
     /// As the job spelt them, which is what questions call them.
@@ -45,7 +46,9 @@ impl Meaning {
     pub fn difference(&self, declared: &Declared) -> Option<(String, bool)> {
         let new = &declared.meaning;
         let is_stored = |element: &Term| self.elements.contains(element);
-        if self.by != new.by {
+        if self.elements.is_empty() {
+            None
+        } else if self.by != new.by {
             Some((format!("by [{}] in Redis, and by [{}] in the job", show(&self.by), show(&new.by)), false))
         } else if let Some((stored, zone)) = self.zone.as_ref().zip(new.zone.as_ref()).filter(|(a, b)| a != b) {
             Some((format!("in the time zone {stored} in Redis, and in {zone} in the job"), false))

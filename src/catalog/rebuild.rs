@@ -34,6 +34,9 @@ pub struct Recount {
     buckets: BTreeMap<Bucket, HashMap<Vec<u8>, Sketch>>,
     /// Each bucket by its label, since parsing one for each element would be slow.
     labels: HashMap<Vec<u8>, Bucket>,
+    /// The label of the range's first bucket, and whether any record is from before that.
+    first_label: Vec<u8>,
+    has_earlier: bool,
     memory: usize,
     memory_limit: usize,
 }
@@ -44,13 +47,14 @@ pub struct Rebuild {
     counter: NamedCounter,
     /// On the counter's clock. None for a counter with no buckets.
     range: Option<Range<DateTime>>,
-    /// Whether it reads files that the user gave, which have only the range's records.
+    /// Whether it reads files, which may have only the range's records.
     has_only_the_range: bool,
 }
 
 impl Recount {
     pub fn add(&mut self, key: &[u8], element: &[u8]) {
         let Some((parts, label)) = self.counter.split_label(key) else { return };
+        self.has_earlier |= label.len() == self.first_label.len() && *label < *self.first_label;
         let sketches = self.labels.get(label).and_then(|bucket| self.buckets.get_mut(bucket));
         let Some(sketches) = sketches.filter(|_| self.memory <= self.memory_limit) else { return };
         match sketches.get_mut(parts) {
@@ -99,6 +103,8 @@ impl Rebuild {
             counter: self.counter.clone(),
             labels: buckets.iter().map(|bucket| (label(bucket), *bucket)).collect(),
             buckets: buckets.into_iter().map(|bucket| (bucket, HashMap::new())).collect(),
+            first_label: label(&self.counter.every.first().copied().zip(self.range.as_ref().map(|range| range.start))),
+            has_earlier: false,
             memory: 0,
             memory_limit,
         })
@@ -114,6 +120,9 @@ impl Rebuild {
         super::meaning::admit(job, &self.declared, &record)?;
         if record.owners.len() > 1 {
             return Err(Error::job(format!("{name} is shared, and a rebuild would drop the other jobs' counts")));
+        }
+        if record.owners.get(job).is_some_and(|owner| owner.selection != self.declared.selection) {
+            return Err(Error::job(format!("the job last counted other records for {name}; deploy this file first")));
         }
         if standing.record.is_alive(now()) {
             let running: Vec<u32> =
@@ -140,7 +149,11 @@ impl Rebuild {
         if recount.memory > recount.memory_limit {
             return Err(Error::runtime("the recount takes more than `state.max-bytes`; rebuild a shorter range"));
         }
+        if self.has_only_the_range && recount.memory == 0 {
+            return Err(Error::job("the input has no record that counts in those buckets, so nothing is changed"));
+        }
         self.check(&link).await?;
+        let reading = &reading.clone().by_markers(Standing::of(&link, &self.definition.job).await?.as_ref());
         let mut watcher = match Watcher::open(Arc::clone(&link), self.definition.sink, 0).await? {
             Opened::Watching(watcher) => watcher,
             Opened::Refused(refusal) => {
@@ -195,7 +208,11 @@ impl Rebuild {
                 feeds.entry(feed).or_insert(times.clone()).end = times.end;
             }
         }
-        Receipt::new(reading, true, feeds.into_iter().collect()).file(link, Some(watcher), &self.counter.name).await?;
+        let mut receipt = Receipt::new(reading, true, feeds.into_iter().collect());
+        let is_first = read.start == i64::MIN && !recount.has_earlier;
+        receipt.nothing_before =
+            self.range.as_ref().filter(|_| is_first).map(|range| self.counter.instant(range.start));
+        receipt.file(link, Some(watcher), &self.counter.name).await?;
         Ok((recount.buckets.len(), keys))
     }
 

@@ -2,12 +2,13 @@
 //!
 //! A receipt has a stub on each shard. A shard that loses the run's writes loses its stub too, and the receipt is void.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
 use super::Definition;
+use super::standing::Standing;
 use super::store::{Entry, send_all};
 use crate::error::Result;
 use crate::progress::Offset;
@@ -24,8 +25,10 @@ pub struct Reading {
     pub times: Range<i64>,
     /// By partition.
     pub ends: BTreeMap<String, Offset>,
-    /// For each partition that has lost its beginning, the `$timestamp` of its oldest record, where that was read.
+    /// For each partition that is read from its oldest record, that record's `$timestamp`.
     pub oldest: BTreeMap<String, Option<i64>>,
+    /// Those that have lost their beginning.
+    pub trimmed: BTreeSet<String>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -43,6 +46,8 @@ pub struct Receipt {
     /// With the `$timestamp`s that a backfill has read, or the times of the buckets that a rebuild has replaced.
     pub feeds: Vec<(u32, Range<i64>)>,
     pub ends: BTreeMap<String, Offset>,
+    /// The rebuild read all of the source, and found no record for an earlier bucket.
+    pub nothing_before: Option<i64>,
     /// Those that have its stubs.
     pub slots: Vec<u16>,
 }
@@ -50,7 +55,21 @@ pub struct Receipt {
 impl Reading {
     /// The source may have deleted records up to this `$timestamp`.
     pub fn deleted_up_to(&self) -> Option<i64> {
-        self.oldest.values().map(|oldest| oldest.unwrap_or(self.began)).max()
+        self.trimmed.iter().filter_map(|partition| Some(self.oldest.get(partition)?.unwrap_or(self.began))).max()
+    }
+
+    /// The job remembers a log that was made again, and the last record of one that is empty now.
+    pub(super) fn by_markers(mut self, standing: Option<&Standing>) -> Self {
+        for (partition, marker) in standing.iter().flat_map(|standing| standing.each_marker()) {
+            if marker.details.as_ref().is_some_and(|details| details.past.forgone > 0) {
+                self.trimmed.insert(partition.clone());
+            }
+            let has_read_all = self.ends.get(partition) == Some(&marker.end.offset);
+            if let Some(oldest) = self.oldest.get_mut(partition).filter(|_| has_read_all) {
+                *oldest = oldest.or(marker.end.latest_time());
+            }
+        }
+        self
     }
 
     /// The `$timestamp`s of which it has read every record.
@@ -67,6 +86,7 @@ impl Receipt {
             is_rebuild,
             feeds,
             ends: reading.ends.clone(),
+            nothing_before: None,
             slots: Vec::new(),
         }
     }
@@ -120,6 +140,7 @@ pub async fn for_backfill(
     definition: &Definition,
     reading: &Reading,
 ) -> Result<()> {
+    let reading = &reading.clone().by_markers(Standing::of(link, &definition.job).await?.as_ref());
     for declared in &definition.counters {
         let feeds = declared.feeds().into_iter().map(|feed| (feed, reading.whole())).collect();
         Receipt::new(reading, false, feeds).file(link, watcher.as_deref_mut(), &declared.id).await?;

@@ -14,10 +14,15 @@ use crate::error::{Error, Result};
 use crate::progress::{Hole, Refill};
 use crate::redis::Link;
 use crate::telemetry::Metrics;
-use crate::watch::Watcher;
+use crate::watch::{self, Watcher};
 
 /// A rolling update may take longer, and is then reported too.
 const DISPUTE_PATIENCE: i64 = 10_000;
+/// The choices of slots that the list of markers keeps.
+const SLOT_SETS: usize = 4;
+
+/// By partition.
+type MarkerNames = Arc<BTreeMap<String, Arc<str>>>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
@@ -32,7 +37,7 @@ pub enum Role {
 #[derive(Clone, Default)]
 pub struct Facts {
     /// Of all the source's partitions, whoever reads them.
-    pub marker_names: Option<Arc<BTreeMap<String, Arc<str>>>>,
+    pub marker_names: Option<MarkerNames>,
     /// When records were last lost whose partition's markers don't say so.
     pub lost_at: Option<i64>,
 }
@@ -44,6 +49,9 @@ pub struct Registrar {
     /// None where the user may not use the catalog.
     entered: Option<Entered>,
     has_warned: bool,
+    /// The counters whose records this run has made, and whether the job had one before.
+    created: Vec<String>,
+    had_record: bool,
     /// When another definition was first, and last, found in the job's record.
     dispute: Option<(i64, i64)>,
 }
@@ -55,13 +63,14 @@ struct Entered {
     leads: bool,
     is_indexed: bool,
     upkeep: Upkeep,
-    listed: Option<Arc<BTreeMap<String, Arc<str>>>>,
+    /// The markers' names that it last published, and when.
+    listed: Option<(MarkerNames, i64)>,
 }
 
 /// Refuses what a run would refuse, and writes nothing. Gives any warning.
 pub async fn check(link: &Link, definition: &Definition) -> Result<Option<String>> {
     for declared in &definition.counters {
-        match Entry::Counter(&declared.id).get(link).await {
+        match binding_record(link, declared).await {
             Ok(Some(stored)) => admit(&definition.job, declared, &stored)?,
             Ok(None) => {}
             Err(refusal) if refusal.is_reply("NOPERM") => return Ok(Some(is_off(&refusal))),
@@ -71,6 +80,21 @@ pub async fn check(link: &Link, definition: &Definition) -> Result<Option<String
     let Some(job) = Entry::Job(&definition.job).get::<JobRecord>(link).await? else { return Ok(None) };
     let is_disputed = job.disputed_at.is_some_and(|at| now() - at < 3 * JobRecord::HEARTBEAT);
     Ok(is_disputed.then(|| is_disputed_by(&definition.job)))
+}
+
+/// A counter that has no key yet, as after a misspelt field, may still take any meaning.
+async fn binding_record(link: &Link, declared: &Declared) -> Result<Option<CounterRecord>> {
+    let mut record: Option<CounterRecord> = Entry::Counter(&declared.id).get(link).await?;
+    if let Some((record, layout)) = record.as_mut().zip(declared.layout.as_ref())
+        && record.meaning.difference(declared).is_some()
+        && record.is_indexed
+        && (record.ttl.is_none() || !record.has_all_time)
+        && Index::of(layout).is_empty(link).await?
+    {
+        record.meaning = Default::default();
+        record.emptied = Some(Hole::until(now(), now()));
+    }
+    Ok(record)
 }
 
 fn is_off(refusal: &Error) -> String {
@@ -86,7 +110,16 @@ fn is_disputed_by(job: &str) -> String {
 
 impl Registrar {
     pub fn new(definition: Definition, role: Role, metrics: &Metrics) -> Self {
-        Self { definition, role, metrics: metrics.clone(), entered: None, has_warned: false, dispute: None }
+        Self {
+            definition,
+            role,
+            metrics: metrics.clone(),
+            entered: None,
+            has_warned: false,
+            created: Vec::new(),
+            had_record: false,
+            dispute: None,
+        }
     }
 
     pub fn has_entered(&self) -> bool {
@@ -121,6 +154,7 @@ impl Registrar {
     async fn try_entering(&mut self, link: &Link, slots: Option<Vec<u16>>) -> Result<Option<Refill>> {
         check(link, &self.definition).await?;
         let job: Option<JobRecord> = Entry::Job(&self.definition.job).get(link).await?;
+        self.had_record |= job.is_some();
         let reads_files = |job: &JobRecord| matches!(job.tracking, Tracking::Unfinished | Tracking::Finished);
         let leads = self.role == Role::Member || self.role == Role::OneOff && job.as_ref().is_none_or(reads_files);
         // With recovery off, nothing would mend an index that Redis had lost a part of.
@@ -138,7 +172,7 @@ impl Registrar {
     }
 
     async fn register(
-        &self,
+        &mut self,
         link: &Link,
         entered: &Entered,
         job: Option<JobRecord>,
@@ -146,11 +180,14 @@ impl Registrar {
     ) -> Result<()> {
         for declared in &self.definition.counters {
             let entry = Entry::Counter(&declared.id);
-            let mut stored = entry.get(link).await?;
+            let mut stored = binding_record(link, declared).await?;
             if stored.is_none() {
                 stored = entry.create(link, &self.updated(declared, None, entered, job.as_ref())).await?;
             }
-            let Some(stored) = stored else { continue };
+            let Some(stored) = stored else {
+                self.created.push(declared.id.clone());
+                continue;
+            };
             admit(&self.definition.job, declared, &stored)?;
             let updated = self.updated(declared, Some(stored.clone()), entered, job.as_ref());
             if let Some(layout) = declared.layout.as_ref().filter(|_| updated.is_indexed && !stored.is_indexed) {
@@ -179,6 +216,7 @@ impl Registrar {
             (now(), declared.layout.as_ref().and_then(|layout| layout.ttl).map(|ttl| ttl.as_millis() as i64));
         let emptied = job.filter(|job| job.all_counters.contains(&declared.id)).map(|_| Hole::until(now, now));
         let mut record = stored.unwrap_or(CounterRecord { ttl, emptied, ..CounterRecord::default() });
+        record.has_all_time |= declared.periods() == [None];
         record.meaning.take_in(&declared.meaning);
         if record.owners.get(&self.definition.job).is_some_and(|owner| owner.selection != declared.selection) {
             record.changed = Some(Hole::until(now, now));
@@ -199,11 +237,15 @@ impl Registrar {
             };
             owner.periods.insert(period.into(), added);
         }
+        owner.ttl = ttl;
+        // The keys of a shared counter have the `ttl` of whoever wrote them last.
+        let ttl = record.owners.values().filter_map(|owner| owner.ttl).min();
         if record.ttl != ttl {
-            let gone_before = record.ttl.map(|earlier| now - earlier).max(record.expired.map(|hole| hole.before));
-            record.expired = gone_before.map(|before| Hole::until(before, now));
-            (record.ttl, record.has_new_ttl) = (ttl, true);
+            record.earlier_ttl = record.earlier_ttl.into_iter().chain(record.ttl).min();
+            record.ttl = ttl;
+            record.has_new_ttl = true;
         }
+        record.has_new_ttl &= record.owners.len() == 1;
         record
     }
 
@@ -219,6 +261,7 @@ impl Registrar {
                 (_, Some(_)) => Tracking::Markers,
                 (_, None) => Tracking::RecoveryOff,
             },
+            input: self.definition.input,
             seen_at: now(),
             is_running: true,
             lost: lost_at.map(|at| Hole::until(at, at)),
@@ -227,7 +270,9 @@ impl Registrar {
         if let Some(earlier) = earlier {
             job.all_counters.extend(earlier.all_counters.into_iter().filter(|id| !job.counters.contains(id)));
             job.definitions.extend(earlier.definitions.into_iter().filter(|digest| *digest != job.definition));
-            job.lost = job.lost.into_iter().chain(earlier.lost).max_by_key(|hole| hole.at);
+            let is_abandoned = earlier.tracking == Tracking::Unfinished && earlier.input != job.input;
+            let abandoned = is_abandoned.then(|| Hole::until(job.seen_at, job.seen_at));
+            job.lost = job.lost.into_iter().chain(earlier.lost).chain(abandoned).max_by_key(|hole| hole.at);
             job.disputed_at = job.disputed_at.max(earlier.disputed_at);
         }
         job
@@ -264,16 +309,30 @@ impl Registrar {
         };
         if !is_own {
             entered.listed = None;
+            entered.upkeep = Upkeep::default();
             self.register(link, entered, job, facts.lost_at).await?;
         } else if !job.as_ref().is_some_and(is_fresh) {
             Entry::Job(&name).set(link, &self.job_record(job, entered, facts.lost_at)).await?;
         }
-        if let (Some(names), Some(slots), true) =
-            (&facts.marker_names, &entered.slots, entered.listed != facts.marker_names)
-        {
-            let list = MarkerList { sink: self.definition.sink, slots: slots.clone(), names: (**names).clone() };
-            Entry::Markers(&name).set(link, &list).await?;
-            entered.listed = Some(Arc::clone(names));
+        let is_due = entered
+            .listed
+            .as_ref()
+            .is_none_or(|(names, at)| Some(names) != facts.marker_names.as_ref() || now - at > JobRecord::HEARTBEAT);
+        if let (Some(names), Some(slots), true) = (&facts.marker_names, &entered.slots, is_due) {
+            let stored: MarkerList = Entry::Markers(&name).get(link).await?.unwrap_or_default();
+            let is_behind_proxy = slots.len() > link.primaries().len();
+            let mut list = MarkerList { is_behind_proxy, sink: self.definition.sink, ..stored.clone() };
+            list.slots.retain(|slot| slots.contains(slot) || !is_behind_proxy && !stored.is_behind_proxy);
+            list.slots.extend(slots.iter().filter(|slot| !stored.slots.contains(slot)));
+            list.slots.drain(..list.slots.len().saturating_sub(SLOT_SETS * slots.len()));
+            // Another replica may have heard of new partitions first.
+            if stored.names.is_empty() || entered.listed.as_ref().is_none_or(|(listed, _)| listed != names) {
+                list.names = (**names).clone();
+            }
+            if list != stored {
+                Entry::Markers(&name).set(link, &list).await?;
+            }
+            entered.listed = Some((Arc::clone(names), now));
         }
         Ok(())
     }
@@ -302,6 +361,24 @@ impl Registrar {
             Some(reading) => receipt::for_backfill(link, watcher, &self.definition, reading).await,
             None => Ok(()),
         }
+    }
+
+    /// The run has failed before it wrote anything, as on a misspelt field, and must not bind the corrected job.
+    pub async fn withdraw(&mut self, link: &Link) -> Result<()> {
+        let name = &self.definition.job;
+        watch::delete(link, self.created.iter().map(|id| Entry::Counter(id).key())).await;
+        let Some(mut job) = Entry::Job(name).get::<JobRecord>(link).await?.filter(|_| !self.created.is_empty()) else {
+            return Ok(());
+        };
+        job.all_counters.retain(|id| !self.created.contains(id));
+        job.counters.retain(|id| !self.created.contains(id));
+        // Any other replica then enters them again.
+        job.definition = 0;
+        if self.had_record {
+            return Entry::Job(name).set(link, &job).await;
+        }
+        watch::delete(link, [Entry::Job(name).key()].into_iter()).await;
+        Ok(())
     }
 
     pub async fn leave(&mut self, link: &Link, facts: &Facts, is_complete: bool) -> Result<()> {

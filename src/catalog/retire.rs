@@ -94,17 +94,15 @@ impl Retirement {
         let all_time =
             NamedCounter { name: id.into(), by, every: Vec::new(), ttl: None, zone: jiff::tz::TimeZone::UTC };
         let bucketed = NamedCounter { every: vec![crate::counts::Period::Day], ..all_time.clone() };
-        let is_own = |key: &Vec<u8>| bucketed.split(key).is_some() || all_time.split(key).is_some();
+        let is_own = |key: &Vec<u8>| {
+            record.meaning.zone.is_some() && bucketed.split(key).is_some()
+                || record.has_all_time && all_time.split(key).is_some()
+        };
         let mut scan = Scan::new(Arc::clone(&self.link), all_time.glob().as_bytes(), Some("string"));
         let mut count = 0;
         while let Some(mut keys) = scan.next().await? {
             keys.retain(is_own);
-            let start = |key: &Vec<u8>| Request::for_key(key).with(redis::cmd("GETRANGE").arg(key).arg(0).arg(3));
-            let starts = self.link.send(&keys.iter().map(start).collect::<Vec<_>>().iter().collect::<Vec<_>>()).await?;
-            let mut sketches = Vec::new();
-            for (key, start) in keys.into_iter().zip(starts) {
-                sketches.extend((crate::redis::reply::parse_last::<Vec<u8>>(start)? == b"HYLL").then_some(key));
-            }
+            let sketches = super::upkeep::sketches_among(&self.link, keys).await?;
             count += sketches.len();
             self.unlink(sketches.into_iter()).await?;
         }

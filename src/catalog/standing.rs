@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::store::{Entry, JobRecord, MarkerList};
 use crate::error::Result;
 use crate::progress::{Marker, MarkerKey, MarkerName, Refill, ShardId};
-use crate::redis::Link;
+use crate::redis::{Link, Primary};
 use crate::watch;
 
 pub struct Standing {
@@ -31,17 +31,13 @@ impl Standing {
         let mut markers = BTreeMap::new();
         for partition in list.names.keys() {
             let own: Vec<_> = found.by_ref().take(list.slots.len()).collect();
-            let own: Option<Vec<Marker>> = own.into_iter().collect();
-            let speaks_for_all = |own: &Vec<Marker>| {
-                primaries.iter().all(|primary| {
-                    let mut here = list.slots.iter().zip(own).filter(|(slot, _)| primary.slots.contains(**slot));
-                    here.any(|(_, marker)| {
-                        marker.details.as_ref().is_some_and(|details| details.slots.includes(&primary.slots))
-                    })
-                })
+            let own = if list.is_behind_proxy {
+                own.into_iter().collect()
+            } else {
+                primaries.iter().map(|primary| freshest(primary, &list.slots, &own)).collect::<Option<Vec<_>>>()
             };
             let agree = |own: &Vec<Marker>| own.iter().all(|marker| marker.generation == own[0].generation);
-            markers.insert(partition.clone(), own.filter(speaks_for_all).filter(agree));
+            markers.insert(partition.clone(), own.filter(agree));
         }
         Ok(Some(Self { record, markers, refill }))
     }
@@ -58,6 +54,14 @@ impl Standing {
                 && marker.end.offset > refill.from.get(partition).copied().unwrap_or(0)
         })
     }
+}
+
+/// Among the markers on the primary that speak of all its slots.
+fn freshest(primary: &Primary, slots: &[u16], found: &[Option<Marker>]) -> Option<Marker> {
+    let here = slots.iter().zip(found).filter(|(slot, _)| primary.slots.contains(**slot));
+    let with_details = here.filter_map(|(_, marker)| marker.as_ref().zip(marker.as_ref()?.details.as_ref()));
+    let vouching = with_details.filter(|(_, details)| details.slots.includes(&primary.slots));
+    vouching.max_by_key(|(_, details)| details.owned_at).map(|(marker, _)| marker.clone())
 }
 
 /// Partition by partition.

@@ -38,9 +38,13 @@ pub struct CounterRecord {
     pub ttl: Option<i64>,
     /// Whether the keys that exist have yet to get that `ttl`.
     pub has_new_ttl: bool,
+    /// Until they have, the shortest that any of them may have.
+    pub earlier_ttl: Option<i64>,
+    /// Whether it has ever had keys with no bucket.
+    pub has_all_time: bool,
     /// The buckets that expired under a shorter one.
     pub expired: Option<Hole>,
-    /// It was retired, and has come back.
+    /// It was retired and has come back, or was corrected before it had any key.
     pub emptied: Option<Hole>,
     /// The last change in which records count. Earlier buckets may hold elements that no longer would.
     pub changed: Option<Hole>,
@@ -51,6 +55,7 @@ pub struct CounterRecord {
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Owner {
     pub is_shared: bool,
+    pub ttl: Option<i64>,
     /// See [`super::Declared::selection`].
     pub selection: u32,
     /// Those that it feeds, each with when it was added. Markers tell that better, where the job has them.
@@ -66,6 +71,8 @@ pub struct JobRecord {
     pub all_counters: Vec<String>,
     pub definitions: Vec<u32>,
     pub tracking: Tracking,
+    /// A digest of its source's address.
+    pub input: u32,
     pub seen_at: i64,
     /// False after an exit.
     pub is_running: bool,
@@ -89,7 +96,10 @@ pub enum Tracking {
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct MarkerList {
     pub sink: usize,
+    /// On a cluster, replicas may keep their markers in different ones.
     pub slots: Vec<u16>,
+    /// Each slot then stands for a shard that is hidden.
+    pub is_behind_proxy: bool,
     /// By partition, as users see it named.
     pub names: BTreeMap<String, Arc<str>>,
 }

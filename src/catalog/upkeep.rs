@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Definition;
-use super::store::{CounterRecord, Entry, send_all};
+use super::store::{CounterRecord, Entry, now, send_all};
 use crate::counts::{Index, NamedCounter};
 use crate::error::Result;
-use crate::redis::{Link, Request, Scan};
+use crate::progress::Hole;
+use crate::redis::{Link, Request, Scan, reply};
 
 const TURN: Duration = Duration::from_millis(200);
 
@@ -64,6 +65,7 @@ impl Upkeep {
         };
         if let Some(mut keys) = walk.scan.next().await? {
             keys.retain(|key| counter.split(key).is_some());
+            let keys = sketches_among(link, keys).await?;
             let mut requests = Vec::new();
             if walk.sets_ttl {
                 requests.extend(keys.iter().map(|key| expire(counter, key)));
@@ -82,10 +84,26 @@ impl Upkeep {
         if let Some(record) =
             entry.get::<CounterRecord>(link).await?.filter(|record| walk.sets_ttl && record.ttl == ttl)
         {
-            entry.set(link, &CounterRecord { has_new_ttl: false, ..record }).await?;
+            let gone_before =
+                record.earlier_ttl.map(|earlier| now() - earlier).max(record.expired.map(|hole| hole.before));
+            let expired = gone_before.map(|before| Hole::until(before, now()));
+            entry.set(link, &CounterRecord { has_new_ttl: false, earlier_ttl: None, expired, ..record }).await?;
         }
         Ok(true)
     }
+}
+
+/// An application may have other strings whose keys have a counter's shape.
+pub async fn sketches_among(link: &Link, keys: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>> {
+    let start = |key: &Vec<u8>| Request::for_key(key).with(redis::cmd("GETRANGE").arg(key).arg(0).arg(3));
+    let requests: Vec<_> = keys.iter().map(start).collect();
+    let mut sketches = Vec::new();
+    for (key, start) in keys.into_iter().zip(link.send(&requests.iter().collect::<Vec<_>>()).await?) {
+        if reply::parse_last::<Vec<u8>>(start)? == b"HYLL" {
+            sketches.push(key);
+        }
+    }
+    Ok(sketches)
 }
 
 fn expire(counter: &NamedCounter, key: &[u8]) -> Request {

@@ -55,13 +55,18 @@ impl Rebuild {
             return Err(Error::job("--from must be before --to"));
         }
         let name = declared.id.clone();
-        let rebuild = Rebuilding::new(definition, declared, range, self.input.is_some())?;
+        let rebuild = Rebuilding::new(definition, declared, range, self.input.is_some() || !plan.source.is_log())?;
         let recount = Arc::new(Mutex::new(Some(rebuild.recount(plan.state_limit)?)));
         let redis = Blocking::of(&count::client(&plan)?, &Cancel::default())?;
         let marked = redis.wait(rebuild.check(&*redis.link()?))?;
 
         plan.logical.keep_only(std::slice::from_ref(&name));
         if let Some(path) = self.input {
+            if !plan.program().metadata.is_empty() {
+                return Err(Error::job(format!(
+                    "{name} needs a `$` field such as `$timestamp`, which files lack, so it can't be rebuilt from --input"
+                )));
+            }
             plan.source =
                 Arc::new(Sample::File(Files { path, pattern: None, format: Arc::clone(&plan.sample_format) }));
         }

@@ -24,6 +24,8 @@ pub struct Lack {
     /// It bears on the buckets that overlap these times, unless they lie within one of `except`.
     pub times: Range<i64>,
     pub except: Vec<Range<i64>>,
+    /// No record belongs to a bucket before this time.
+    pub nothing_before: i64,
     pub cause: Cause,
     pub why: String,
 }
@@ -42,7 +44,14 @@ pub enum Cause {
 
 impl Coverage {
     pub fn lack_in_all(&mut self, times: Range<i64>, why: String) {
-        self.lacks.push(Lack { period: None, times, except: Vec::new(), cause: Cause::Progress, why });
+        self.lacks.push(Lack {
+            period: None,
+            times,
+            except: Vec::new(),
+            nothing_before: i64::MIN,
+            cause: Cause::Progress,
+            why,
+        });
     }
 
     /// Each partition has a hole of its own for one cause, and the longest stands for them.
@@ -63,10 +72,12 @@ impl Coverage {
     /// Those that bear on the bucket with these times.
     pub fn lacks(&self, period: Option<Period>, times: Range<i64>) -> impl Iterator<Item = &Lack> {
         self.lacks.iter().filter(move |lack| {
+            // The buckets that are left may hold what an earlier selection counted.
+            let start = if times.start == i64::MIN { lack.nothing_before } else { times.start };
             lack.period.is_none_or(|own| own == period)
                 && lack.times.start < times.end
-                && times.start < lack.times.end
-                && !lack.except.iter().any(|whole| whole.start <= times.start && times.end <= whole.end)
+                && start < lack.times.end.min(times.end)
+                && !lack.except.iter().any(|whole| whole.start <= start && times.end <= whole.end)
         })
     }
 }

@@ -76,6 +76,11 @@ impl<'c> Index<'c> {
         self.ask(link, redis::cmd("SISMEMBER").arg(&self.root).arg(TRUSTED)).await
     }
 
+    /// Whether the counter is known to have had no key.
+    pub async fn is_empty(&self, link: &Link) -> Result<bool> {
+        Ok(self.buckets(link).await?.is_some_and(|buckets| buckets.is_empty()))
+    }
+
     pub async fn trust(&self, link: &Link) -> Result<()> {
         self.ask(link, redis::cmd("SADD").arg(&self.root).arg(TRUSTED)).await
     }

@@ -32,6 +32,8 @@ pub enum Request {
     DistrustIndex,
     /// A bounded run has counted all its input. With what it has read, where that fills holes.
     Finish(Option<Reading>, oneshot::Sender<Result<()>>),
+    /// The run has failed, and has written nothing.
+    Withdraw,
 }
 
 /// What a pass's sinks write through.
@@ -80,6 +82,7 @@ pub struct Links {
     sinks: Vec<Watched>,
     registrars: Vec<Registrar>,
     is_complete: bool,
+    withdraws: bool,
     connected_at: Instant,
     /// Slots that were met on the move, after each of which the markers try other ones.
     redirects: usize,
@@ -113,6 +116,7 @@ impl Links {
         Self {
             registrars: definitions.map(|definition| Registrar::new(definition.clone(), role, &job.metrics)).collect(),
             is_complete: false,
+            withdraws: false,
             sinks: connections.counters.iter().map(|_| Watched::default()).collect(),
             connections,
             job: Arc::clone(job),
@@ -150,6 +154,10 @@ impl Links {
                     Ok(()) => continue,
                     Err(error) => Err(error),
                 },
+                Request::Withdraw => {
+                    self.withdraws = true;
+                    continue;
+                }
                 Request::Finish(reading, done) => {
                     let _ = done.send(self.finish(reading).await);
                     continue;
@@ -167,6 +175,9 @@ impl Links {
         for (registrar, connection) in self.registrars.iter_mut().zip(&self.connections.counters) {
             if let Ok(link) = connection.link().await {
                 let _ = registrar.leave(&link, &facts, self.is_complete).await;
+                if self.withdraws {
+                    let _ = registrar.withdraw(&link).await;
+                }
             }
         }
         for (_, watcher) in self.watchers() {

@@ -40,7 +40,7 @@ use tokio::time::MissedTickBehavior;
 use workers::Processed;
 
 use crate::catalog::Reading;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::plan::Plan;
 use crate::progress::{self, Action, BatchId, Committed, Ending, Event, Notice, Now, Partition, PassId, Progress};
 use crate::source::OpenReader;
@@ -195,11 +195,18 @@ impl Engine<'_> {
                     self.tick();
                 }
             }
-            match self.outcome.take() {
-                Some(Ok(Ending::Complete)) => return self.finish().await.map(|()| Ending::Complete),
-                Some(outcome) => return outcome,
-                None => {}
+            let outcome = match self.outcome.take() {
+                Some(Ok(Ending::Complete)) => self.finish().await.map(|()| Ending::Complete),
+                Some(outcome) => outcome,
+                None => continue,
+            };
+            // A failed write may have landed in part.
+            if outcome.as_ref().is_err_and(|error| error.kind() != ErrorKind::Runtime)
+                && self.job.metrics.records_out.get() == 0
+            {
+                let _ = self.links.send(Request::Withdraw);
             }
+            return outcome;
         }
     }
 
@@ -271,7 +278,7 @@ impl Engine<'_> {
             self.tell_fields();
         }
         let Some(pass) = self.passes.get(&id) else { return };
-        if pass.is_live && self.job.mode.is_bounded() {
+        if pass.is_live && self.job.is_log && self.job.mode.is_bounded() {
             reading::note_batch(self.read, &processed.batch);
         }
         self.batches += 1;

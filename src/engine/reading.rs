@@ -7,17 +7,16 @@ use crate::source::Batch;
 pub fn note_claim(reading: &mut Reading, partition: &Partition, claim: &Claim) {
     let (name, first) = (partition.to_string(), claim.extent.first);
     reading.ends.insert(name.clone(), claim.until.unwrap_or(0));
+    if first.entries.map_or(first.offset > 0, |removed| removed > 0) {
+        reading.trimmed.insert(name.clone());
+    }
     // One that starts later than the oldest record misses none that it is asked for.
-    let has_deleted = first.entries.map_or(first.offset > 0, |removed| removed > 0);
-    if has_deleted && claim.startup.offset <= first.offset {
+    if claim.startup.offset <= first.offset {
         reading.oldest.entry(name).or_default();
     }
 }
 
 pub fn note_batch(reading: &mut Reading, batch: &Batch) {
-    if reading.oldest.values().all(Option::is_some) {
-        return;
-    }
     for run in &batch.runs {
         if let Some(oldest) = reading.oldest.get_mut(&run.read.partition.to_string()) {
             *oldest = oldest.or(run.span.first.map(|(_, time)| time));

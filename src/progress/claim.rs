@@ -197,7 +197,11 @@ impl Progress {
         let read = reads.then(|| Read {
             id: ReadId(self.ids.next()),
             partition: partition.clone(),
-            from: counted,
+            // A record that the log has deleted can't be compared.
+            from: Position {
+                last: counted.last.filter(|last| super::Offset::from(last.offset) >= claim.extent.first.offset),
+                ..counted
+            },
             until: claim.until,
             fresh: owned.memory.fresh.max(counted.fresh()),
             edited: 0,
@@ -212,7 +216,7 @@ impl Progress {
             caught_up_at: under(&marker)
                 .iter()
                 .filter_map(|(_, marker)| marker.details.as_ref()?.front)
-                .map(|front| front.as_of)
+                .map(|front| front.read_up_to)
                 .min()
                 .unwrap_or(0),
             read: read.as_ref().map(|read| read.id),

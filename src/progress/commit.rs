@@ -157,7 +157,7 @@ impl Progress {
                     .as_ref()
                     .is_some_and(|vouched| vouched.commit == due.commit && vouched.is_last == due.is_last);
             if !is_current && active.has_markers() && (!active.is_unmoved(&due.commit) || self.has_counted_all()) {
-                let front = self.front(partition, active, &due.commit.position);
+                let front = self.front(active, &due.commit.position);
                 markers.extend(link.shards().map(|shard| marker(active, &due.commit, front, shard, link.owned_at)));
             }
             vouched.push((partition.clone(), due, is_current));

@@ -9,8 +9,9 @@ use super::owned::Active;
 use super::stored::Past;
 use super::{Action, Duty, Notice, Offset, Outline, Partition, Position, Progress, RunMode, State};
 
-/// Commit metadata is small. What the job was before these is unknown.
-const MAX_EDITS: usize = 6;
+/// Commit metadata is small. Past these, the oldest edits are taken as one, and then as of an unknown job.
+const MAX_EDITS: usize = 16;
+const MAX_JOINED_EDITS: usize = 64;
 
 /// Records that some counts lack. Times are milliseconds since 1970.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,17 +25,19 @@ pub struct Hole {
 }
 
 /// The job was changed. Counters that it did not have until then lack the records of the hole.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Edit {
-    /// The digest of the job that it was.
-    pub earlier: u32,
+    /// The digests of the jobs that it was since the edit before.
+    pub earlier: Vec<u32>,
     pub hole: Hole,
 }
 
 /// How far a partition has been counted, in time.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Front {
-    pub as_of: i64,
+    pub read_up_to: i64,
+    /// Under a window, results wait for it to close.
+    pub closed: Option<i64>,
     /// The source was known to have more.
     pub is_behind: bool,
     pub is_stopped: bool,
@@ -55,21 +58,20 @@ impl Hole {
     }
 }
 
-/// The latest `$timestamp` before the position, where that is known.
-pub fn time_before(partition: &Partition, position: &Position) -> Option<i64> {
-    match partition {
-        Partition::Stream(_) => Some((position.fresh() >> 64) as i64),
-        _ => position.last.map(|last| last.latest),
+impl Position {
+    /// The latest `$timestamp` before it, where that is known. A stream's id has one in its upper half.
+    pub fn latest_time(&self) -> Option<i64> {
+        self.last.map(|last| last.latest).or(Some((self.fresh() >> 64) as i64).filter(|time| *time > 0))
     }
 }
 
 impl Past {
     pub fn note_edit(&mut self, earlier: u32, hole: Hole) {
         if self.edits.len() == MAX_EDITS {
-            self.edits.remove(0);
-            self.edits[0].earlier = 0;
+            let oldest = self.edits.remove(0).earlier;
+            self.edits[0].earlier.extend(if oldest.len() < MAX_JOINED_EDITS { oldest } else { vec![0] });
         }
-        self.edits.push(Edit { earlier, hole });
+        self.edits.push(Edit { earlier: vec![earlier], hole });
     }
 
     /// Until the record at `offset` has been read, all that is known of the lost ones is that they are in the past.
@@ -137,21 +139,24 @@ impl Progress {
     pub fn lags_in_seconds(&self) -> impl Iterator<Item = (&Partition, i64)> {
         self.partitions.iter().filter_map(|(partition, owned)| {
             let active = owned.active().filter(|active| active.has_markers())?;
-            let Front { as_of, is_behind, .. } = self.front(partition, active, &active.counted);
+            let Front { read_up_to: as_of, is_behind, .. } = self.front(active, &active.counted);
             (as_of > 0).then_some((partition, if is_behind { (self.now.wall - as_of) / 1000 } else { 0 }))
         })
     }
 
-    pub(super) fn front(&self, partition: &Partition, active: &Active, counted: &Position) -> Front {
+    pub(super) fn front(&self, active: &Active, counted: &Position) -> Front {
         let is_behind = counted.fresh() < active.extent.end && !self.has_counted_all();
         let caught_up_at = if counted.fresh() >= active.extent.end { active.measured_at } else { active.caught_up_at };
         // A shared stream's position is its oldest entry that is still pending.
         let pending = i64::from(matches!(active.duty, Duty::Keep { .. }));
-        let mut as_of =
-            time_before(partition, counted).map_or(0, |time| time - pending).min(self.now.wall).max(caught_up_at);
-        if self.rules.has_windows() {
-            as_of = as_of.min(counted.closed().max(0));
+        // One record with a wrong clock says nothing of how far the job has got.
+        let times = [counted.latest_time().map(|time| time - pending), counted.last.map(|last| last.timestamp)];
+        let latest = times.into_iter().flatten().find(|time| *time <= self.now.wall).unwrap_or(0);
+        Front {
+            read_up_to: latest.max(caught_up_at),
+            closed: self.rules.has_windows().then(|| counted.closed().max(0)),
+            is_behind,
+            is_stopped: !self.is_running() && (is_behind || self.rules.mode == RunMode::Live),
         }
-        Front { as_of, is_behind, is_stopped: !self.is_running() && (is_behind || self.rules.mode == RunMode::Live) }
     }
 }

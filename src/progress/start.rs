@@ -3,7 +3,7 @@
 //! Only `--reset` and a replaced log begin a new history. An offset that has expired or been moved keeps the old one,
 //! which the markers remember, so that a later loss is still repaired from the true origin.
 
-use super::holes::{Hole, time_before};
+use super::holes::Hole;
 use super::notice::Irreparable;
 use super::survey::Found;
 use super::{
@@ -91,7 +91,6 @@ impl Starting<'_> {
             *memory = Memory { bounds: memory.bounds, vouched: Some(start.clone()), ..Memory::default() };
         }
         self.pass_deleted_records(&mut start)?;
-        start.from.last = start.from.last.filter(|last| Offset::from(last.offset) >= extent.first.offset);
         let history = &mut start.history;
         history.past.log = extent.log.or(history.past.log);
         self.note_job(history);
@@ -108,7 +107,7 @@ impl Starting<'_> {
         match history.past.job {
             Some((earlier, _)) if earlier == job => {}
             Some((earlier, _)) => {
-                let before = time_before(self.partition, &next).map_or(self.now, |time| time.min(self.now));
+                let before = next.latest_time().map_or(self.now, |time| time.min(self.now));
                 if next.fresh() > history.origin {
                     history.past.note_edit(earlier, Hole { offset: next.fresh(), before, at: self.now });
                 }

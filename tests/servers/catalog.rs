@@ -175,7 +175,7 @@ fn a_user_with_the_first_releases_rights_still_counts_and_reads() {
 fn retire_deletes_only_the_jobs_own_keys_and_none_that_it_still_writes() {
     let site = counted_site();
     site.redis.tell("SET visitors:DE:web:2026-01-01 text");
-    site.redis.tell("PFADD visitors2:DE:web:2026-12-01 1");
+    site.redis.tell("PFADD visitors:by:hand 1");
     let job = site.job(DAILY);
     let live = job.start(&[]);
     site.topic.wait_until_committed();
@@ -207,4 +207,17 @@ fn status_validate_and_try_tell_of_each_counter_and_the_newest_records() {
     let stream = Stream::new(Flavor::Redis7);
     stream.add(30);
     stream.job("").command("try", &["--tail", "-n2"]).exits(0).prints("PFADD k8 u28\nPFADD k9 u29\n").hides("u27");
+}
+
+#[test]
+fn a_counter_that_has_counted_nothing_may_still_be_corrected() {
+    let site = Site::new();
+    site.days(1..=3);
+    let job = |element: &str| site.job(&format!("element: {element}, time: ts, every: day"));
+    job("usr").run(&["--bounded"]).exits(2).says("`user`");
+    job("account_number").run_to_the_end();
+    job("user").run_to_the_end();
+    assert_eq!(job("user").visitors_on(1..=3), (0, false));
+    job("user").run(&["--only=visitors"]).exits(0);
+    assert_eq!(job("user").visitors_on(1..=3), (site.people_on(1..=3), true));
 }

@@ -280,3 +280,13 @@ fn through_any_history_each_answer_is_right_or_marked_and_in_the_end_none_is_mar
         println!("seed {seed}: {} rows were unmarked and right", history.unmarked);
     }
 }
+
+#[test]
+fn edits_to_other_counters_mark_none_that_they_leave_alone() {
+    let site = Site::new();
+    for day in 1..=19 {
+        site.days(day..=day);
+        site.job_with(&format!("{{name: visitors, {DAILY}}}, {{name: other{day}, element: user}}")).run_to_the_end();
+    }
+    assert_eq!(site.job(DAILY).visitors_on(1..=19), (site.people_on(1..=19), true));
+}

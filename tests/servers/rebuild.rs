@@ -107,3 +107,36 @@ fn killed_at_any_moment_it_leaves_each_bucket_old_or_new_and_loses_no_live_recor
     under_load(produce, || rebuild(&job, 1, 31).wait().exits(0));
     eventually("all is right", || job.visitors_on(1..=31) == (site.people_on(1..=31), true));
 }
+
+#[test]
+fn files_that_cannot_stand_for_the_source_change_nothing() {
+    let site = Site::new();
+    site.days(1..=3);
+    let archive = r#"{"user":1,"country":"DE","ts":"2026-11-02T12:00:00Z"}"#;
+    let job = site.job_with(&format!("{{name: visitors, {KEPT}}}, {{name: arrivals, element: user, every: day}}"));
+    let job = job.with_file("archive", archive);
+    job.run_to_the_end();
+    for (counter, cause) in [("visitors", "no record that counts"), ("arrivals", "`$timestamp`")] {
+        job.command("rebuild", &[counter, "--from=2026-12-02", "--to=2026-12-02", "--input=archive"])
+            .exits(2)
+            .says(cause);
+        assert_eq!(job.ask(counter)["total"], site.people_on(1..=3));
+    }
+}
+
+#[test]
+fn a_changed_filter_must_be_deployed_first_and_is_no_longer_marked_once_all_is_rebuilt() {
+    let site = Site::new();
+    site.days(3..=5);
+    site.job(KEPT).run_to_the_end();
+    let job = site.job(&format!("{KEPT}, where: user > 40"));
+    rebuild(&job, 1, 31).wait().exits(2).says("deploy this file first");
+    job.run_to_the_end();
+    assert_eq!(job.ask("visitors")["complete"], false);
+    rebuild(&job, 1, 31).wait().exits(0);
+    let answer = job.ask("visitors");
+    assert_eq!(
+        (answer["total"].as_u64(), answer["complete"] == true),
+        (Some(site.people(|view| view.user > 40)), true)
+    );
+}
