@@ -27,6 +27,8 @@ lint:
 	@scripts/setup build lint
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+# As `cargo install` builds it, with none of the features that the tests' dependencies turn on.
+	cargo check --locked
 	shellcheck --external-sources $(SCRIPTS)
 
 ## Java is linted as it is compiled.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use foldhash::{HashMap, HashMapExt};
+use hashbrown::HashMap;
 
 use super::{Parts, Rows, Size};
 use crate::redis::push_argument;
@@ -81,7 +81,8 @@ impl Grouped {
     /// No run is larger than `limit`, unless one element is.
     pub fn new(elements: &Elements, limit: Size) -> Self {
         let mut planned: Vec<Planned<'_>> = Vec::new();
-        let mut open_runs: HashMap<&[u8], usize> = HashMap::with_capacity(elements.index.len().min(256));
+        let mut open_runs: HashMap<&[u8], usize, _> =
+            HashMap::with_capacity_and_hasher(elements.index.len().min(256), foldhash::fast::RandomState::default());
         let mut run_of_row = Vec::with_capacity(elements.index.len());
         for (row, bytes) in elements.iter() {
             let (key, _) = row.tag.split(bytes);

@@ -22,7 +22,7 @@ const DISPUTE_PATIENCE: i64 = 10_000;
 const SLOT_SETS: usize = 4;
 
 /// By partition.
-type MarkerNames = Arc<BTreeMap<String, Arc<str>>>;
+type MarkerNames = Arc<BTreeMap<String, String>>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {

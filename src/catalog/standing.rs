@@ -70,7 +70,7 @@ pub fn marker_keys(list: &MarkerList) -> Vec<MarkerKey> {
     for name in list.names.values() {
         let key = |slot: &u16| MarkerKey {
             shard: ShardId { sink: list.sink, slot: *slot },
-            name: MarkerName::Lasting(name.clone()),
+            name: MarkerName::Lasting(name.as_str().into()),
         };
         keys.extend(list.slots.iter().map(key));
     }

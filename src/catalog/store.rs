@@ -1,7 +1,6 @@
 //! The catalog's records. Each is JSON in a key of its own, and all are in one slot, so they are lost together.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -101,7 +100,7 @@ pub struct MarkerList {
     /// Each slot then stands for a shard that is hidden.
     pub is_behind_proxy: bool,
     /// By partition, as users see it named.
-    pub names: BTreeMap<String, Arc<str>>,
+    pub names: BTreeMap<String, String>,
 }
 
 impl JobRecord {

@@ -109,7 +109,7 @@ impl Flow {
             return Ok(());
         }
         let (job, selection) = (Arc::clone(&self.job), Arc::clone(&self.selection));
-        let Processed { batch, output, selected, .. } = processed;
+        let Processed { batch, output, selected, payload_bytes, .. } = processed;
         let mut output = match delivery.messages.len() == batch.messages.len() {
             true => std::mem::replace(output, Output::new(Default::default(), 0)),
             false => output.take_messages(&delivery.messages),
@@ -126,7 +126,7 @@ impl Flow {
             self.stages.feed(stage, &mut output).await?;
             bad.settle(&mut output)?;
         }
-        self.measure(batch, delivery, &output);
+        self.measure(batch, delivery, std::mem::take(payload_bytes), &output);
         let selected = selected.take();
         self.send(output, selected, batch, None, &mut bad, ticket).await?;
         if self.stages.is_satisfied {
@@ -147,7 +147,7 @@ impl Flow {
         }
     }
 
-    fn measure(&mut self, batch: &Batch, delivery: &Delivery, output: &Output) {
+    fn measure(&mut self, batch: &Batch, delivery: &Delivery, payload_bytes: u64, output: &Output) {
         let metrics = &self.job.metrics;
         let messages = &batch.messages[delivery.messages.clone()];
         let arrival = messages.last().and_then(|message| message.timestamp);
@@ -155,9 +155,7 @@ impl Flow {
         match self.selection.purpose() {
             Purpose::Live => {
                 metrics.records_in.inc_by(messages.len() as u64);
-                metrics
-                    .bytes_in
-                    .inc_by(messages.iter().filter_map(|one| one.payload.as_ref()).map(|part| part.len() as u64).sum());
+                metrics.bytes_in.inc_by(payload_bytes);
                 if let Some(arrival) = arrival {
                     metrics.event_time_lag.set(output.now.saturating_sub(arrival).max(0) as f64 / 1000.0);
                 }

@@ -83,7 +83,7 @@ impl Job {
     }
 
     pub fn name_markers(&self, names: Vec<(Partition, Arc<str>)>) {
-        let names = names.into_iter().map(|(partition, name)| (partition.to_string(), name));
+        let names = names.into_iter().map(|(partition, name)| (partition.to_string(), name.to_string()));
         self.facts().marker_names = Some(Arc::new(names.collect()));
     }
 }

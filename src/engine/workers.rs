@@ -34,6 +34,8 @@ pub struct Processed {
     pub selected: Option<Selected>,
     /// One for each message, where the job has a window.
     pub stamps: Vec<Stamp>,
+    /// Added up here, where the messages are in the cache.
+    pub payload_bytes: u64,
     /// With the last part: where the batch goes to be filled again.
     pub spent: Option<Sender<Batch>>,
 }
@@ -87,10 +89,12 @@ impl Work {
                 sizes = output.sizes();
                 self.add_windows(&output, &mut stamps);
                 let selected = program.stages.is_empty().then(|| self.selection.select(&mut output, &batch, None));
+                let payloads = batch.messages.iter().filter_map(|message| message.payload.as_ref());
+                let payload_bytes = payloads.map(|payload| u64::from(payload.end - payload.start)).sum();
                 // Waiting for room is waiting for Redis, and must not look like being wedged.
                 drop(busy);
                 let spent = rest.is_none().then(|| spent.clone());
-                results.blocking_send(Processed { batch, output, selected, stamps, spent }).ok()?;
+                results.blocking_send(Processed { batch, output, selected, stamps, payload_bytes, spent }).ok()?;
             }
             trim(&mut arena);
         }
