@@ -294,6 +294,7 @@ impl Engine<'_> {
 
     fn tell_fields(&mut self) {
         let concluded = self.check.conclude_if_due();
+        self.job.has_checked_fields.store(self.check.is_done(), Ordering::Relaxed);
         self.feed(Event::Fields(self.check.status()));
         if let Err(misspelt) = concluded {
             self.feed(Event::Failed(misspelt));

@@ -1,6 +1,7 @@
 //! What a command asks of one run, and how that and the plan come to one mode.
 
 use std::ops::Range;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use jiff::Timestamp;
@@ -48,7 +49,7 @@ pub enum Part {
     Newest(usize),
 }
 
-/// What all the parts of a running job share. Only its metrics and its facts change.
+/// What all the parts of a running job share. Only its metrics, its facts and one flag change.
 pub struct Job {
     pub name: String,
     pub program: Arc<Program>,
@@ -59,6 +60,7 @@ pub struct Job {
     pub counter_labels: Vec<String>,
     pub definitions: Vec<Definition>,
     pub facts: Mutex<Facts>,
+    pub has_checked_fields: AtomicBool,
     /// Whether it reads from the earliest record of `times`, and so can fill holes.
     pub reads_again: bool,
     pub on_error: OnError,
@@ -173,6 +175,7 @@ impl Run {
             has_ttl: (0..plan.sinks.counters.len()).map(|sink| plan.logical.has_ttl(sink)).collect(),
             definitions: (0..plan.sinks.counters.len()).map(|sink| Definition::of(plan, sink)).collect(),
             counter_labels: plan.logical.counters().map(Counter::label).collect(),
+            has_checked_fields: AtomicBool::new(false),
             facts: Mutex::default(),
             reads_again,
             on_error: plan.on_error,

@@ -2,6 +2,7 @@
 //!
 //! Each works on the batch that it has read itself, which is then still in its core's cache.
 
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use bumpalo::Bump;
@@ -75,8 +76,12 @@ impl Work {
         let (spent, spare) = crossbeam_channel::bounded::<Batch>(SPARE_BATCHES);
         let mut arena = Bump::new();
         let mut sizes = Vec::new();
+        let mut buffer = Vec::new();
         loop {
             let mut whole = spare.try_recv().unwrap_or_default();
+            if buffer.capacity() > 0 {
+                whole.bytes = std::mem::take(&mut buffer);
+            }
             whole.clear();
             let results = self.intake.lock().ok()?.next(&mut whole)?;
             let mut rest = Some(whole);
@@ -91,6 +96,10 @@ impl Work {
                 let selected = program.stages.is_empty().then(|| self.selection.select(&mut output, &batch, None));
                 let payloads = batch.messages.iter().filter_map(|message| message.payload.as_ref());
                 let payload_bytes = payloads.map(|payload| u64::from(payload.end - payload.start)).sum();
+                // Only a bad record and the check of fields look at a message again. A buffer that stays is in the cache.
+                if selected.is_some() && output.bad.is_empty() && self.job.has_checked_fields.load(Ordering::Relaxed) {
+                    buffer = std::mem::take(&mut batch.bytes);
+                }
                 // Waiting for room is waiting for Redis, and must not look like being wedged.
                 drop(busy);
                 let spent = rest.is_none().then(|| spent.clone());
@@ -161,7 +170,7 @@ impl Work {
         Some(batch.messages.len())
     }
 
-    #[inline]
+    #[inline(always)]
     fn message<'a>(
         &'a self,
         batch: &'a Batch,
