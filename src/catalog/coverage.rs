@@ -12,7 +12,7 @@ use super::receipt::{Receipt, Receipts};
 use super::standing::Standing;
 use super::store::{CounterRecord, Entry, Owner, Tracking, now};
 use super::{Declared, Definition};
-use crate::counts::{Cause, Coverage, Lack, NamedCounter, Period};
+use crate::counts::{Cause, Coverage, LOST_KEYS, Lack, NamedCounter, Period};
 use crate::error::Result;
 use crate::progress::{Front, Hole, Marker};
 use crate::redis::Link;
@@ -116,6 +116,17 @@ async fn add_lacks(
                 }
             } else {
                 feed.add_owner(id, owner, &standing);
+            }
+            for (_, times) in receipts.deleted.iter().filter(|(id, _)| *id == feed.id) {
+                let why = LOST_KEYS.into();
+                feed.coverage.lacks.push(Lack {
+                    period: Some(*period),
+                    times: times.clone(),
+                    except: Vec::new(),
+                    nothing_before: i64::MIN,
+                    cause: Cause::Deleted,
+                    why,
+                });
             }
             feed.add(standing.record.lost, Cause::Lost, None);
             feed.add(record.emptied, Cause::Added, None);
@@ -242,6 +253,7 @@ impl Feed<'_> {
             Cause::Lost | Cause::Progress => {
                 format!("records up to {until} are missing: the job began later, or its source had deleted them")
             }
+            Cause::Deleted => LOST_KEYS.into(),
             Cause::Expired => format!("buckets up to {until} expired under an earlier `ttl`"),
             Cause::Changed => {
                 format!("which records count was changed at {until}; `pfpipe rebuild` counts earlier buckets anew")

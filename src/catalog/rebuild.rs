@@ -251,8 +251,9 @@ impl Rebuild {
             .map(|lack| lack.cause)
             .collect();
         let is_mixed = causes.contains(&Cause::Changed);
-        let is_hole =
-            |cause: &Cause| matches!(cause, Cause::Lost | Cause::Expired) || !is_mixed && *cause != Cause::Progress;
+        let is_hole = |cause: &Cause| {
+            matches!(cause, Cause::Lost | Cause::Expired | Cause::Deleted) || !is_mixed && *cause != Cause::Progress
+        };
         if finest == Period::Week || !finer.iter().all(is_sound) || causes.iter().any(is_hole) {
             return Err(refusal());
         }

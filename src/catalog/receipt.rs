@@ -7,9 +7,12 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::Definition;
+use super::definition::feed;
 use super::standing::Standing;
-use super::store::{Entry, send_all};
+use super::store::{Entry, now, send_all};
+use super::upkeep::sketches_among;
+use super::{Declared, Definition};
+use crate::counts::Index;
 use crate::error::Result;
 use crate::progress::Offset;
 use crate::redis::{Link, Request, own_key};
@@ -36,6 +39,8 @@ pub struct Receipts {
     pub all: Vec<Receipt>,
     /// The times of buckets that a rebuild has begun to replace key by key, and not finished.
     pub swapping: Vec<Range<i64>>,
+    /// Feeds and the times of their buckets that had lost a key when a backfill began. It may have made the key again.
+    pub deleted: Vec<(u32, Range<i64>)>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -102,6 +107,12 @@ impl Receipt {
         self.is_rebuild == earlier.is_rebuild && self.began >= earlier.began && earlier.feeds.iter().all(includes)
     }
 
+    /// A bucket's records may arrive at any time after it starts.
+    fn restores(&self, feed: u32, bucket: &Range<i64>) -> bool {
+        let end = if self.is_rebuild { bucket.end } else { i64::MAX };
+        self.feeds.iter().any(|(own, times)| *own == feed && times.start <= bucket.start && end <= times.end)
+    }
+
     /// `watcher` has watched all the run's writes.
     pub async fn file(mut self, link: &Link, watcher: Option<&mut Watcher>, counter: &str) -> Result<()> {
         let shards = watcher.as_ref().map_or_else(|| watch::shards_named(link, 0, &[]), |watcher| watcher.shards());
@@ -115,6 +126,7 @@ impl Receipt {
         let mut receipts: Receipts = Entry::Receipts(counter).get(link).await?.unwrap_or_default();
         let mut dropped: Vec<_> = receipts.all.extract_if(.., |earlier| self.outdoes(earlier)).collect();
         dropped.extend(receipts.all.drain(..receipts.all.len().saturating_sub(MAX_RECEIPTS)));
+        receipts.deleted.retain(|(feed, times)| !self.restores(*feed, times));
         receipts.all.push(self);
         Entry::Receipts(counter).set(link, &receipts).await?;
         watch::delete(link, dropped.iter().flat_map(Receipt::stubs)).await;
@@ -132,6 +144,30 @@ impl Receipts {
             .retain(|receipt| stubs.by_ref().take(receipt.slots.len()).flatten().count() == receipt.slots.len());
         Ok(receipts)
     }
+}
+
+/// Before a backfill writes, since a key that it makes again no longer shows that it was lost.
+pub async fn note_deleted_keys(link: &Link, declared: &Declared) -> Result<()> {
+    let Some(counter) = &declared.layout else { return Ok(()) };
+    let (index, mut deleted) = (Index::of(counter), Vec::new());
+    for bucket in index.buckets(link).await?.into_iter().flatten().filter(|bucket| !counter.has_expired(*bucket, now()))
+    {
+        let keys: Vec<_> =
+            index.parts(link, bucket, usize::MAX).await?.iter().map(|parts| counter.key(parts, bucket)).collect();
+        let mut is_whole = !keys.is_empty();
+        for keys in keys.chunks(1000) {
+            is_whole = is_whole && sketches_among(link, keys.to_vec()).await?.len() == keys.len();
+        }
+        let feed = feed(&declared.id, bucket.map(|(period, _)| period), declared.selection);
+        deleted.extend((!is_whole).then(|| (feed, counter.times(bucket))));
+    }
+    let mut receipts: Receipts = Entry::Receipts(&declared.id).get(link).await?.unwrap_or_default();
+    deleted.retain(|bucket| !receipts.deleted.contains(bucket));
+    if deleted.is_empty() {
+        return Ok(());
+    }
+    receipts.deleted.extend(deleted);
+    Entry::Receipts(&declared.id).set(link, &receipts).await
 }
 
 pub async fn for_backfill(

@@ -167,6 +167,12 @@ impl Registrar {
         }
         let entered = Entered { slots, leads, is_indexed, upkeep: Upkeep::default(), listed: None };
         self.register(link, &entered, job, None).await?;
+        for declared in self.definition.counters.iter().filter(|_| self.role == Role::Backfill && is_indexed) {
+            match receipt::note_deleted_keys(link, declared).await {
+                Err(refusal) if refusal.is_reply("NOPERM") => break,
+                outcome => outcome?,
+            }
+        }
         self.entered = Some(entered);
         Entry::Refill(&self.definition.job).get(link).await
     }

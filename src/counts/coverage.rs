@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use super::Period;
 
+pub const LOST_KEYS: &str = "keys that the job wrote have been deleted or evicted; `pfpipe rebuild` makes them again";
+
 #[derive(Debug, Clone, Default)]
 pub struct Coverage {
     /// False where nothing tells how far its job has got, so that having no lacks proves nothing.
@@ -38,6 +40,7 @@ pub enum Cause {
     NotFed,
     Lost,
     Expired,
+    Deleted,
     /// The buckets may hold too much as well as too little.
     Changed,
 }

@@ -13,7 +13,7 @@ use redis::Value;
 use super::answer::{Answer, Labels, Row};
 use super::find::{Found, Key, Search, too_many};
 use super::period::cover;
-use super::{Bucket, Coverage, NamedCounter, Period, Question, decode_part};
+use super::{Bucket, Coverage, LOST_KEYS, NamedCounter, Period, Question, decode_part};
 use crate::error::{Error, Result};
 use crate::hyperloglog::Union;
 use crate::redis::reply::{self, Refusal};
@@ -22,7 +22,6 @@ use crate::redis::{Link, Request, Scan};
 const MAX_BUCKETS: usize = 20_000;
 const KEYS_AT_ONCE: usize = 64;
 const PIPELINES: usize = 4;
-const LOST_KEYS: &str = "keys that the job wrote have been deleted or evicted; `pfpipe rebuild` makes them again";
 
 pub struct Reader {
     pub link: Arc<Link>,

@@ -8,6 +8,9 @@ fn imports(path: &Path, found: &mut BTreeSet<String>) {
     if path.is_dir() {
         return std::fs::read_dir(path).unwrap().for_each(|entry| imports(&entry.unwrap().path(), found));
     }
+    if path.ends_with("tests.rs") {
+        return;
+    }
     let text = std::fs::read_to_string(path).unwrap();
     let code =
         text.split("#[cfg(test)]\nmod tests {").next().unwrap().lines().filter(|line| !line.trim().starts_with("//"));

@@ -18,6 +18,7 @@ fn an_edit_that_would_mix_two_meanings_is_refused_before_it_writes() {
     let (keys, answer) = (site.redis.keys(), site.job(DAILY).ask("visitors --by country --every day"));
     for (edit, shown) in [
         ("sink.counters[0].by=[country, os, user]", "by [country, os, user] in the job"),
+        ("sink.counters[0].by=[country, id]", "by [country, id] in the job"),
         ("sink.counters[0].by=[os, country]", "by [country, os] in Redis"),
         ("sink.counters[0].element=country", "user in Redis, and country in the job"),
         ("pipeline=[set: {user: id}]", "user in Redis, and id in the job"),

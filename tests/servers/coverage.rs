@@ -290,3 +290,25 @@ fn edits_to_other_counters_mark_none_that_they_leave_alone() {
     }
     assert_eq!(site.job(DAILY).visitors_on(1..=19), (site.people_on(1..=19), true));
 }
+
+#[test]
+fn a_deleted_day_that_a_backfill_makes_again_in_part_stays_marked() {
+    let site = Site::new();
+    site.days(1..=10);
+    site.send((1000..1020).map(|user| (user, december(5), december(11))));
+    let job = site.job(DAILY);
+    job.run_to_the_end();
+    let delete_and_backfill = |day: &str, range: &[&str]| {
+        site.redis.tell(&format!("DEL visitors:DE:2026-12-{day} visitors:JP:2026-12-{day}"));
+        job.run(range).exits(0);
+    };
+    delete_and_backfill("05", &["--from=2026-12-05", "--to=2026-12-05"]);
+    assert_eq!(job.visitors_on(5..=5), (20, false), "it has missed the late uploads");
+    job.run(&["--from=2026-12-05"]).exits(0);
+    assert_eq!(job.visitors_on(5..=5), (site.people_on(5..=5), true));
+
+    (0..2).for_each(|partition| site.topic.delete_before(partition, 15));
+    delete_and_backfill("02", &["--only=visitors"]);
+    assert_eq!(job.visitors_on(2..=2), (10, false));
+    assert!(job.visitors_on(3..=10).1);
+}
