@@ -248,7 +248,8 @@ impl Progress {
             let first = active.extent.first;
             if active.all_gaps().any(|gap| gap.from.offset < first.offset) {
                 // Only a keeper's doubts can be of writes that nobody will make again.
-                let unchecked = matches!(active.duty, Duty::Keep { .. })
+                let is_trimmed = active.all_gaps().any(|gap| active.extent.deleted_from(gap) > 0);
+                let unchecked = (is_trimmed && matches!(active.duty, Duty::Keep { .. }))
                     .then(|| Notice::TrimmedUnchecked { partition: partition.clone(), before: first.offset });
                 self.actions.extend(deleted(partition, active).or(unchecked).map(Action::Report));
                 active.change_gaps(|_, gaps| gaps.fill(0, first));

@@ -24,7 +24,7 @@ pub struct Shortfall {
 pub fn shortfall(shard: &Shard, commit: &Commit, frontier: Position, found: &[Found]) -> Shortfall {
     let mut shortfall = Shortfall::default();
     if commit.marker_slots(shard.id.sink).is_empty() {
-        shortfall.doubt(commit.position, frontier);
+        shortfall.doubt(by_offset_unless(commit.past.job.is_some(), commit.position), frontier);
         return shortfall;
     }
     let mut candidates: Vec<_> = found
@@ -42,10 +42,11 @@ pub fn shortfall(shard: &Shard, commit: &Commit, frontier: Position, found: &[Fo
         for gap in &marker.gaps {
             shortfall.gaps.add(*gap);
         }
+        let end = by_offset_unless(marker.details.is_some(), marker.end);
         if marker.end.is_behind(&commit.position) {
-            shortfall.lose(marker.end, frontier);
+            shortfall.lose(end, frontier);
         } else {
-            shortfall.doubt(marker.end, frontier);
+            shortfall.doubt(end, frontier);
         }
         // The history has reached further back since this marker was written.
         if marker.details.as_ref().is_some_and(|details| details.origin > commit.origin) {
@@ -57,6 +58,11 @@ pub fn shortfall(shard: &Shard, commit: &Commit, frontier: Position, found: &[Fo
         shortfall.lose(commit.origin(), frontier);
     }
     shortfall
+}
+
+/// 0.1.0 counted the entries that one consumer had taken, which says nothing of how many come before the position.
+fn by_offset_unless(counts_entries: bool, position: Position) -> Position {
+    Position { entries: position.entries.filter(|_| counts_entries), ..position }
 }
 
 fn holds(shard: &Shard, slot: u16) -> bool {

@@ -67,11 +67,11 @@ fn a_stream_job_goes_on_from_its_group_and_its_history_is_still_repaired() {
         store(&stream.redis, "HSET", &STREAM_COMMITS);
         stream.add(5);
         let job = stream.job_into(sink.port, "source.consumer: pod-1");
-        let first = job.run(&["--bounded"]).exits(0).says("read 5 records");
+        let first = job.run(&["--bounded"]).exits(0).says("read 5 records").hides("trimmed");
         assert_eq!(first.stderr.contains("replaying"), is_lost);
         stream.expected.assert_matches(&[&sink]);
         sink.tell("FLUSHALL");
-        job.run(&["--bounded"]).exits(0);
+        job.run(&["--bounded"]).exits(0).hides("trimmed");
         stream.expected.assert_matches(&[&sink]);
     }
 }
