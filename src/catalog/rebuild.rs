@@ -14,7 +14,7 @@ use super::receipt::{Reading, Receipt, Receipts};
 use super::standing::Standing;
 use super::store::{CounterRecord, Entry, Tracking, now, send_all};
 use super::{Declared, Definition, coverage};
-use crate::counts::{Bucket, Cause, Coverage, Index, NamedCounter, Period, find_keys};
+use crate::counts::{Bucket, Cause, Coverage, Index, NamedCounter, Period, find_keys, includes};
 use crate::error::{Error, Result};
 use crate::hyperloglog::Sketch;
 use crate::progress::Refill;
@@ -331,10 +331,6 @@ impl Rebuild {
         receipts.swapping.retain(|times| *times != self.counter.times(bucket));
         Entry::Receipts(&self.counter.name).set(link, &receipts).await
     }
-}
-
-fn includes(all: &Range<i64>, part: &Range<i64>) -> bool {
-    all.start <= part.start && part.end <= all.end
 }
 
 /// Of the buckets that the range touches.

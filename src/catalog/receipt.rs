@@ -12,7 +12,7 @@ use super::standing::Standing;
 use super::store::{Entry, now, send_all};
 use super::upkeep::sketches_among;
 use super::{Declared, Definition};
-use crate::counts::Index;
+use crate::counts::{Index, includes};
 use crate::error::Result;
 use crate::progress::Offset;
 use crate::redis::{Link, Request, own_key};
@@ -100,17 +100,19 @@ impl Receipt {
         self.slots.iter().map(|slot| own_key(*slot, format_args!("receipt:{:016x}", self.id)))
     }
 
+    fn covers(&self, feed: u32, times: &Range<i64>) -> bool {
+        self.feeds.iter().any(|(own, all)| *own == feed && includes(all, times))
+    }
+
     fn outdoes(&self, earlier: &Receipt) -> bool {
-        let includes = |(feed, times): &(u32, Range<i64>)| {
-            self.feeds.iter().any(|(own, all)| own == feed && all.start <= times.start && times.end <= all.end)
-        };
-        self.is_rebuild == earlier.is_rebuild && self.began >= earlier.began && earlier.feeds.iter().all(includes)
+        let covers_all = earlier.feeds.iter().all(|(feed, times)| self.covers(*feed, times));
+        self.is_rebuild == earlier.is_rebuild && self.began >= earlier.began && covers_all
     }
 
     /// A bucket's records may arrive at any time after it starts.
     fn restores(&self, feed: u32, bucket: &Range<i64>) -> bool {
         let end = if self.is_rebuild { bucket.end } else { i64::MAX };
-        self.feeds.iter().any(|(own, times)| *own == feed && times.start <= bucket.start && end <= times.end)
+        self.covers(feed, &(bucket.start..end))
     }
 
     /// `watcher` has watched all the run's writes.

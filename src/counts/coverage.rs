@@ -45,6 +45,10 @@ pub enum Cause {
     Changed,
 }
 
+pub fn includes(all: &Range<i64>, part: &Range<i64>) -> bool {
+    all.start <= part.start && part.end <= all.end
+}
+
 impl Coverage {
     pub fn lack_in_all(&mut self, times: Range<i64>, why: String) {
         self.lacks.push(Lack {
@@ -80,7 +84,7 @@ impl Coverage {
             lack.period.is_none_or(|own| own == period)
                 && lack.times.start < times.end
                 && start < lack.times.end.min(times.end)
-                && !lack.except.iter().any(|whole| whole.start <= start && times.end <= whole.end)
+                && !lack.except.iter().any(|whole| includes(whole, &(start..times.end)))
         })
     }
 }

@@ -12,7 +12,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 pub use answer::{Answer, Row};
-pub use coverage::{Cause, Coverage, LOST_KEYS, Lack};
+pub use coverage::{Cause, Coverage, LOST_KEYS, Lack, includes};
 pub use find::find_keys;
 pub use index::Index;
 use jiff::civil::DateTime;

@@ -7,7 +7,7 @@ use crate::source::Batch;
 pub fn note_claim(reading: &mut Reading, partition: &Partition, claim: &Claim) {
     let (name, first) = (partition.to_string(), claim.extent.first);
     reading.ends.insert(name.clone(), claim.until.unwrap_or(0));
-    if first.entries.map_or(first.offset > 0, |removed| removed > 0) {
+    if claim.extent.has_deleted_records() {
         reading.trimmed.insert(name.clone());
     }
     // One that starts later than the oldest record misses none that it is asked for.

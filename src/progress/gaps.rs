@@ -88,6 +88,10 @@ impl Gap {
 }
 
 impl Extent {
+    pub fn has_deleted_records(&self) -> bool {
+        self.first.entries.map_or(self.first.offset > 0, |removed| removed > 0)
+    }
+
     /// A stream's ids are times, so this is its mean spacing. Kafka's is 1.
     pub fn offsets_per_record(&self) -> Offset {
         (self.end.saturating_sub(self.first.offset) / Offset::from(self.records.max(1))).max(1)

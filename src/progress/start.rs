@@ -114,7 +114,7 @@ impl Starting<'_> {
                 history.past.job = Some((job, next.fresh()));
             }
             None => {
-                let has_deleted = first.entries.map_or(first.offset > 0, |removed| removed > 0);
+                let has_deleted = self.claim.extent.has_deleted_records();
                 // One that 0.1.0 began is taken as it stands.
                 if history.position.offset == history.origin && (has_deleted || history.origin > first.offset) {
                     let offset = if self.rules.state == State::None { history.origin.max(first.offset) } else { 0 };
