@@ -1,26 +1,12 @@
-//! Redis's HyperLogLog, as far as a client needs it: its hash, its stored forms and its estimator.
+//! Redis's HyperLogLog, as far as a client needs it: its registers, its stored forms and its estimator.
+
+use crate::runtime::hash::hash;
 
 pub const REGISTERS: usize = 1 << INDEX_BITS;
 pub const STANDARD_ERROR: f64 = 0.0081;
 const INDEX_BITS: u32 = 14;
 pub const RANK_BITS: usize = 64 - INDEX_BITS as usize;
 const HEADER_BYTES: usize = 16;
-
-/// MurmurHash64A with Redis's seed. Stored digests rely on it too, so it never changes.
-#[inline]
-pub fn hash(bytes: &[u8]) -> u64 {
-    const M: u64 = 0xc6a4_a793_5bd1_e995;
-    let stir = |word: u64| word ^ (word >> 47);
-    let (words, tail) = bytes.as_chunks::<8>();
-    let mut hash = 0xadc8_3b19 ^ (bytes.len() as u64).wrapping_mul(M);
-    for word in words {
-        hash = (hash ^ stir(u64::from_le_bytes(*word).wrapping_mul(M)).wrapping_mul(M)).wrapping_mul(M);
-    }
-    if !tail.is_empty() {
-        hash = (hash ^ tail.iter().rfold(0, |word, byte| word << 8 | u64::from(*byte))).wrapping_mul(M);
-    }
-    stir(stir(hash).wrapping_mul(M))
-}
 
 #[inline]
 pub fn register_of(hash: u64) -> (u16, u8) {
@@ -217,14 +203,6 @@ fn tau(mut x: f64) -> f64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn hashes_as_redis_does() {
-        assert_eq!(hash(b""), 0xd8df_ea65_85bc_9732);
-        assert_eq!(hash(b"a"), 0x53d2_470a_9b43_b1a7);
-        assert_eq!(hash(b"user-123"), 0xd484_ebc9_366a_a539);
-        assert_eq!(hash(b"hello world"), 0xa919_bc30_51f6_24b7);
-    }
 
     #[test]
     fn a_damaged_value_is_refused() {

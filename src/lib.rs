@@ -7,43 +7,24 @@
 #![deny(unsafe_code)]
 
 mod api;
-mod aws;
 mod batch;
 mod catalog;
 #[doc(hidden)]
 pub mod cli;
+mod clients;
 mod counts;
 mod engine;
-mod error;
-mod expr;
-mod format;
-#[cfg(test)]
-mod fuzz;
-mod http;
 mod hyperloglog;
 mod job;
-mod json;
-mod kafka;
-mod memory;
 mod operator;
-mod pipes;
 mod plan;
 mod progress;
-mod redis;
-#[cfg(test)]
-mod reference;
-mod registry;
-mod secret;
+mod record;
+mod runtime;
 mod sink;
-mod slots;
 mod source;
-mod suggest;
-mod telemetry;
-mod threads;
-mod units;
-mod value;
 mod watch;
 
 pub use api::{Counter, Expr, HyperLogLogSink, Job, Reducer, Sink, Source, Summary};
 pub use engine::Stop;
-pub use error::{Error, ErrorKind};
+pub use runtime::error::{Error, ErrorKind};

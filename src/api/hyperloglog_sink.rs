@@ -7,15 +7,15 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::parts::{Sink, entry, text};
 use crate::batch::{Elements, Expiry, Grouped, Size, Write};
-use crate::error::{Error, Result};
+use crate::clients::redis::Client;
 use crate::job::connectors::{HyperLogLogOptions, Keeping};
 use crate::job::options::{Group, Options};
 use crate::job::text::Location;
 use crate::operator::count::check_key;
-use crate::redis::Client;
+use crate::runtime::error::{Error, Result};
+use crate::runtime::telemetry::Metrics;
 use crate::sink::hyperloglog::{Counters, Eviction, KeyRate, Writer};
 use crate::sink::{self, Parcel, Urgency};
-use crate::telemetry::Metrics;
 
 const QUEUED_CALLS: usize = 1024;
 

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use super::parts::{Entries, Expr, Reducer, Sink, Source, entry, list, map, set, text};
 use crate::engine::{self, Run, Stop};
-use crate::error::Result;
 use crate::job::text::{Location, Node};
 use crate::job::{Purpose, plan_tree};
 use crate::plan::Plan;
+use crate::runtime::error::Result;
+use crate::runtime::telemetry::{Metrics, Skip};
 use crate::sink::print;
-use crate::telemetry::{Metrics, Skip};
 
 /// A pipeline from a source to a sink. Its operators, options and guarantee are those of a job file.
 ///

@@ -5,7 +5,7 @@ use std::ops::Range;
 use hashbrown::HashMap;
 
 use super::{Parts, Rows, Size};
-use crate::redis::push_argument;
+use crate::clients::redis::push_argument;
 
 /// Each row is a key and then an element.
 pub type Elements = Rows<Write>;

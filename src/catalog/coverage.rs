@@ -11,11 +11,11 @@ use super::receipt::{Receipt, Receipts};
 use super::standing::Standing;
 use super::store::{CounterRecord, Entry, Owner, Tracking, now};
 use super::{Declared, Definition};
+use crate::clients::redis::Link;
 use crate::counts::{Cause, Coverage, LOST_KEYS, Lack, NamedCounter, Series};
-use crate::error::Result;
 use crate::progress::{Front, Hole, Marker};
-use crate::redis::Link;
-use crate::value::time;
+use crate::record::value::time;
+use crate::runtime::error::Result;
 
 /// A running job's markers are never this old.
 const STALE: i64 = 60_000;

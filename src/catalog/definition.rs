@@ -2,9 +2,9 @@
 
 use super::meaning::{Meaning, Term};
 use crate::counts::{NamedCounter, Series, base_of};
-use crate::hyperloglog::hash;
 use crate::plan::Plan;
 use crate::plan::logical::Key;
+use crate::runtime::hash::hash;
 
 /// The counters that go to one sink.
 #[derive(Clone)]

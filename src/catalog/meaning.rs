@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Declared;
 use super::store::CounterRecord;
-use crate::error::{Error, Result};
-use crate::expr::Form;
+use crate::record::expr::Form;
+use crate::runtime::error::{Error, Result};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Meaning {

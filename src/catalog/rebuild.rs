@@ -15,10 +15,10 @@ use super::recounted::Recounted;
 use super::standing::Standing;
 use super::store::{CounterRecord, Entry, Tracking, now, send_all};
 use super::{Declared, Definition, coverage};
+use crate::clients::redis::{Link, Request};
 use crate::counts::{Bucket, Cause, Coverage, Index, NamedCounter, Period, Series, find_keys, includes};
-use crate::error::{Error, Result};
 use crate::progress::Refill;
-use crate::redis::{Link, Request};
+use crate::runtime::error::{Error, Result};
 use crate::watch::{self, Opened, Watcher};
 
 /// Redis serves nobody else during a transaction. A larger bucket is swapped key by key, and marked meanwhile.

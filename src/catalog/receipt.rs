@@ -12,10 +12,10 @@ use super::standing::Standing;
 use super::store::{Entry, now, send_all};
 use super::upkeep::counts_among;
 use super::{Declared, Definition};
+use crate::clients::redis::{Link, Request, own_key};
 use crate::counts::{Index, Series, includes};
-use crate::error::Result;
 use crate::progress::Offset;
-use crate::redis::{Link, Request, own_key};
+use crate::runtime::error::Result;
 use crate::watch::{self, Watcher};
 
 const MAX_RECEIPTS: usize = 200;

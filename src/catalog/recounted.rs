@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
+use crate::clients::redis::{Link, Request, own_key};
+use crate::clients::slots::slot_of;
 use crate::counts::{Held, Index, NamedCounter, read_set};
-use crate::error::Result;
 use crate::hyperloglog::Sketch;
-use crate::redis::{Link, Request, own_key};
-use crate::slots::slot_of;
+use crate::runtime::error::Result;
 use crate::watch;
 
 const MEMBERS_PER_COMMAND: usize = 1024;

@@ -8,11 +8,11 @@ use super::receipt::{self, Reading};
 use super::store::{CounterRecord, Entry, JobRecord, MarkerList, now};
 use super::upkeep::Upkeep;
 use super::{Declared, Definition, store::Tracking};
+use crate::clients::redis::Link;
 use crate::counts::{Index, NamedCounter, Series, Ttls};
-use crate::error::{Error, Result};
 use crate::progress::{Hole, Refill};
-use crate::redis::Link;
-use crate::telemetry::Metrics;
+use crate::runtime::error::{Error, Result};
+use crate::runtime::telemetry::Metrics;
 use crate::watch::{self, Watcher};
 
 /// A rolling update may take longer, and is then reported too.

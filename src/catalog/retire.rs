@@ -7,9 +7,9 @@ use super::Definition;
 use super::receipt::{Receipt, Receipts};
 use super::standing::marker_keys;
 use super::store::{CounterRecord, Entry, JobRecord, MarkerList, now, send_all};
+use crate::clients::redis::{Link, Request, Scan};
 use crate::counts::{Index, NamedCounter};
-use crate::error::{Error, Result};
-use crate::redis::{Link, Request, Scan};
+use crate::runtime::error::{Error, Result};
 use crate::watch::marker_key;
 
 /// A replica that exits says that the job has stopped. Any other corrects that within this time.

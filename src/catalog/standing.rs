@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::store::{Entry, JobRecord, MarkerList};
-use crate::error::Result;
+use crate::clients::redis::{Link, Primary};
 use crate::progress::{Marker, MarkerKey, MarkerName, Refill, ShardId};
-use crate::redis::{Link, Primary};
+use crate::runtime::error::Result;
 use crate::watch;
 
 pub struct Standing {

@@ -6,10 +6,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::meaning::Meaning;
+use crate::clients::redis::{Link, RESERVED_PREFIX, Request, reply};
 use crate::counts::Ttls;
-use crate::error::{Error, Result};
 use crate::progress::Hole;
-use crate::redis::{Link, RESERVED_PREFIX, Request, reply};
+use crate::runtime::error::{Error, Result};
 
 const FORMAT_VERSION: u32 = 1;
 

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use super::Definition;
 use super::store::{CounterRecord, Entry, now, send_all};
+use crate::clients::redis::{Link, Request, Scan, reply};
 use crate::counts::{Index, NamedCounter, Ttls};
-use crate::error::Result;
-use crate::redis::{Link, Request, Scan, reply};
+use crate::runtime::error::Result;
 
 const FORGET_EVERY: Duration = Duration::from_secs(3600);
 const TURN: Duration = Duration::from_millis(200);

@@ -3,12 +3,12 @@
 use jiff::Timestamp;
 
 use crate::catalog::{self, Declared, Definition};
+use crate::clients::redis::Client;
 use crate::counts::{Allowance, Answer, Coverage, Holding, Question, Reader, Selector, Source, Subject, base_of};
-use crate::error::{Error, Result};
 use crate::plan::Plan;
-use crate::redis::Client;
-use crate::suggest::did_you_mean;
-use crate::telemetry::Metrics;
+use crate::runtime::error::{Error, Result};
+use crate::runtime::suggest::did_you_mean;
+use crate::runtime::telemetry::Metrics;
 
 /// For one command's answer.
 pub const MAX_BYTES: usize = 2 << 30;

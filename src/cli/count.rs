@@ -3,10 +3,10 @@
 use super::ask::{Counts, MAX_BYTES};
 use super::{JobFile, output, printable, say, show};
 use crate::counts::{Allowance, Answer, Question, Scope, Selector, Subject};
-use crate::error::{Error, Result};
 use crate::job::Purpose;
-use crate::suggest::{did_you_mean, distance};
-use crate::threads::tokio_runtime;
+use crate::runtime::error::{Error, Result};
+use crate::runtime::suggest::{did_you_mean, distance};
+use crate::runtime::threads::tokio_runtime;
 
 #[derive(clap::Args)]
 pub struct Count {

@@ -3,10 +3,10 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::engine::{self, Part, Run, Stop};
-use crate::error::Result;
 use crate::plan::Plan;
+use crate::runtime::error::Result;
+use crate::runtime::telemetry::Metrics;
 use crate::sink::print::Display;
-use crate::telemetry::Metrics;
 
 pub enum Write {
     Element {

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use super::dry_run::{Write, dry_run};
 use crate::counts::{NamedCounter, Period};
 use crate::engine::Part;
-use crate::error::Result;
 use crate::plan::Plan;
-use crate::telemetry::Metrics;
+use crate::runtime::error::Result;
+use crate::runtime::telemetry::Metrics;
 
 const SAMPLE: usize = 2000;
 /// With Redis's own overhead. A key with few elements takes less.

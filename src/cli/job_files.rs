@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::{output, say};
-use crate::error::{Error, ErrorKind, Result};
 use crate::job::{self, Purpose};
 use crate::plan::Plan;
+use crate::runtime::error::{Error, ErrorKind, Result};
 
 #[derive(Args)]
 pub struct JobFile {

@@ -24,9 +24,9 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 use job_files::{JobFile, JobFiles};
 
-use crate::error::{Error, Result};
 use crate::job;
-use crate::telemetry::logs::{self, LogFormat};
+use crate::runtime::error::{Error, Result};
+use crate::runtime::telemetry::logs::{self, LogFormat};
 
 /// Keeps unique counts in Redis, and commits a position only after Redis has acknowledged it.
 #[derive(Parser)]

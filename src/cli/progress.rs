@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::error::Result;
 use crate::plan::Plan;
+use crate::runtime::error::Result;
+use crate::runtime::telemetry::{Metrics, Skip};
+use crate::runtime::threads::{self, Thread};
 use crate::sink::print::Display;
-use crate::telemetry::{Metrics, Skip};
-use crate::threads::{self, Thread};
 
 const REDRAW: Duration = Duration::from_millis(100);
 

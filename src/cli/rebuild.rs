@@ -6,14 +6,14 @@ use super::progress::Progress;
 use super::signals::stop_on_signal;
 use super::{JobFile, ask, say};
 use crate::catalog::{Definition, Rebuild as Rebuilding};
+use crate::clients::redis::Blocking;
 use crate::counts::read_bound;
 use crate::engine::{self, Part, Run};
-use crate::error::{Error, Result};
-use crate::redis::Blocking;
+use crate::runtime::error::{Error, Result};
+use crate::runtime::telemetry::Metrics;
+use crate::runtime::threads::Cancel;
 use crate::source::files::Files;
 use crate::source::sample::Sample;
-use crate::telemetry::Metrics;
-use crate::threads::Cancel;
 
 #[derive(clap::Args)]
 pub struct Rebuild {

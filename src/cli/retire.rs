@@ -2,9 +2,9 @@
 
 use super::{JobFile, ask, output, printable};
 use crate::catalog::{Definition, Retirement};
-use crate::error::Result;
-use crate::redis::Blocking;
-use crate::telemetry::Metrics;
+use crate::clients::redis::Blocking;
+use crate::runtime::error::Result;
+use crate::runtime::telemetry::Metrics;
 
 #[derive(clap::Args)]
 pub struct Retire {

@@ -8,9 +8,9 @@ use super::signals::stop_on_signal;
 use super::{JobFile, say};
 use crate::counts::read_bound;
 use crate::engine;
-use crate::error::{Error, Result};
-use crate::telemetry::Metrics;
-use crate::telemetry::logs::LogFormat;
+use crate::runtime::error::{Error, Result};
+use crate::runtime::telemetry::Metrics;
+use crate::runtime::telemetry::logs::LogFormat;
 
 #[derive(clap::Args)]
 pub struct Run {

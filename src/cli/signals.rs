@@ -4,8 +4,8 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::say;
 use crate::engine::Stop;
-use crate::error::{Error, Result};
-use crate::threads::{Background, tokio_runtime};
+use crate::runtime::error::{Error, Result};
+use crate::runtime::threads::{Background, tokio_runtime};
 
 /// Until the second result is dropped, the first SIGTERM or SIGINT drains the job, and a second ends the process.
 pub fn stop_on_signal() -> Result<(Stop, Background)> {

@@ -2,14 +2,14 @@
 
 use super::ask::{self, Counts};
 use super::{JobFile, output, printable, table};
+use crate::clients::redis::Blocking;
 use crate::counts::{Allowance, Answer, Selector};
-use crate::error::{Error, Result};
 use crate::plan::Plan;
 use crate::progress::{self, MarkerName, Partition, Watch};
-use crate::redis::Blocking;
+use crate::runtime::error::{Error, Result};
+use crate::runtime::telemetry::Metrics;
+use crate::runtime::threads::tokio_runtime;
 use crate::source::Status as Row;
-use crate::telemetry::Metrics;
-use crate::threads::tokio_runtime;
 use crate::watch;
 
 #[derive(clap::Args)]

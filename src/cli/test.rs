@@ -8,10 +8,10 @@ use serde_json::Value as Json;
 use super::dry_run::{Write, dry_run};
 use super::{JobFiles, output};
 use crate::engine::Part;
-use crate::error::{Error, Result};
 use crate::plan::Plan;
+use crate::runtime::error::{Error, Result};
+use crate::runtime::telemetry::Metrics;
 use crate::source::sample::{Expectation, Sample};
-use crate::telemetry::Metrics;
 
 #[derive(clap::Args)]
 pub struct Test {

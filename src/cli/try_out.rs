@@ -7,10 +7,10 @@ use super::dry_run::{Write, dry_run};
 use super::progress::Summary;
 use super::{JobFile, output, printable, say};
 use crate::engine::Part;
-use crate::error::{Error, Result};
+use crate::runtime::error::{Error, Result};
+use crate::runtime::telemetry::Metrics;
 use crate::source::files::Files;
 use crate::source::sample::Sample;
-use crate::telemetry::Metrics;
 
 const DEFAULT_RECORDS: usize = 10;
 

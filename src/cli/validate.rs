@@ -2,13 +2,13 @@
 
 use super::{JobFiles, output};
 use crate::catalog::{self, Definition};
-use crate::error::{Error, ErrorKind, Result};
+use crate::clients::redis::reply::{self, Refusal};
+use crate::clients::redis::{Blocking, Endpoint, Request};
+use crate::clients::slots::slot_of;
 use crate::plan::Plan;
-use crate::redis::reply::{self, Refusal};
-use crate::redis::{Blocking, Endpoint, Request};
+use crate::runtime::error::{Error, ErrorKind, Result};
+use crate::runtime::telemetry::Metrics;
 use crate::sink::hyperloglog::Eviction;
-use crate::slots::slot_of;
-use crate::telemetry::Metrics;
 use crate::watch::{self, Opened, Watcher};
 
 #[derive(clap::Args)]

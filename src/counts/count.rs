@@ -13,8 +13,8 @@ use super::reader::{Located, Reader, Source};
 use super::rolling::Window;
 use super::tally::Tally;
 use super::{Allowance, Coverage, Scope, Series, decode_part, values};
-use crate::error::{Error, Result};
-use crate::redis::Scan;
+use crate::clients::redis::Scan;
+use crate::runtime::error::{Error, Result};
 
 /// The rows of one value of the question's `by`, or one row where it has none.
 struct Ranked {

@@ -7,9 +7,9 @@ use redis::{Cmd, Value};
 
 use super::Allowance;
 use super::tally::Tally;
-use crate::error::{Error, Result};
-use crate::redis::reply::{self, Refusal};
-use crate::redis::{Link, Request};
+use crate::clients::redis::reply::{self, Refusal};
+use crate::clients::redis::{Link, Request};
+use crate::runtime::error::{Error, Result};
 
 const SKETCHES_AT_ONCE: usize = 64;
 const SETS_AT_ONCE: usize = 16;

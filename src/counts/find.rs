@@ -7,8 +7,8 @@ use futures_util::{StreamExt, stream};
 
 use super::question::Filter;
 use super::{Allowance, Bucket, Coverage, Index, NamedCounter, Rollup, escape_glob};
-use crate::error::{Error, Result};
-use crate::redis::{Link, Scan};
+use crate::clients::redis::{Link, Scan};
+use crate::runtime::error::{Error, Result};
 
 const SETS_AT_ONCE: usize = 32;
 /// What a key takes beyond its bytes, from when it is found until it has been read.

@@ -8,9 +8,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use redis::Cmd;
 
 use super::{Bucket, NamedCounter, Period};
-use crate::error::{Error, Result};
-use crate::redis::{Link, Request, own_key, reply};
-use crate::slots::slot_of;
+use crate::clients::redis::{Link, Request, own_key, reply};
+use crate::clients::slots::slot_of;
+use crate::runtime::error::{Error, Result};
 
 const TRUSTED: &str = "trusted";
 const ALL_TIME: &[u8] = b"all";

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use crate::error::{Error, Result};
+use crate::runtime::error::{Error, Result};
 
 /// A question may take so much whatever the others hold, so that large ones don't starve small ones.
 const OWN_BYTES: usize = 128 << 10;

@@ -10,7 +10,7 @@ use super::range::Times;
 use super::reader::{Reader, Source};
 use super::venn::{Part, Venn};
 use super::{NamedCounter, Scope, question};
-use crate::error::Result;
+use crate::runtime::error::Result;
 
 impl Reader<'_> {
     pub async fn overlap(&self, sources: [&Source; 2], scope: &Scope) -> Result<Answer> {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use jiff::Span;
 use jiff::civil::{Date, DateTime, ISOWeekDate, Time, Weekday};
 
-use crate::suggest::did_you_mean;
+use crate::runtime::suggest::did_you_mean;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Period {

@@ -14,7 +14,7 @@ use super::find::{Found, Wanted};
 use super::period::cover;
 use super::range::{Times, kept_by};
 use super::{Bucket, Coverage, LOST_KEYS, NamedCounter, Period, Rollup, Series};
-use crate::error::{Error, Result};
+use crate::runtime::error::{Error, Result};
 
 const MAX_BUCKETS: usize = 20_000;
 const EXPIRED: &str = "the range reaches buckets that have expired, so the count leaves them out";

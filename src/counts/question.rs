@@ -1,8 +1,8 @@
 //! What is asked. The commands, the API and the gauges all build this.
 
 use super::{NULL, NamedCounter, Period, Rollup, push_part, values};
-use crate::error::{Error, Result};
-use crate::suggest::did_you_mean;
+use crate::runtime::error::{Error, Result};
+use crate::runtime::suggest::did_you_mean;
 
 pub struct Question {
     pub subject: Subject,

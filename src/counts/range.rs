@@ -9,9 +9,9 @@ use jiff::tz::AmbiguousOffset;
 
 use super::question::mistake;
 use super::{Bucket, NamedCounter, Period, Scope};
-use crate::error::{Error, Result};
-use crate::units::parse_duration;
-use crate::value::{Value, time};
+use crate::record::value::{Value, time};
+use crate::runtime::error::{Error, Result};
+use crate::runtime::units::parse_duration;
 
 /// An open range leaves out a run of more empty periods than this, such as one stray time in 1970 would make.
 const LONGEST_GAP: u32 = 400;

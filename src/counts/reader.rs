@@ -12,8 +12,8 @@ use super::question::Filter;
 use super::range::Times;
 use super::tally::Tally;
 use super::{Allowance, Coverage, Index, LOST_KEYS, NamedCounter, Selector};
-use crate::error::Result;
-use crate::redis::{Link, reply};
+use crate::clients::redis::{Link, reply};
+use crate::runtime::error::Result;
 
 pub struct Reader<'a> {
     pub link: Arc<Link>,

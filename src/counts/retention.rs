@@ -7,7 +7,7 @@ use super::reader::{Reader, Source};
 use super::tally::Tally;
 use super::venn::{Part, Venn};
 use super::{Period, Scope};
-use crate::error::{Error, Result};
+use crate::runtime::error::{Error, Result};
 
 /// The cells go by the square of this.
 const MAX_COHORTS: usize = 120;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Period, period};
-use crate::units::show_duration;
+use crate::runtime::units::show_duration;
 
 /// What a key has for a `by` that is rolled up. A value's own `%` is escaped.
 const ALL: &[u8] = b"%all";

@@ -2,7 +2,8 @@
 
 use std::hash::BuildHasher;
 
-use crate::hyperloglog::{REGISTERS, Union, hash};
+use crate::hyperloglog::{REGISTERS, Union};
+use crate::runtime::hash::hash;
 
 /// It stays a set, and so exact, until a sketch is added.
 #[derive(Clone)]

@@ -2,15 +2,15 @@
 
 use super::Job;
 use crate::batch::{self, Letters, NO_MESSAGE};
-use crate::error::{Error, Result};
 use crate::operator::window::Late;
 use crate::operator::{Bad, Output};
 use crate::plan::OnError;
 use crate::progress::Purpose;
+use crate::record::value::{Blame, Fault};
+use crate::runtime::error::{Error, Result};
+use crate::runtime::telemetry::Skip;
 use crate::sink::dead_letters::Letter;
 use crate::source::Batch;
-use crate::telemetry::Skip;
-use crate::value::{Blame, Fault};
 
 pub struct BadRecords<'b> {
     job: &'b Job,

@@ -6,15 +6,15 @@ use std::time::{Duration, Instant};
 
 use bumpalo::Bump;
 
-use crate::error::{Error, Result};
-use crate::expr::{Epoch, FieldPath};
-use crate::format::names::{Names, StandIn, entries, is_json_with};
-use crate::hyperloglog::hash;
 use crate::operator::Program;
 use crate::progress::Fields;
+use crate::record::expr::{Epoch, FieldPath};
+use crate::record::format::names::{Names, StandIn, entries, is_json_with};
+use crate::record::value::{Context, Value};
+use crate::runtime::error::{Error, Result};
+use crate::runtime::hash::hash;
+use crate::runtime::telemetry::Metrics;
 use crate::source::Batch;
-use crate::telemetry::Metrics;
-use crate::value::{Context, Value};
 
 const RECORDS: usize = 1000;
 const PATIENCE: Duration = Duration::from_secs(60);

@@ -12,9 +12,9 @@ use super::selection::{Selected, Selection};
 use super::stages::Stages;
 use super::workers::Processed;
 use super::{Inputs, Job};
-use crate::error::Error;
 use crate::operator::Output;
 use crate::progress::{BatchId, Delivery, Event, PassId, Position, Purpose, ReadId, Results, TicketId, Window};
+use crate::runtime::error::Error;
 use crate::sink::Urgency;
 use crate::source::Batch;
 

@@ -10,12 +10,12 @@ use tokio::time::MissedTickBehavior;
 
 use super::{Input, Inputs, Job};
 use crate::catalog::{Reading, Registrar, Role};
+use crate::clients::redis::{Client, Link};
 use crate::counts::NamedCounter;
-use crate::error::{Error, Result};
 use crate::progress::{Checkpoint, Event, Marker, MarkerKey, RunMode, Watch};
-use crate::redis::{Client, Link};
+use crate::runtime::error::{Error, Result};
+use crate::runtime::telemetry::{Backoff, Service};
 use crate::sink::hyperloglog::{Eviction, KeyRate};
-use crate::telemetry::{Backoff, Service};
 use crate::watch::{self, Opened, Watcher};
 
 /// A link that has lasted this long ends its outage. One that breaks sooner goes on backing off.

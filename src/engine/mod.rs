@@ -40,12 +40,12 @@ use tokio::time::MissedTickBehavior;
 use workers::Processed;
 
 use crate::catalog::Reading;
-use crate::error::{Error, ErrorKind, Result};
 use crate::plan::Plan;
 use crate::progress::{self, Action, BatchId, Committed, Ending, Event, Notice, Now, Partition, PassId, Progress};
+use crate::runtime::error::{Error, ErrorKind, Result};
+use crate::runtime::telemetry::{Metrics, Service, Waiting, endpoints};
+use crate::runtime::threads::{Cancel, Thread, tokio_runtime};
 use crate::source::OpenReader;
-use crate::telemetry::{Metrics, Service, Waiting, endpoints};
-use crate::threads::{Cancel, Thread, tokio_runtime};
 
 const TICK: Duration = Duration::from_millis(250);
 /// A bounded job gives up on a source that is away for this long.

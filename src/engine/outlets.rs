@@ -10,16 +10,16 @@ use tokio::task::JoinSet;
 use super::links::Connections;
 use super::{Inputs, Job};
 use crate::batch::{self, Commands, Grouped, Letters, Lines, NO_MESSAGE, Parts};
-use crate::error::Error;
 use crate::plan::OnError;
 use crate::progress::{Event, Purpose};
+use crate::runtime::error::Error;
+use crate::runtime::telemetry::{Metrics, Skip};
+use crate::runtime::threads::Cancel;
 use crate::sink::commands::Pipeline;
 use crate::sink::dead_letters::{DeadLetters, Letter, ToStream, ToTopic};
 use crate::sink::hyperloglog::{Counters, OnWrongType, Writer, WrongType};
 use crate::sink::print::Printer;
 use crate::sink::{self, Limits, Parcel, Sink, Urgency};
-use crate::telemetry::{Metrics, Skip};
-use crate::threads::Cancel;
 
 /// A repair must leave Redis to the live job most of the time.
 const REPAIR_FLUSHES_IN_FLIGHT: usize = 2;

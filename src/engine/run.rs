@@ -12,10 +12,10 @@ use crate::operator::window::Late;
 use crate::plan::logical::Counter;
 use crate::plan::{OnError, Plan};
 use crate::progress::{BatchStart, Partition, Rules, RunMode, State, WindowRules};
+use crate::runtime::telemetry::Metrics;
+use crate::runtime::threads::Cancel;
 use crate::sink::Sinks;
 use crate::source::{Bound, Metadata, Opening};
-use crate::telemetry::Metrics;
-use crate::threads::Cancel;
 
 /// A repair's first step reads this many records of each partition, so that the newest counts return within a moment.
 const FIRST_CHUNK: u64 = 20_000;

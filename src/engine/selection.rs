@@ -4,9 +4,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use super::Job;
 use crate::batch::{Elements, Expiry, Grouped};
+use crate::clients::slots::slot_of;
 use crate::operator::Output;
 use crate::progress::{Lives, Purpose};
-use crate::slots::slot_of;
 use crate::source::Batch;
 
 /// For each sink with counters. Repairs' passes share them.

@@ -9,13 +9,13 @@ use tokio::sync::oneshot;
 
 use super::workers::trim;
 use crate::batch::{NO_MESSAGE, Records};
-use crate::json;
 use crate::operator::stage::State;
 use crate::operator::{Output, Program, Rest};
-use crate::telemetry::Metrics;
-use crate::threads::Thread;
-use crate::value::pack::Unpacker;
-use crate::value::{Blame, Context, Fault, Record, Value};
+use crate::record::json;
+use crate::record::value::pack::Unpacker;
+use crate::record::value::{Blame, Context, Fault, Record, Value};
+use crate::runtime::telemetry::Metrics;
+use crate::runtime::threads::Thread;
 
 #[derive(Clone)]
 pub enum Step {
@@ -55,11 +55,11 @@ impl Shard {
         number: usize,
         of: usize,
         metrics: &Metrics,
-    ) -> crate::error::Result<(Sender<StepTask>, Thread)> {
+    ) -> crate::runtime::error::Result<(Sender<StepTask>, Thread)> {
         let (program, metrics, (sender, steps)) =
             (Arc::clone(program), metrics.clone(), crossbeam_channel::unbounded());
         let serve = move || Self { program, number, of, states: HashMap::default(), bytes: 0 }.serve(&steps, &metrics);
-        crate::threads::spawn("shard", serve).map(|thread| (sender, thread))
+        crate::runtime::threads::spawn("shard", serve).map(|thread| (sender, thread))
     }
 
     fn serve(mut self, steps: &Receiver<StepTask>, metrics: &Metrics) {

@@ -7,9 +7,9 @@ use tokio::sync::oneshot;
 
 use super::shard::{Shard, Step, StepTask, too_much_state};
 use super::{Job, crashed};
-use crate::error::{Error, Result};
 use crate::operator::Output;
-use crate::threads::Thread;
+use crate::runtime::error::{Error, Result};
+use crate::runtime::threads::Thread;
 
 pub struct Stages {
     job: Arc<Job>,

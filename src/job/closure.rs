@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use serde_json::Value as Json;
 
-use crate::expr::{Expression, Typed};
-use crate::json;
 use crate::operator::reducer::{Accumulated, Reducer};
-use crate::value::{Context, Fault, Record, Type, Value, pack};
+use crate::record::expr::{Expression, Typed};
+use crate::record::json;
+use crate::record::value::{Context, Fault, Record, Type, Value, pack};
 
 /// It is given the accumulator, which is null outside a reducer, and the record.
 type Function = dyn Fn(Json, &Json) -> Result<Json, String> + Send + Sync;

@@ -1,9 +1,9 @@
 //! An expression of a job, compiled, with the text and place that its errors point at.
 
 use super::text::{Location, Style, Text};
-use crate::error::{Error, Result};
-use crate::expr::{self, CompileError, Expression, Names, Typed};
 use crate::plan::logical::Operand;
+use crate::record::expr::{self, CompileError, Expression, Names, Typed};
+use crate::runtime::error::{Error, Result};
 
 const SHOWN_CHARS: usize = 100;
 

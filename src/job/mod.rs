@@ -4,6 +4,8 @@ pub mod closure;
 pub mod connectors;
 mod editor_schema;
 mod expression;
+#[cfg(test)]
+mod fuzz;
 mod interpolate;
 pub mod options;
 mod planner;
@@ -18,12 +20,10 @@ mod yaml;
 pub use editor_schema::editor_schema;
 use interpolate::prefer_prefixed;
 use options::Options;
-#[cfg(test)]
-pub use reference::reference;
 pub use yaml::plan_tree;
 
-use crate::error::{Error, Result};
 use crate::plan::{OnError, Plan};
+use crate::runtime::error::{Error, Result};
 
 pub const MAX_FILE_BYTES: usize = 1 << 20;
 const NO_BREAK_SPACES: [char; 2] = ['\u{a0}', '\u{202f}'];

@@ -1,4 +1,5 @@
-//! The tables of `docs/options.md`, made from the structs of the options.
+//! The tables of `docs/options.md`, made from the structs of the options, and the tests that keep the reference pages
+//! equal to the code. `UPDATE_DOCS=1 cargo test --lib` rewrites the pages.
 
 use super::connectors::formats::FormatOptions;
 use super::connectors::redis::RedisOptions;
@@ -12,7 +13,7 @@ use super::yaml::examples::TestOptions;
 
 type Section = (String, Vec<Spec>);
 
-pub fn reference() -> String {
+fn reference() -> String {
     let mut sections = vec![("The job".into(), [settings::specs(), Sections::specs()].concat())];
     sections.extend(SOURCES.iter().map(|(name, (_, specs))| (format!("`source`: {name}"), specs())));
     sections.extend(SINKS.iter().map(|(name, (_, specs))| (format!("`sink`: {name}"), specs())));
@@ -53,4 +54,24 @@ fn rows(specs: &[Spec], shared: &[Section]) -> String {
         };
     }
     text
+}
+
+/// What precedes the page's first section is written by hand.
+fn check(path: &str, sections: &str) {
+    let page = std::fs::read_to_string(path).unwrap();
+    let due = format!("{}{sections}", page.split("\n## ").next().unwrap());
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        return std::fs::write(path, due).unwrap();
+    }
+    assert!(page == due, "{path} is out of date; run: UPDATE_DOCS=1 cargo test --lib");
+}
+
+#[test]
+fn the_functions_page_is_current() {
+    check("docs/functions.md", &crate::record::expr::functions::reference());
+}
+
+#[test]
+fn the_options_page_is_current() {
+    check("docs/options.md", &reference());
 }

@@ -1,11 +1,11 @@
 //! The names that an expression can see at one point of a pipeline, and the slots behind them.
 
-use crate::expr::{self, CompileError, FieldPath, Form, Names, Node, Typed};
-use crate::format::{Field, Fields};
 use crate::plan::logical::Slot;
+use crate::record::expr::{self, CompileError, FieldPath, Form, Names, Node, Typed};
+use crate::record::format::{Field, Fields};
+use crate::record::value::Type;
+use crate::runtime::suggest::did_you_mean;
 use crate::source::Metadata;
-use crate::suggest::did_you_mean;
-use crate::value::Type;
 
 #[derive(Clone, Default)]
 pub struct Scope {

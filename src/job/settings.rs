@@ -9,11 +9,11 @@ use super::options::{
     Group, Options, Spec, choice, duration, nested, number, options, parsed, raw, section, size, text,
 };
 use super::text::{Location, Text};
-use crate::error::Result;
 use crate::operator::window::{Late, Window};
-use crate::suggest::nearest;
-use crate::units::parse_duration;
-use crate::value::time;
+use crate::record::value::time;
+use crate::runtime::error::Result;
+use crate::runtime::suggest::nearest;
+use crate::runtime::units::parse_duration;
 
 const MAX_DEFAULT_PARALLELISM: usize = 8;
 const POLICIES: &[(&str, OnError)] =
@@ -96,7 +96,7 @@ impl Settings {
             name: job.name.value,
             zone: job.zone.value,
             window: window(options.under("window"), on_error)?,
-            state_limit: job.state_limit.unwrap_or_else(crate::memory::default_state),
+            state_limit: job.state_limit.unwrap_or_else(crate::runtime::memory::default_state),
             parallelism: job.parallelism.unwrap_or(cpus.min(MAX_DEFAULT_PARALLELISM)),
             shutdown_timeout: *job.shutdown_timeout,
             listen: job.listen.value,
@@ -132,7 +132,7 @@ fn duration_or_never(text: &str) -> Result<Option<Duration>, String> {
 }
 
 fn listen_address(text: &str) -> Result<Option<String>, impl std::fmt::Display + use<>> {
-    (text != "off").then(|| crate::http::parse_address(text)).transpose()
+    (text != "off").then(|| crate::runtime::http::parse_address(text)).transpose()
 }
 
 fn parse_zone(name: &str) -> Result<TimeZone, String> {

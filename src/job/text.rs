@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::closure::Closure;
 use super::interpolate;
-use crate::error::{Error, Result};
-use crate::suggest::did_you_mean;
+use crate::runtime::error::{Error, Result};
+use crate::runtime::suggest::did_you_mean;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Location {

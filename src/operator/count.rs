@@ -2,10 +2,10 @@
 
 use super::{Operator, Output, Rest};
 use crate::batch::{Expiry, Write};
-use crate::expr::Expression;
-use crate::redis::RESERVED_PREFIX;
-use crate::telemetry::Skip;
-use crate::value::{Fault, Record};
+use crate::clients::redis::RESERVED_PREFIX;
+use crate::record::expr::Expression;
+use crate::record::value::{Fault, Record};
+use crate::runtime::telemetry::Skip;
 
 const MAX_KEY_BYTES: usize = 4096;
 

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use crate::format::{self, Fields, Format, names::Names};
+use crate::clients::registry::{Opened, Schemas, Sent};
 use crate::progress::Partition;
-use crate::registry::{Opened, Schemas, Sent};
+use crate::record::format::{self, Fields, Format, names::Names};
+use crate::record::value::{Blame, Context, Fault, Value, pack};
 use crate::source::{Batch, Message};
-use crate::value::{Blame, Context, Fault, Value, pack};
 
 #[derive(Clone)]
 pub struct Decoder {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::keys::Keys;
 use super::reducer::{Accumulated, Reducer};
 use super::stage::{State, Stateful};
-use crate::value::{Fault, Record, Value, ordering, pack};
+use crate::record::value::{Fault, Record, Value, ordering, pack};
 
 pub struct Fold {
     /// The slot of the group's key, which its result keeps. With none, all records are one group.

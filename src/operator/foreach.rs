@@ -3,11 +3,11 @@
 use super::count::check_reserved;
 use super::{Operator, Output, Rest};
 use crate::batch::Command;
-use crate::expr::Expression;
-use crate::hyperloglog::hash;
-use crate::redis::Request;
-use crate::slots::slot_of;
-use crate::value::{Fault, Record};
+use crate::clients::redis::Request;
+use crate::clients::slots::slot_of;
+use crate::record::expr::Expression;
+use crate::record::value::{Fault, Record};
+use crate::runtime::hash::hash;
 
 /// These would change what the shared connection is, or never answer.
 const REFUSED: &str = "AUTH CLIENT DISCARD EXEC HELLO MONITOR MULTI PSUBSCRIBE PSYNC QUIT RESET SELECT SSUBSCRIBE \

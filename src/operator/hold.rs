@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::keys::Keys;
 use super::stage::{State, Stateful};
-use crate::value::ordering::{self, Direction};
-use crate::value::{Fault, Record};
+use crate::record::value::ordering::{self, Direction};
+use crate::record::value::{Fault, Record};
 
 /// Each names the slots that it looks at.
 #[derive(Debug, Clone)]

@@ -21,10 +21,10 @@ use std::sync::Arc;
 use jiff::tz::TimeZone;
 pub use output::{Bad, Outlets, Output};
 
-use crate::expr::{Epoch, FieldPath};
-use crate::format::Fields;
+use crate::record::expr::{Epoch, FieldPath};
+use crate::record::format::Fields;
+use crate::record::value::{Fault, Record};
 use crate::source::Metadata;
-use crate::value::{Fault, Record};
 
 pub type Chain = Vec<Arc<dyn Operator>>;
 

@@ -8,9 +8,9 @@ use super::count::{check_key, emit};
 use super::{Operator, Output, Rest};
 use crate::batch::Expiry;
 use crate::counts::{Label, NamedCounter, Period, push_part, values};
-use crate::expr::{Expression, Minute};
-use crate::telemetry::Skip;
-use crate::value::{Fault, Record, Value};
+use crate::record::expr::{Expression, Minute};
+use crate::record::value::{Fault, Record, Value};
+use crate::runtime::telemetry::Skip;
 
 pub struct CountNamed {
     pub layout: NamedCounter,

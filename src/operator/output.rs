@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use super::named::Buckets;
 use crate::batch::{Commands, Elements, Lines, NO_MESSAGE, Records, Row, Rows};
-use crate::telemetry::Skips;
-use crate::value::Fault;
+use crate::record::value::Fault;
+use crate::runtime::telemetry::Skips;
 
 /// Nested `flatmap`s multiply, and one message must not take all the memory.
 const MAX_ROWS_PER_MESSAGE: u32 = 1 << 21;

@@ -2,8 +2,8 @@
 
 use std::any::Any;
 
-use crate::expr::{Expression, Node};
-use crate::value::{Fault, Record, Value, pack};
+use crate::record::expr::{Expression, Node};
+use crate::record::value::{Fault, Record, Value, pack};
 
 pub enum Accumulated {
     /// No record has been folded in yet.
@@ -92,9 +92,11 @@ impl Reduce {
                 Ok(true)
             }
             Node::Coalesce(choices) => self.additions(&choices[0], record, added),
-            Node::Case(branches, otherwise) => {
-                self.additions(crate::expr::choose(branches, otherwise, |when| when.truth(record))?, record, added)
-            }
+            Node::Case(branches, otherwise) => self.additions(
+                crate::record::expr::choose(branches, otherwise, |when| when.truth(record))?,
+                record,
+                added,
+            ),
             _ => Ok(self.is_acc(node)),
         }
     }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::{Chain, Operator, Output, Rest};
 use crate::batch;
-use crate::slots::slot_of;
-use crate::value::{Fault, Record, Value, ordering, pack};
+use crate::clients::slots::slot_of;
+use crate::record::value::{Fault, Record, Value, ordering, pack};
 
 pub struct Stage {
     /// Whether its records come straight from the source.

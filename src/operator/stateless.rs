@@ -2,10 +2,10 @@
 
 use super::{Operator, Output, Rest};
 use crate::batch::Line;
-use crate::expr::Expression;
-use crate::json;
-use crate::telemetry::Skip;
-use crate::value::{Fault, Record, Value};
+use crate::record::expr::Expression;
+use crate::record::json;
+use crate::record::value::{Fault, Record, Value};
+use crate::runtime::telemetry::Skip;
 
 pub struct Filter(pub Expression);
 

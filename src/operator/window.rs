@@ -7,9 +7,9 @@ use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Operator, Output, Rest};
-use crate::expr::Expression;
-use crate::value::time::EPOCH;
-use crate::value::{Fault, Record, Value};
+use crate::record::expr::Expression;
+use crate::record::value::time::EPOCH;
+use crate::record::value::{Fault, Record, Value};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Late {

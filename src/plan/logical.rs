@@ -7,15 +7,15 @@ use std::time::Duration;
 use jiff::tz::TimeZone;
 
 use crate::counts::{NamedCounter, Scope, Ttls, base_of, escape_glob};
-use crate::expr::{Expression, FieldPath, Form};
-use crate::format::Fields;
-use crate::format::names::Names;
-use crate::hyperloglog::hash;
 use crate::operator::Windowing;
 use crate::operator::decoder::{Decoder, KeyDecoder};
 use crate::operator::hold::Hold;
 use crate::operator::reducer::Reducer;
 use crate::operator::stage::Route;
+use crate::record::expr::{Expression, FieldPath, Form};
+use crate::record::format::Fields;
+use crate::record::format::names::Names;
+use crate::runtime::hash::hash;
 use crate::source::Metadata;
 
 #[derive(Clone)]

@@ -5,8 +5,6 @@ use std::sync::Arc;
 use super::logical::{Counter, Key, Logical, Operand, State, Step};
 use crate::batch::Expiry;
 use crate::counts::NamedCounter;
-use crate::expr::{Epoch, Expression, FieldPath, Node};
-use crate::format::Fields;
 use crate::operator::count::Count;
 use crate::operator::fold::{Accumulator, Fold};
 use crate::operator::foreach::Foreach;
@@ -16,6 +14,8 @@ use crate::operator::stage::{self, Exchange, Route, Stateful};
 use crate::operator::stateless::{Assign, Filter, FlatMap, WriteLine};
 use crate::operator::window::Clock;
 use crate::operator::{Chain, Operator, Outlets, Program};
+use crate::record::expr::{Epoch, Expression, FieldPath, Node};
+use crate::record::format::Fields;
 use crate::sink::Sinks;
 
 pub fn lower(logical: &Logical, sinks: &Sinks, state_limit: usize) -> Program {

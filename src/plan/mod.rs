@@ -9,14 +9,14 @@ use std::time::Duration;
 
 pub use logical::Logical;
 
-use crate::error::{Error, Result};
-use crate::format::Format;
+use crate::clients::redis::Endpoint;
 use crate::operator::Program;
-use crate::redis::Endpoint;
+use crate::record::format::Format;
+use crate::runtime::error::{Error, Result};
+use crate::runtime::suggest::did_you_mean;
 use crate::sink::Sinks;
 use crate::source::Connector;
 use crate::source::sample::Test;
-use crate::suggest::did_you_mean;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum OnError {

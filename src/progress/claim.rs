@@ -17,7 +17,7 @@ use super::{
     Action, Cause, Claim, ClaimRequest, Commit, Committed, Duty, Gap, Marker, MarkerKey, MarkerName, Notice, Partition,
     Position, Progress, Purpose, Read, ReadId, Refill, RunMode, Shard, ShardId, State, Watch,
 };
-use crate::error::Error;
+use crate::runtime::error::Error;
 
 pub const CLAIM_RETRY: Duration = Duration::from_millis(500);
 

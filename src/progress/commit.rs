@@ -11,7 +11,7 @@ use super::{
     Action, Checkpoint, Commit, Duty, Extent, Fields, Front, Marker, MarkerKey, Notice, Partition, Progress, Shard,
     ShardId, State, Up, Watch, Witness,
 };
-use crate::error::Error;
+use crate::runtime::error::Error;
 
 pub const INTERVAL: Duration = Duration::from_secs(1);
 /// Many partitions are measured less often, so that idle ones cost next to nothing.

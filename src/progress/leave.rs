@@ -6,7 +6,7 @@ use super::claim::{CLAIM_RETRY, places};
 use super::commit::LAST_COMMIT_ATTEMPTS;
 use super::owned::{Active, Leaving, Stage, Then};
 use super::{Action, Duty, Ending, Fields, Goal, MarkerName, Notice, Partition, Progress, State};
-use crate::error::{Error, Result};
+use crate::runtime::error::{Error, Result};
 
 /// The rest of the group waits meanwhile: this long for Redis, and as long again for the commit.
 const REBALANCE_DRAIN: Duration = Duration::from_secs(5);

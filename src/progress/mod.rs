@@ -53,7 +53,7 @@ use repair::Repair;
 pub use rules::{BatchStart, Rules, RunMode, State, WindowRules};
 pub use stored::{Cause, Commit, Fingerprint, Gap, Marker, Position, WindowPosition};
 
-use crate::error::Error;
+use crate::runtime::error::Error;
 
 pub struct Progress {
     rules: Rules,

@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Range;
 
 use super::{Offset, Partition, Window};
-use crate::error::Error;
+use crate::runtime::error::Error;
 
 #[derive(Debug, Clone)]
 pub enum Notice {

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Commit, Marker, Notice, Offset, Partition, Position, Refill};
-use crate::error::{Error, Result};
-use crate::slots::Slots;
+use crate::clients::slots::Slots;
+use crate::runtime::error::{Error, Result};
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Now {

@@ -19,7 +19,7 @@ use super::{
     Action, Cause, Duty, Gap, Listing, Notice, Offset, Outline, Partition, PassId, Position, Progress, Purpose, Reach,
     Read, ReadId, Shard, State, WindowRules,
 };
-use crate::slots::Slots;
+use crate::clients::slots::Slots;
 
 /// Each step has a cost of its own, so each is this many times the one before.
 const GROWTH: u64 = 4;

@@ -10,7 +10,7 @@ use super::{
     BatchStart, Cause, Claim, Commit, Committed, Duty, Gap, Notice, Offset, Partition, Position, Rules, RunMode, State,
     WindowPosition,
 };
-use crate::error::{Error, Result};
+use crate::runtime::error::{Error, Result};
 
 /// Commit metadata is small. A repair counts the records of any older skip after all.
 const MAX_SKIPS: usize = 4;

@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Offset;
 use super::holes::{Edit, Front, Hole};
-use crate::error::{Error, Result};
-use crate::hyperloglog::hash;
-use crate::slots::Slots;
+use crate::clients::slots::Slots;
+use crate::runtime::error::{Error, Result};
+use crate::runtime::hash::hash;
 
 const FORMAT_VERSION: u32 = 1;
 /// What Azure's Event Hubs allows a commit. Kafka allows four times that.

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::gaps::Gaps;
 use super::stored::digest_of_slots;
 use super::{Cause, Commit, Gap, Marker, Position, Shard, ShardId};
-use crate::slots::Slots;
+use crate::clients::slots::Slots;
 
 /// A link learns of a moved slot within a second or so, and until then its markers name the old owner.
 const TOPOLOGY_DELAY: i64 = 5000;

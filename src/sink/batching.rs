@@ -10,8 +10,8 @@ use tokio::time::Instant;
 
 use super::{Flush, Sink};
 use crate::batch::{Parts, Size};
-use crate::error::Result;
-use crate::memory::Share;
+use crate::runtime::error::Result;
+use crate::runtime::memory::Share;
 
 /// How far a backlog's flushes may pass the limits of items and time.
 const GROWTH: u32 = 10;

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 
 use super::{Flush, Flushed, Sink};
 use crate::batch::{Commands, Parts};
-use crate::error::{Error, Result};
-use crate::redis::reply::{self, Refusal};
-use crate::redis::{Client, Request};
-use crate::telemetry::{Backoff, Service};
+use crate::clients::redis::reply::{self, Refusal};
+use crate::clients::redis::{Client, Request};
+use crate::runtime::error::{Error, Result};
+use crate::runtime::telemetry::{Backoff, Service};
 
 /// A command, and the digest of its key.
 pub type Keyed = (u32, Request);

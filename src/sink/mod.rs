@@ -15,8 +15,8 @@ use hyperloglog::HyperLogLog;
 use print::Display;
 
 use crate::batch::Parts;
-use crate::error::Result;
-use crate::redis::Endpoint;
+use crate::clients::redis::Endpoint;
+use crate::runtime::error::Result;
 
 /// It resolves once all that it holds is acknowledged, and waits out any outage that it can.
 pub type Flush = BoxFuture<'static, Result<Flushed>>;

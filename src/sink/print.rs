@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use super::{Flush, Flushed, Sink};
 use crate::batch::{Lines, Parts};
-use crate::error::Error;
-use crate::pipes::Pipe;
-use crate::threads::Cancel;
+use crate::runtime::error::Error;
+use crate::runtime::pipes::Pipe;
+use crate::runtime::threads::Cancel;
 
 /// It is given each row as JSON.
 pub type EachRow = Arc<dyn Fn(&[u8]) + Send + Sync>;

@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::format::{Format, MAX_MESSAGE_BYTES};
 use crate::progress::{self, Offset, Position, Reach, Read, ReadId};
+use crate::record::format::{Format, MAX_MESSAGE_BYTES};
 
 /// Large enough that handing it between threads costs nothing, and small enough to stay in a core's cache.
 const TARGET_BYTES: usize = 512 * 1024;

@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::{Batch, Connector, Fixed, Message, Metadata, OpenReader, Opening, Reader, Source, Status};
-use crate::error::{Error, Result};
-use crate::format::{Format, MAX_MESSAGE_BYTES};
-use crate::pipes::Pipe;
 use crate::progress::{self, Partition, Position, Reach, ReadId};
-use crate::telemetry::Metrics;
-use crate::threads::Cancel;
+use crate::record::format::{Format, MAX_MESSAGE_BYTES};
+use crate::runtime::error::{Error, Result};
+use crate::runtime::pipes::Pipe;
+use crate::runtime::telemetry::Metrics;
+use crate::runtime::threads::Cancel;
 
 const LEAST_READ: usize = 16 * 1024;
 const SAMPLE_LINE_BYTES: u64 = 256 * 1024;
@@ -126,7 +126,7 @@ impl Reader for FileReader {
     fn read(&mut self, batch: &mut Batch) -> Result<()> {
         let Some((path, read)) = self.paths.front().and_then(|path| Some((path, self.reads.get(&partition(path))?)))
         else {
-            self.cancel.sleep(crate::threads::CANCEL_DELAY);
+            self.cancel.sleep(crate::runtime::threads::CANCEL_DELAY);
             return Ok(());
         };
         let lines = match &mut self.current {

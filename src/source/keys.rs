@@ -7,13 +7,13 @@ use std::sync::Arc;
 use redis::Value as Reply;
 
 use super::{Batch, Connector, Fixed, Metadata, OpenReader, Opening, Reader, Source, Status, reply_room};
-use crate::error::Result;
+use crate::clients::redis::reply::{self, Refusal};
+use crate::clients::redis::{Blocking, Client, Endpoint, Request, Scan, is_whole};
 use crate::progress::{Offset, Partition, Position, Reach, Read, ReadId};
-use crate::redis::reply::{self, Refusal};
-use crate::redis::{Blocking, Client, Endpoint, Request, Scan, is_whole};
-use crate::telemetry::Metrics;
-use crate::threads::Cancel;
-use crate::value::{Value, pack};
+use crate::record::value::{Value, pack};
+use crate::runtime::error::Result;
+use crate::runtime::telemetry::Metrics;
+use crate::runtime::threads::Cancel;
 
 const KEYS_AT_ONCE: usize = 512;
 

@@ -15,16 +15,16 @@ use std::sync::Arc;
 
 pub use batch::{Batch, Message};
 
-use crate::error::{Error, Result};
-use crate::kafka::Properties;
+use crate::clients::kafka::Properties;
+use crate::clients::redis::Endpoint;
 use crate::progress::{
     Claim, ClaimRequest, Commit, Committed, Duty, Event, Extent, Listing, Offset, Partition, Position, Read, ReadId,
     RunMode, State, Witness,
 };
-use crate::redis::Endpoint;
-use crate::telemetry::Metrics;
-use crate::threads::Cancel;
-use crate::value::Type;
+use crate::record::value::Type;
+use crate::runtime::error::{Error, Result};
+use crate::runtime::telemetry::Metrics;
+use crate::runtime::threads::Cancel;
 
 /// A source as a job describes it, with nothing connected yet.
 pub trait Connector: fmt::Display + Send + Sync {
@@ -76,7 +76,7 @@ pub trait Connector: fmt::Display + Send + Sync {
 
 /// For the replies to one read from Redis. The largest message that may be read fits.
 fn reply_room() -> usize {
-    crate::memory::Share::Replies.bytes().max(crate::format::MAX_MESSAGE_BYTES)
+    crate::runtime::memory::Share::Replies.bytes().max(crate::record::format::MAX_MESSAGE_BYTES)
 }
 
 /// Makes a reader, which gives up whatever it waits for once the flag is set.

@@ -8,11 +8,11 @@ use serde_json::Value as Json;
 
 use super::files::Files;
 use super::{Batch, Connector, Fixed, Message, Metadata, OpenReader, Opening, Reader, Source, Status};
-use crate::error::Result;
-use crate::format::{self, Format};
 use crate::progress::{Offset, Partition, Position, Reach, Read, ReadId};
-use crate::telemetry::Metrics;
-use crate::threads::Cancel;
+use crate::record::format::{self, Format};
+use crate::runtime::error::Result;
+use crate::runtime::telemetry::Metrics;
+use crate::runtime::threads::Cancel;
 
 /// One of a job's own `tests`.
 pub struct Test {

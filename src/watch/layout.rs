@@ -3,11 +3,11 @@
 use redis::Value;
 
 use super::{delete, get_all};
-use crate::error::Result;
+use crate::clients::redis::reply::{self, Refusal};
+use crate::clients::redis::{Link, Primary, Request, own_key};
+use crate::clients::slots::{SLOTS, Slots};
 use crate::progress::{Shard, ShardId};
-use crate::redis::reply::{self, Refusal};
-use crate::redis::{Link, Primary, Request, own_key};
-use crate::slots::{SLOTS, Slots};
+use crate::runtime::error::Result;
 
 /// Each of up to this many equal shards gets at least one.
 const SPREAD: u16 = 32;

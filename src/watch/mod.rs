@@ -19,12 +19,12 @@ use futures_util::future::try_join_all;
 use layout::Layout;
 use redis::Value;
 
-use crate::error::{Error, Result};
+use crate::clients::redis::reply::{self, Refusal};
+use crate::clients::redis::{Connection, Info, Link, Request, own_key};
+use crate::clients::slots::slot_of;
 use crate::progress::{Marker, MarkerKey, MarkerName, Shard, ShardId};
-use crate::redis::reply::{self, Refusal};
-use crate::redis::{Connection, Info, Link, Request, own_key};
+use crate::runtime::error::{Error, Result};
 use crate::sink::hyperloglog::Eviction;
-use crate::slots::slot_of;
 
 /// Of the keys that a crashed run would otherwise leave for good.
 const TEMPORARY_MILLIS: &str = "86400000";

@@ -9,9 +9,9 @@ use serde_json::{Value as Json, json};
 use super::{Failure, Job, Site};
 use crate::cli::show;
 use crate::counts::{Allowance, NamedCounter, Question, Scope, Selector, Subject, epoch_millis};
-use crate::error::{Error, Result};
-use crate::http::{self, Response};
-use crate::suggest::did_you_mean;
+use crate::runtime::error::{Error, Result};
+use crate::runtime::http::{self, Response};
+use crate::runtime::suggest::did_you_mean;
 
 const PARAMETERS: [&str; 17] = [
     "job", "counter", "first", "second", "pattern", "union", "from", "to", "last", "snap", "every", "rolling", "by",

@@ -12,7 +12,7 @@ use prometheus::proto::{Gauge, LabelPair, Metric, MetricFamily, MetricType};
 use super::{Failure, Job, Site};
 use crate::cli::show::value_name;
 use crate::counts::{Answer, Question, Scope, Selector, Subject};
-use crate::http::{self, Response};
+use crate::runtime::http::{self, Response};
 
 /// Scrapes within this time of each other get the same text, and Redis is read once.
 const FRESH: Duration = Duration::from_secs(10);

@@ -17,10 +17,10 @@ use super::JobFiles;
 use super::ask::Counts;
 use super::signals::stop_on_signal;
 use crate::counts::{Allowance, Answer, Pool, Question, Scope};
-use crate::error::{Error, ErrorKind, Result};
-use crate::http::{self, Response};
 use crate::job::Purpose;
-use crate::threads::tokio_runtime;
+use crate::runtime::error::{Error, ErrorKind, Result};
+use crate::runtime::http::{self, Response};
+use crate::runtime::threads::tokio_runtime;
 
 const QUERY_BYTES: usize = 112 << 20;
 /// For the queries that run, and the answers that clients have yet to read.

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use super::redis::RedisOptions;
 use super::{SinkConfig, SourceConfig, Target, java_properties, kafka};
-use crate::error::Result;
+use crate::clients::redis::Endpoint;
 use crate::job::OnError;
 use crate::job::options::{Group, Options, included, options, parsed, section, text};
 use crate::job::settings::Settings;
 use crate::operator::count::check_reserved;
-use crate::redis::Endpoint;
+use crate::runtime::error::Result;
 use crate::sink::dead_letters::DeadLetters;
 
 options! {

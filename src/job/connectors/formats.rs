@@ -4,22 +4,22 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::registry::RegistryOptions;
-use crate::error::Result;
-use crate::expr::charset::Charset;
-use crate::format::avro::{Avro, Schema};
-use crate::format::changes::{Changes, Included, Tool};
-use crate::format::csv::{Csv, Dialect};
-use crate::format::json::Json;
-use crate::format::protobuf::Protobuf;
-use crate::format::raw::Raw;
-use crate::format::writer::Encryption;
-use crate::format::{Fields, Format, OnParseError};
+use crate::clients::registry::Registry;
 use crate::job::options::{
     Group, Kind, Options, choice, flag, ignored, included, list, nested, options, parsed, text, text_or_empty,
 };
 use crate::job::text::Location;
-use crate::registry::Registry;
-use crate::value::Type;
+use crate::record::expr::charset::Charset;
+use crate::record::format::avro::{Avro, Schema};
+use crate::record::format::changes::{Changes, Included, Tool};
+use crate::record::format::csv::{Csv, Dialect};
+use crate::record::format::json::Json;
+use crate::record::format::protobuf::Protobuf;
+use crate::record::format::raw::Raw;
+use crate::record::format::writer::Encryption;
+use crate::record::format::{Fields, Format, OnParseError};
+use crate::record::value::Type;
+use crate::runtime::error::Result;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Name {

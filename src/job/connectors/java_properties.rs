@@ -1,11 +1,11 @@
 //! Translates the Java client's properties to librdkafka's, or says what to write. No message quotes a value.
 
 use super::kafka_tokens::{self, ENDPOINT};
-use crate::error::{Error, Result};
+use crate::clients::kafka::Properties;
 use crate::job::options::Options;
-use crate::kafka::Properties;
-use crate::secret::Secret;
-use crate::suggest::nearest;
+use crate::runtime::error::{Error, Result};
+use crate::runtime::secret::Secret;
+use crate::runtime::suggest::nearest;
 
 const RENAMED: &[(&str, &str)] = &[
     ("fetch.max.wait.ms", "fetch.wait.max.ms"),

@@ -1,10 +1,10 @@
 //! Recognises the Kafka logins whose token pfpipe fetches itself, by the Java client's properties for them.
 
 use super::java_properties::jaas_options;
-use crate::aws::{self, Identity, Role};
-use crate::error::{Error, Result};
+use crate::clients::aws::{self, Identity, Role};
 use crate::job::options::Options;
-use crate::secret::Secret;
+use crate::runtime::error::{Error, Result};
+use crate::runtime::secret::Secret;
 
 pub const ENDPOINT: &str = "sasl.oauthbearer.token.endpoint.url";
 const JAAS: &str = "sasl.jaas.config";

@@ -1,15 +1,15 @@
 //! `key.format`: fields that come from a Kafka message's key.
 
 use super::formats::{self, FormatOptions};
-use crate::error::Result;
-use crate::expr::{Form, Node, Typed};
-use crate::format::names::Names;
-use crate::format::{self, Field, Fields, OnParseError};
+use crate::clients::registry::{Schemas, Side};
 use crate::job::options::{Group, Kind, Options, Spec, choice, ignored, included, list, options, section, text};
 use crate::job::scope::{Scope, Slots};
 use crate::operator::decoder::{Decoder, KeyDecoder};
-use crate::registry::{Schemas, Side};
-use crate::value::Type;
+use crate::record::expr::{Form, Node, Typed};
+use crate::record::format::names::Names;
+use crate::record::format::{self, Field, Fields, OnParseError};
+use crate::record::value::Type;
+use crate::runtime::error::Result;
 
 options! {
     pub struct KeyOptions {

@@ -26,15 +26,15 @@ use redis_sources::{KeysOptions, StreamOptions};
 pub use sinks::{HyperLogLogOptions, Keeping, KeepingOptions, SINKS, SinkConfig, SinkKind, Target, sink};
 
 use super::options::{Group, Options, Spec, choice, flat, included, options, parsed, text};
-use crate::error::Result;
-use crate::format::Format;
-use crate::format::entry::Entry;
-use crate::format::json::Json;
+use crate::clients::registry::{Schemas, Side};
 use crate::operator::decoder::Decoder;
-use crate::registry::{Schemas, Side};
+use crate::record::format::Format;
+use crate::record::format::entry::Entry;
+use crate::record::format::json::Json;
+use crate::record::value::Type;
+use crate::runtime::error::Result;
 use crate::source::Connector;
 use crate::source::files::Files;
-use crate::value::Type;
 
 const OLD_NAMES: &str = "these are the option names of Flink 1.9 and 1.10, which Flink has dropped too; write 'connector' \
     for 'connector.type', 'format' for 'format.type' and 'scan.startup.mode' for 'connector.startup-mode', take \

@@ -1,10 +1,10 @@
 //! The options that every Redis connector shares.
 
-use crate::aws;
-use crate::error::Result;
+use crate::clients::aws;
+use crate::clients::redis::{Address, Credentials, Endpoint, RedisUrl, Sentinel, Tls};
 use crate::job::options::{Group, Options, choice, flag, list, nested, number, options, parsed, secret, text};
-use crate::redis::{Address, Credentials, Endpoint, RedisUrl, Sentinel, Tls};
-use crate::secret::Secret;
+use crate::runtime::error::Result;
+use crate::runtime::secret::Secret;
 
 const SENTINEL_PORT: u16 = 26379;
 const CACHES: &[(&str, aws::Cache)] = &[

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::redis::RedisOptions;
 use super::scan::ScanOptions;
-use crate::error::Result;
 use crate::job::options::{duration, duration_or_millis, flag, included, list, options, text};
+use crate::runtime::error::Result;
 use crate::source::keys::Keys;
 use crate::source::stream::{Names, Streams};
 

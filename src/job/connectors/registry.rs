@@ -1,9 +1,9 @@
 //! The options of a Schema Registry, which follow the name of the format that uses it.
 
-use crate::error::Result;
+use crate::clients::registry::{ClientCredentials, Registry};
 use crate::job::options::{Group, Kind, Options, Setting, ignored, list, options, secret, section, text};
-use crate::registry::{ClientCredentials, Registry};
-use crate::secret::Secret;
+use crate::runtime::error::Result;
+use crate::runtime::secret::Secret;
 
 options! {
     pub struct RegistryOptions {

@@ -6,16 +6,16 @@ use std::time::Duration;
 use super::redis::RedisOptions;
 use super::{Connectors, chosen};
 use crate::counts::{PERIODS, Ttls};
-use crate::error::Result;
 use crate::job::options::{
     Group, Key, Kind, Options, choice, duration_or_millis, flag, ignored, included, number, options, parsed, size,
     text, tree,
 };
 use crate::job::text::{Location, Node};
+use crate::runtime::error::Result;
+use crate::runtime::units::parse_duration;
 use crate::sink::Limits;
 use crate::sink::hyperloglog::HyperLogLog;
 use crate::sink::print::Display;
-use crate::units::parse_duration;
 
 const MOST: usize = 100_000_000;
 

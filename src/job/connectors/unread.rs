@@ -1,7 +1,7 @@
 //! A source that will not be read. Whoever only asks for counts needs none of its addresses, logins or schema files.
 
-use crate::error::Result;
 use crate::job::options::Options;
+use crate::runtime::error::Result;
 
 /// They name the job, or decide what a field's name refers to.
 const KEPT: &[&str] =

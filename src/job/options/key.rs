@@ -6,11 +6,11 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use super::{Group, Kind, Options, Spec};
-use crate::error::{Error, Result};
 use crate::job::text::{Location, Node, Text};
-use crate::secret::Secret;
-use crate::suggest::did_you_mean;
-use crate::units::{parse_duration, parse_size};
+use crate::runtime::error::{Error, Result};
+use crate::runtime::secret::Secret;
+use crate::runtime::suggest::did_you_mean;
+use crate::runtime::units::{parse_duration, parse_size};
 
 /// Each field has its sentence for the reference, its type, and its [`Key`], which may refer to those above it.
 macro_rules! options {
@@ -28,7 +28,7 @@ macro_rules! options {
                 vec![$($field.spec(concat!($($about),*)),)*]
             }
 
-            fn read(options: &mut $crate::job::options::Options) -> $crate::error::Result<Self> {
+            fn read(options: &mut $crate::job::options::Options) -> $crate::runtime::error::Result<Self> {
                 $(let $field: $crate::job::options::Key<$ty> = $key;)*
                 $($field.displace(options);)*
                 Ok(Self { $($field: $field.read(options)?,)* })

@@ -3,8 +3,8 @@
 use config::{Config, ConfigError, Environment, Map, Source, Value};
 
 use super::canonical;
-use crate::error::{Error, Result};
 use crate::job::text::{Location, Node, Style, Text};
+use crate::runtime::error::{Error, Result};
 
 const VARIABLE_PREFIX: &str = "PFPIPE";
 /// The names in these are the user's own, whose letter case and `_` a variable's name can't tell.

@@ -10,8 +10,8 @@ pub use layers::{Entry, overrides};
 pub use spec::{Group, Kind, Spec, flat};
 
 use super::text::{Location, Node, Text, unknown};
-use crate::error::{Error, Result};
-use crate::secret::Secret;
+use crate::runtime::error::{Error, Result};
+use crate::runtime::secret::Secret;
 
 #[derive(Debug, Clone)]
 pub struct Options {
@@ -116,7 +116,7 @@ impl Options {
         let names: Vec<_> = specs.iter().map(|spec| spec.name.as_str()).collect();
         // A misspelt section, such as `sorce`, is nearer to a name than any of its options is.
         let section = key.raw.split('.').next().filter(|first| {
-            crate::suggest::nearest(first, names.iter().copied())
+            crate::runtime::suggest::nearest(first, names.iter().copied())
                 .is_some_and(|near| !near.contains('.') && near != *first)
         });
         let name = Text { raw: section.unwrap_or(&key.raw).into(), ..key.clone() };

@@ -1,7 +1,7 @@
 //! Describes options, for checking their names, for editors and for the reference.
 
 use super::Options;
-use crate::error::Result;
+use crate::runtime::error::Result;
 
 /// A struct of options, as [`super::options!`] makes it.
 pub trait Group: Sized {

@@ -6,8 +6,6 @@ use std::sync::Arc;
 use bumpalo::Bump;
 
 use super::{Planner, Stream};
-use crate::error::Result;
-use crate::expr::{Node, Typed};
 use crate::job::closure::{Closure, ClosureReducer, to_json};
 use crate::job::expression::Term;
 use crate::job::scope::Scope;
@@ -16,8 +14,10 @@ use crate::operator::hold::Hold;
 use crate::operator::reducer::{Reduce, Reducer};
 use crate::operator::stage::Route;
 use crate::plan::logical::{self, Stage, State, Step};
-use crate::value::ordering::Direction;
-use crate::value::{Context, Record, Type, Value, pack};
+use crate::record::expr::{Node, Typed};
+use crate::record::value::ordering::Direction;
+use crate::record::value::{Context, Record, Type, Value, pack};
+use crate::runtime::error::Result;
 
 const MAX_STAGES: usize = 200;
 

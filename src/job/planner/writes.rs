@@ -4,17 +4,17 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::{Planner, Stream};
+use crate::clients::redis::Endpoint;
 use crate::counts::{self, NamedCounter, Period, Rollup};
-use crate::error::Result;
-use crate::expr::Typed;
 use crate::job::connectors::{Keeping, SinkConfig, SinkKind, Target};
 use crate::job::expression::Term;
 use crate::job::scope::{Rest, Scope};
 use crate::job::text::{Location, Text};
 use crate::operator::count::check_reserved;
 use crate::plan::logical::{self, Key, Step};
-use crate::redis::Endpoint;
-use crate::value::{Fault, Type, Value};
+use crate::record::expr::Typed;
+use crate::record::value::{Fault, Type, Value};
+use crate::runtime::error::Result;
 
 pub struct Counter<K = Term> {
     pub key: K,

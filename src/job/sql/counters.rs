@@ -6,14 +6,14 @@ use super::query::Queries;
 use super::relation::{Column, Relation, is_window_bound};
 use super::window::by_arrival;
 use crate::counts::{NamedCounter, Period, Rollup};
-use crate::error::{Error, Result};
-use crate::expr::{self, Form, Typed};
 use crate::job::connectors::{Keeping, SinkConfig, SinkKind};
 use crate::job::expression::Term;
 use crate::job::planner::{Counter, Named};
 use crate::job::text::Location;
 use crate::operator::count::check_reserved;
-use crate::value::{Type, Value};
+use crate::record::expr::{self, Form, Typed};
+use crate::record::value::{Type, Value};
+use crate::runtime::error::{Error, Result};
 
 /// A column that is a distinct count.
 struct Count {

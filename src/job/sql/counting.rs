@@ -7,11 +7,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::cut;
-use crate::error::{Error, Result};
-use crate::expr::{Form, Node, Typed};
 use crate::job::expression::Term;
 use crate::job::text::Location;
-use crate::value::{Type, Value};
+use crate::record::expr::{Form, Node, Typed};
+use crate::record::value::{Type, Value};
+use crate::runtime::error::{Error, Result};
 
 /// Names one grouping, `DISTINCT`, de-duplication or `UNION` of a script.
 pub type Level = String;

@@ -6,12 +6,12 @@ use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Location as Spot, Token};
 
-use crate::error::{Error, Result};
-use crate::expr::parse::{Flink, MAX_TOKENS, syntax_error, tokenize, too_long};
-use crate::expr::{syntax, type_syntax};
 use crate::job::text::{Location, Style, Text};
-use crate::value::Type;
-use crate::value::ordering::Direction;
+use crate::record::expr::parse::{Flink, MAX_TOKENS, syntax_error, tokenize, too_long};
+use crate::record::expr::{syntax, type_syntax};
+use crate::record::value::Type;
+use crate::record::value::ordering::Direction;
+use crate::runtime::error::{Error, Result};
 
 pub struct Cursor<'t> {
     pub parser: Parser<'t>,

@@ -7,14 +7,14 @@ use super::distinct::{Aggregates, is_distinct};
 use super::relation::{self, Column, Columns, Relation, is_window_bound};
 use super::tree::{Select, WindowCall, WindowKind};
 use super::window::{self, USE_THE_SINK, Windows};
-use crate::error::{Error, Result};
-use crate::expr::syntax::AGGREGATES;
-use crate::expr::{self, CompileError, FieldPath, Names, Node, Typed, syntax};
 use crate::job::expression::Term;
 use crate::job::planner::{Aggregate, FoldKind, Planner, Reduction};
 use crate::job::scope::{Resolver, Scope};
 use crate::job::text::{Location, Text};
-use crate::value::{Type, Value};
+use crate::record::expr::syntax::AGGREGATES;
+use crate::record::expr::{self, CompileError, FieldPath, Names, Node, Typed, syntax};
+use crate::record::value::{Type, Value};
+use crate::runtime::error::{Error, Result};
 
 pub struct Grouping<'g> {
     pub planner: &'g mut Planner,

@@ -31,8 +31,8 @@ use super::planner::Planner;
 use super::settings::{self, Settings};
 use super::text::{Location, Node, Text};
 use super::{Plan, Purpose};
-use crate::error::Result;
-use crate::value::ordering::Direction;
+use crate::record::value::ordering::Direction;
+use crate::runtime::error::Result;
 
 /// With whether each ends a log that has no end of its own.
 const MODES: &[(&str, bool)] = &[("streaming", false), ("batch", true), ("automatic", false)];

@@ -8,8 +8,8 @@ use sqlparser::tokenizer::Token;
 use super::cursor::Cursor;
 use super::group::parsed;
 use super::tree::{Aliased, Body, Item, Origin, Query, Select, Unnest, View, WindowCall, WindowKind};
-use crate::error::{Error, Result};
 use crate::job::text::Text;
+use crate::runtime::error::{Error, Result};
 
 const MAX_DEPTH: usize = 64;
 const MAX_SETS: usize = 64;

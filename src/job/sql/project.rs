@@ -5,10 +5,10 @@ use sqlparser::ast::Expr;
 use super::group::parsed;
 use super::relation::{self, Column};
 use super::tree::{Item, Select};
-use crate::error::Result;
 use crate::job::expression::Term;
 use crate::job::text::Text;
-use crate::value::ordering::Direction;
+use crate::record::value::ordering::Direction;
+use crate::runtime::error::Result;
 
 /// The input's column that holds a select's `ROW_NUMBER()`.
 pub const RANK: &str = "ROW_NUMBER() OVER";

@@ -11,13 +11,13 @@ use super::tree::{Aliased, Body, Item, Origin, Query, Select, Table, Unnest, Vie
 use super::window::{USE_THE_SINK, Windows};
 use super::{rank, tables};
 use crate::counts::NamedCounter;
-use crate::error::Result;
-use crate::expr::{self, Form, Typed};
 use crate::job::expression::Term;
 use crate::job::planner::Planner;
 use crate::job::text::{Location, Text};
-use crate::value::ordering::Direction;
-use crate::value::{Type, Value};
+use crate::record::expr::{self, Form, Typed};
+use crate::record::value::ordering::Direction;
+use crate::record::value::{Type, Value};
+use crate::runtime::error::Result;
 
 /// Views that each use the one before twice would multiply without end.
 const MAX_SELECTS: usize = 1000;

@@ -2,7 +2,7 @@
 
 use sqlparser::ast::{BinaryOperator, Expr};
 
-use crate::expr::Form;
+use crate::record::expr::Form;
 
 /// The operands of `a AND b AND ...`.
 pub fn conjuncts(whole: &Expr) -> Vec<&Expr> {

@@ -5,13 +5,13 @@ use sqlparser::ast::Expr;
 use super::counting::Grain;
 use super::cut::WINDOW_BOUNDS;
 use super::window::Applied;
-use crate::error::Result;
-use crate::expr::{self, CompileError, FieldPath, Names, Typed};
 use crate::job::expression::Term;
 use crate::job::planner::{Planner, Stream};
 use crate::job::scope::{Scope, Slots};
 use crate::job::text::{Location, Text};
-use crate::suggest::did_you_mean;
+use crate::record::expr::{self, CompileError, FieldPath, Names, Typed};
+use crate::runtime::error::Result;
+use crate::runtime::suggest::did_you_mean;
 
 /// A column of more nodes than this is computed once, rather than wherever it is used.
 const MAX_INLINED_NODES: usize = 48;

@@ -5,9 +5,9 @@ use std::rc::Rc;
 use super::cursor::Cursor;
 use super::statements;
 use super::tree::{Body, Change, Column, Like, Origin, Query, Statement, Table, View};
-use crate::error::Result;
 use crate::job::text::{Location, Node, Text, unknown};
-use crate::suggest::distance;
+use crate::runtime::error::Result;
+use crate::runtime::suggest::distance;
 
 pub const MODE: &str = "execution.runtime-mode";
 /// Flink's settings that mean something here, and the job's options that they set.
@@ -110,7 +110,7 @@ impl Script {
     fn set(&mut self, key: &Text, mut value: Text) -> Result<()> {
         let known = SETTINGS.iter().find(|(flink, _)| *flink == key.raw).map(|(_, option)| *option);
         if known == Some("window.idle-timeout")
-            && crate::units::parse_duration(&value.raw).is_ok_and(|timeout| timeout.is_zero())
+            && crate::runtime::units::parse_duration(&value.raw).is_ok_and(|timeout| timeout.is_zero())
         {
             value.raw = "never".into();
         }

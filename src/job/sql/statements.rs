@@ -5,8 +5,8 @@ use sqlparser::tokenizer::Token;
 use super::cursor::Cursor;
 use super::parse::{column_names, comment, query, view};
 use super::tree::{Change, Column, Like, Statement, Table};
-use crate::error::Result;
 use crate::job::text::{Node, Text};
+use crate::runtime::error::Result;
 
 /// They only show something, or choose where tables are kept. A table is known here by the last part of its name.
 const WITHOUT_EFFECT: &[&str] = &["SHOW", "DESCRIBE", "DESC", "USE", "CREATE DATABASE"];

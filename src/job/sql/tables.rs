@@ -2,13 +2,13 @@
 
 use super::relation::Relation;
 use super::tree::{Column, Table};
-use crate::error::Result;
-use crate::expr::cast;
 use crate::job::connectors::{SinkConfig, SinkKind};
 use crate::job::expression::Term;
 use crate::job::planner::Planner;
 use crate::job::text::{Location, Text, unknown};
-use crate::value::Type;
+use crate::record::expr::cast;
+use crate::record::value::Type;
+use crate::runtime::error::Result;
 
 /// Flink's metadata keys, as expressions.
 const METADATA: &[(&str, &str)] = &[

@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use crate::job::text::{Location, Node, Text};
-use crate::value::Type;
-use crate::value::ordering::Direction;
+use crate::record::value::Type;
+use crate::record::value::ordering::Direction;
 
 pub enum Statement {
     Set(Text, Text),

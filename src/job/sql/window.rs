@@ -8,16 +8,16 @@ use jiff::SignedDuration;
 use super::cut::WINDOW_BOUNDS;
 use super::relation::Relation;
 use super::tree::{WindowCall, WindowKind};
-use crate::error::Result;
-use crate::expr::{Form, Node, Typed};
 use crate::job::expression::Term;
 use crate::job::options::Options;
 use crate::job::planner::Planner;
 use crate::job::settings;
 use crate::job::text::{Location, Text};
 use crate::operator::window::{Late, Window};
-use crate::units::show_duration;
-use crate::value::{Type, Value};
+use crate::record::expr::{Form, Node, Typed};
+use crate::record::value::{Type, Value};
+use crate::runtime::error::Result;
+use crate::runtime::units::show_duration;
 
 /// A week by the minute.
 const MAX_WINDOWS_A_RECORD: u128 = 10_080;

@@ -12,9 +12,9 @@ use super::planner::Planner;
 use super::settings::{self, Settings};
 use super::text::{Node, Text};
 use super::{Plan, Purpose};
-use crate::error::Result;
-use crate::expr::parse_type;
-use crate::value::Type;
+use crate::record::expr::parse_type;
+use crate::record::value::Type;
+use crate::runtime::error::Result;
 
 const TREES: &[&str] = &["schema", "pipeline", "tests", "sink.counters"];
 

@@ -1,7 +1,6 @@
 //! The operators of `pipeline`.
 
 use super::reducers;
-use crate::error::Result;
 use crate::job::connectors::redis::RedisOptions;
 use crate::job::connectors::{SinkConfig, default_redis};
 use crate::job::expression::{Term, quoting_hint};
@@ -11,7 +10,8 @@ use crate::job::scope::Scope;
 use crate::job::sql;
 use crate::job::text::{Location, Node, Style, Text, unknown};
 use crate::operator::foreach::check_command;
-use crate::value::ordering::Direction;
+use crate::record::value::ordering::Direction;
+use crate::runtime::error::Result;
 
 pub const OPERATORS: &[(&str, &str)] = &[
     ("filter", "Keeps the records for which the expression is TRUE."),

@@ -1,14 +1,14 @@
 //! The operators that reduce records, each as one fold or as a local fold and a global one.
 
 use super::pipeline::{Step, arguments, expression};
-use crate::error::Result;
-use crate::expr::{self, Typed};
 use crate::job::expression::Term;
 use crate::job::options::{Kind, Options, tree};
 use crate::job::planner::{Aggregate, FoldKind, Reduction};
 use crate::job::scope::Scope;
 use crate::job::text::{Location, Node, Text};
-use crate::value::Type;
+use crate::record::expr::{self, Typed};
+use crate::record::value::Type;
+use crate::runtime::error::Result;
 
 pub fn add(step: &mut Step<'_>, name: &Text, argument: &Node) -> Result<()> {
     let (operator, at) = (name.raw.as_str(), &name.at);

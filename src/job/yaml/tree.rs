@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use saphyr_parser::{Event, Marker, Parser, ScalarStyle, StrInput};
 
-use crate::error::Result;
 use crate::job::text::{Location, Node, Style, Text};
+use crate::runtime::error::Result;
 
 const MAX_DEPTH: usize = 128;
 /// Aliases of aliases multiply. Each value counts for its text and a little more.

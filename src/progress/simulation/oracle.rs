@@ -12,7 +12,7 @@ pub struct WindowResult(pub u64);
 
 impl WindowResult {
     pub fn add(&mut self, record: &Record) {
-        self.0 = self.0.wrapping_add(crate::hyperloglog::hash(&record.id.to_le_bytes()));
+        self.0 = self.0.wrapping_add(crate::runtime::hash::hash(&record.id.to_le_bytes()));
     }
 }
 

@@ -8,12 +8,12 @@ use super::redis::{Link, Write};
 use super::scenario::{Safeguard, Source, log_of};
 use super::schedule::World;
 use super::stream::Consumer;
-use crate::error::{Error, Result};
+use crate::clients::slots::Slots;
 use crate::progress::{
     Action, BatchId, Checkpoint, Claim, ClaimRequest, Commit, Duty, Ending, Event, Extent, Listing, Lives, Notice, Now,
     Offset, Partition, PassId, Progress, TicketId, Witness,
 };
-use crate::slots::Slots;
+use crate::runtime::error::{Error, Result};
 
 /// How long a link goes without asking for the topology.
 const TOPOLOGY_REFRESH: i64 = 1500;

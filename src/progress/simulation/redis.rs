@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::scenario::KEYS;
 use crate::batch::Expiry;
+use crate::clients::slots::Slots;
 use crate::progress::{Marker, MarkerKey, Shard, ShardId, Watch, Witness};
-use crate::slots::Slots;
 
 #[derive(Clone, Default)]
 pub struct Data {

@@ -3,9 +3,9 @@
 use bumpalo::Bump;
 
 use crate::progress::Partition;
+use crate::record::value::Value;
+use crate::record::value::pack::{self, Unpacker};
 use crate::source::Message;
-use crate::value::Value;
-use crate::value::pack::{self, Unpacker};
 
 const FORMAT_VERSION: &str = "1";
 

@@ -16,10 +16,10 @@ use tokio::sync::oneshot;
 use super::commands::{Keyed, send_in_order};
 use super::{Flush, Flushed, Sink};
 use crate::batch::{Letters, Parts};
-use crate::error::{Error, Result};
-use crate::kafka::{Listener, Properties};
-use crate::redis::{Client, Endpoint, Request};
-use crate::telemetry::{Backoff, Metrics, Service};
+use crate::clients::kafka::{Listener, Properties};
+use crate::clients::redis::{Client, Endpoint, Request};
+use crate::runtime::error::{Error, Result};
+use crate::runtime::telemetry::{Backoff, Metrics, Service};
 
 pub enum DeadLetters {
     Topic(String, Properties),

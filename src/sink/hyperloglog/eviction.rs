@@ -1,7 +1,7 @@
 //! Whether a Redis may delete the job's keys to make room, which nothing repairs.
 
-use crate::error::{Error, Result};
-use crate::redis::{Info, Link};
+use crate::clients::redis::{Info, Link};
+use crate::runtime::error::{Error, Result};
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Eviction {

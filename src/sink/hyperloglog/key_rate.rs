@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashSet;
 
-use crate::error::{Error, Result};
-use crate::hyperloglog::hash;
+use crate::runtime::error::{Error, Result};
+use crate::runtime::hash::hash;
 
 const MINUTE: Duration = Duration::from_secs(60);
 

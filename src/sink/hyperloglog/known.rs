@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::write::{EXPIRES_SOON_MILLIS, Gathered};
 use crate::batch::Expiry;
-use crate::hyperloglog::hash;
+use crate::runtime::hash::hash;
 
 /// Past it they are forgotten, and each is looked at once more.
 const REMEMBERED_KEYS: usize = 400_000;

@@ -2,11 +2,11 @@
 
 use foldhash::{HashSet, HashSetExt};
 
+use crate::clients::redis::{Link, Request, reply};
 use crate::counts::{Index, NamedCounter};
-use crate::error::Result;
-use crate::hyperloglog::hash;
-use crate::redis::{Link, Request, reply};
-use crate::telemetry::Backoff;
+use crate::runtime::error::Result;
+use crate::runtime::hash::hash;
+use crate::runtime::telemetry::Backoff;
 
 /// Past it, keys are entered a second time, which does no harm.
 const REMEMBERED_KEYS: usize = 500_000;

@@ -21,8 +21,8 @@ pub use writer::{OnWrongType, Writer, WrongType};
 
 use super::{Flush, Limits, Sink};
 use crate::batch::{Grouped, Size};
+use crate::clients::redis::Endpoint;
 use crate::counts::NamedCounter;
-use crate::redis::Endpoint;
 
 /// Under a backlog a flush grows to so many elements, and so many for each key. Past that, Redis gains little.
 const WORTH_GATHERING: usize = 150_000;

@@ -12,9 +12,10 @@ use redis::Value;
 
 use super::write::{ELEMENTS_PER_COMMAND, EXPIRES_SOON_MILLIS, Elements, Gathered};
 use crate::batch::Expiry;
-use crate::error::Result;
-use crate::hyperloglog::{Sketch, Union, hash, register_of};
-use crate::redis::{Link, Request, own_key, push_argument, reply};
+use crate::clients::redis::{Link, Request, own_key, push_argument, reply};
+use crate::hyperloglog::{Sketch, Union, register_of};
+use crate::runtime::error::Result;
+use crate::runtime::hash::hash;
 
 /// Fewer elements take fewer bytes than the sketch does.
 const WORTH_READING: usize = 512;

@@ -7,7 +7,7 @@
 use redis::Value;
 
 use crate::batch::Expiry;
-use crate::redis::{Request, push_argument};
+use crate::clients::redis::{Request, push_argument};
 
 /// Redis serves nobody else during a command.
 pub const ELEMENTS_PER_COMMAND: usize = 1024;

@@ -14,12 +14,12 @@ use super::known::Known;
 use super::sieve;
 use super::write::{EXPIRES_SOON_MILLIS, Elements, Gathered, Step, Write};
 use crate::batch::Expiry;
-use crate::error::{Error, Result};
-use crate::redis::reply::{self, Refusal};
-use crate::redis::{Client, Link, Request, own_key};
+use crate::clients::redis::reply::{self, Refusal};
+use crate::clients::redis::{Client, Link, Request, own_key};
+use crate::clients::slots::slot_of;
+use crate::runtime::error::{Error, Result};
+use crate::runtime::telemetry::{Backoff, Service};
 use crate::sink::Flushed;
-use crate::slots::slot_of;
-use crate::telemetry::{Backoff, Service};
 
 const WAIT_MILLIS: u32 = 1000;
 /// Commands and replies take far more memory than their elements, so those of a whole flush are never held.

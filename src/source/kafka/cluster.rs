@@ -11,9 +11,9 @@ use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{Offset as At, TopicPartitionList};
 
 use super::{Kafka, Topics, partition};
-use crate::error::{Error, Result};
-use crate::kafka::{self, Consumer, TopicPartition};
+use crate::clients::kafka::{self, Consumer, TopicPartition};
 use crate::progress::{Commit, Committed, Extent, Offset, Position, RunMode};
+use crate::runtime::error::{Error, Result};
 use crate::source::{Opening, Partial};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -209,7 +209,7 @@ impl Cluster {
     pub fn describe_missing(&self, topic: &str) -> String {
         let all = self.consumer.fetch_metadata(None, TIMEOUT).ok();
         let names = all.iter().flat_map(|all| all.topics()).map(|topic| topic.name());
-        let nearest = crate::suggest::nearest(topic, names).map(|name| format!("; did you mean `{name}`?"));
+        let nearest = crate::runtime::suggest::nearest(topic, names).map(|name| format!("; did you mean `{name}`?"));
         format!("the topic `{topic}` does not exist{}", nearest.unwrap_or_default())
     }
 

@@ -14,15 +14,15 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use super::cluster::list;
 use super::fetch_size::{Advice, FetchSize, Traffic};
 use super::{Kafka, topic_partition};
-use crate::error::{Error, Result};
-use crate::format::MAX_MESSAGE_BYTES;
-use crate::hyperloglog::hash;
-use crate::kafka::{Consumer, Fetch, Fetched, Record, TopicPartition};
-use crate::memory::Share;
+use crate::clients::kafka::{Consumer, Fetch, Fetched, Record, TopicPartition};
 use crate::progress::{Fingerprint, Offset, Position, Reach, Read, ReadId, State};
+use crate::record::format::MAX_MESSAGE_BYTES;
+use crate::record::value::{Value, pack};
+use crate::runtime::error::{Error, Result};
+use crate::runtime::hash::hash;
+use crate::runtime::memory::Share;
+use crate::runtime::threads::{self, Thread};
 use crate::source::{Batch, Message, Opening, Reader};
-use crate::threads::{self, Thread};
-use crate::value::{Value, pack};
 
 /// How long a bounded read waits for an end that the broker does not offer yet.
 const OPEN_TRANSACTION_WAIT: Duration = Duration::from_secs(30);

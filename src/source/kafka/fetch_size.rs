@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use crate::kafka::Properties;
-use crate::memory::Share;
+use crate::clients::kafka::Properties;
+use crate::runtime::memory::Share;
 
 /// A broker then sends one batch at a time.
 const SMALLEST: u64 = 1 << 10;

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use rdkafka::consumer::Consumer;
 
 use super::cluster::Cluster;
-use crate::error::Result;
-use crate::kafka::{self, Rebalance, TopicPartition};
+use crate::clients::kafka::{self, Rebalance, TopicPartition};
+use crate::runtime::error::Result;
 
 #[derive(Default)]
 pub struct Membership {

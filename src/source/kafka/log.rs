@@ -9,12 +9,12 @@ use rdkafka::consumer::Consumer;
 use super::cluster::{Cluster, Refused, Stored};
 use super::group::Membership;
 use super::{partition, topic_partition};
-use crate::error::{Error, Result};
-use crate::kafka::TopicPartition;
+use crate::clients::kafka::TopicPartition;
 use crate::progress::{
     Claim, ClaimRequest, Commit, Committed, Duty, Event, Extent, Listing, Offset, Partition, Position, RunMode, State,
     Witness,
 };
+use crate::runtime::error::{Error, Result};
 use crate::source::{Bound, Partial, Source};
 
 /// A job that lacks a topic looks more often.

@@ -18,11 +18,11 @@ use fetch::Fetcher;
 use fetch_size::FetchSize;
 
 use super::{Bound, Connector, Metadata, OpenReader, Opening, Reader, Source, Status};
-use crate::error::{Error, Result};
-use crate::kafka::{Properties, TopicPartition};
+use crate::clients::kafka::{Properties, TopicPartition};
 use crate::progress::{Committed, Partition};
-use crate::telemetry::Metrics;
-use crate::threads::Cancel;
+use crate::runtime::error::{Error, Result};
+use crate::runtime::telemetry::Metrics;
+use crate::runtime::threads::Cancel;
 
 #[derive(Clone)]
 pub struct Kafka {

@@ -14,10 +14,10 @@ use super::keeper::Keeper;
 use super::server::{GROUP_COMMIT, SHARED, Server, State, Stored, alive};
 use super::share::{Receipts, Unacknowledged};
 use super::{Names, pace, show_id};
-use crate::error::{Error, Result};
 use crate::progress::{
     Claim, ClaimRequest, Commit, Committed, Duty, Event, Extent, Listing, Offset, Partition, Witness,
 };
+use crate::runtime::error::{Error, Result};
 use crate::source::{Bound, Partial, Source};
 
 const UPKEEP: Duration = Duration::from_secs(1);

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use super::Names;
 use super::server::Server;
-use crate::error::Result;
-use crate::redis::Scan;
+use crate::clients::redis::Scan;
+use crate::runtime::error::Result;
 
 /// A page is a thousand keys, and about a millisecond of Redis's time.
 const PAGE_INTERVAL: Duration = Duration::from_millis(100);

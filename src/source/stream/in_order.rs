@@ -11,11 +11,11 @@ use redis::Value;
 use super::discovery::Discovery;
 use super::server::{ENTRIES_READ, GROUP_COMMIT, SHARED, Server, State, Stored};
 use super::show_id;
-use crate::error::{Error, Result};
+use crate::clients::redis::Request;
 use crate::progress::{
     Claim, ClaimRequest, Commit, Committed, Duty, Event, Extent, Listing, Partition, Position, Witness,
 };
-use crate::redis::Request;
+use crate::runtime::error::{Error, Result};
 use crate::source::{Bound, Partial, Source};
 
 const LEADER: &str = "leader";

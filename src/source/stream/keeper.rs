@@ -6,9 +6,9 @@
 
 use super::Names;
 use super::server::Server;
-use crate::error::{Error, Result};
-use crate::hyperloglog::hash;
 use crate::progress::Witness;
+use crate::runtime::error::{Error, Result};
+use crate::runtime::hash::hash;
 
 pub struct Keeper {
     /// The leases' names. Jobs that share a group's name and read other streams each have their own keeper.

@@ -20,11 +20,11 @@ use server::{GROUP_COMMIT, Server};
 use share::{Receipts, Shares};
 
 use super::{Batch, Bound, Connector, Metadata, OpenReader, Opening, Reader, Source, Status};
-use crate::error::Result;
+use crate::clients::redis::Endpoint;
 use crate::progress::{Offset, Partition, Read, ReadId, State};
-use crate::redis::Endpoint;
-use crate::telemetry::Metrics;
-use crate::threads::Cancel;
+use crate::runtime::error::Result;
+use crate::runtime::telemetry::Metrics;
+use crate::runtime::threads::Cancel;
 
 const ENTRIES_AT_ONCE: usize = 2048;
 const BATCHES_AT_ONCE: usize = 8;
@@ -51,7 +51,7 @@ impl Names {
     pub fn may_include(&self, stream: &str) -> bool {
         match self {
             Self::Listed(names) => names.iter().any(|name| name == stream),
-            Self::Pattern(glob) => crate::redis::may_match(glob, stream),
+            Self::Pattern(glob) => crate::clients::redis::may_match(glob, stream),
         }
     }
 }

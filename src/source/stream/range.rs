@@ -6,8 +6,8 @@ use std::time::Instant;
 
 use super::server::{Server, State, add_entry, entries, range};
 use super::turns;
-use crate::error::Result;
 use crate::progress::{Offset, Position, Reach, Read, ReadId};
+use crate::runtime::error::Result;
 use crate::source::Batch;
 
 #[derive(Default)]

@@ -8,12 +8,12 @@ use redis::{Cmd, FromRedisValue, Value};
 
 use super::discovery::Discovery;
 use super::{Names, Streams, parse_id, show_id};
-use crate::error::{Error, Result};
+use crate::clients::redis::{Blocking, Client, Request, is_whole, own_key, reply};
+use crate::clients::slots::slot_of;
 use crate::progress::{Commit, Event, Extent, Listing, Offset, Partition, Position};
-use crate::redis::{Blocking, Client, Request, is_whole, own_key, reply};
-use crate::slots::slot_of;
+use crate::runtime::error::{Error, Result};
+use crate::runtime::threads::Cancel;
 use crate::source::{Batch, Bound, Opening, reply_room};
-use crate::threads::Cancel;
 
 /// How long a process that has stopped renewing still counts as alive.
 const LEASE: Duration = Duration::from_secs(6);

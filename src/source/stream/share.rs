@@ -8,9 +8,9 @@ use redis::{Cmd, Value};
 
 use super::server::{Group, Server, State, add_entry, entries, range};
 use super::{pace, parse_id, show_id, turns};
-use crate::error::Result;
+use crate::clients::redis::Request;
 use crate::progress::{Offset, Position, Reach, Read, ReadId};
-use crate::redis::Request;
+use crate::runtime::error::Result;
 use crate::source::Batch;
 
 const UPKEEP: Duration = Duration::from_secs(1);

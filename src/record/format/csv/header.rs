@@ -1,0 +1,108 @@
+//! Finds a file's separator and header row, as spreadsheets and people write them.
+
+use super::Csv;
+use super::cells::Dialect;
+
+pub const SAMPLE_LINES: usize = 24;
+const DELIMITERS: [char; 4] = [',', ';', '\t', '|'];
+
+/// A row's cells, and the bytes before and through it.
+struct Row {
+    cells: Vec<String>,
+    place: std::ops::Range<usize>,
+}
+
+fn rows(dialect: &Dialect, sample: &str, skipped: usize) -> Vec<Row> {
+    let (mut rest, mut rows) = (&sample[skipped..], Vec::new());
+    while dialect.find_row(&mut rest) && rows.len() < SAMPLE_LINES {
+        let (start, mut cells) = (sample.len() - rest.len(), Vec::new());
+        if dialect.row(&mut rest, |cell| cells.push(cell.trim().to_owned())).is_err() {
+            break;
+        }
+        rows.extend(
+            cells.iter().any(|cell| !cell.is_empty()).then(|| Row { cells, place: start..sample.len() - rest.len() }),
+        );
+    }
+    rows
+}
+
+/// The number of cells that most rows have, and how many have it.
+fn usual_width(rows: &[Row]) -> (usize, usize) {
+    let with = |width| rows.iter().filter(|row| row.cells.len() == width).count();
+    rows.iter()
+        .map(|row| (row.cells.len(), with(row.cells.len())))
+        .max_by_key(|(width, count)| (*count, *width))
+        .unwrap_or_default()
+}
+
+/// Whether the row has the merged cells that a spreadsheet puts above groups of columns.
+fn names_groups(row: &Row, below: &Row) -> bool {
+    let span = row.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1);
+    let is_sparse = span > 2 && 2 * row.cells.iter().filter(|cell| !cell.is_empty()).count() <= span;
+    is_sparse && below.cells.iter().all(|cell| cell.starts_with(char::is_alphabetic))
+}
+
+/// The format for this file, and the bytes before its first record.
+pub fn fit(csv: &Csv, sample: &str) -> Result<(Csv, usize), String> {
+    let mut csv = Csv { names: Default::default(), ..csv.clone() };
+    // Excel's way of naming the separator.
+    let announced = sample.strip_prefix("sep=").and_then(|rest| rest.chars().next());
+    let skipped = announced.map_or(0, |_| sample.find('\n').unwrap_or(sample.len()));
+    if !csv.is_delimiter_given {
+        let score = |delimiter: &char| {
+            let (width, count) = usual_width(&rows(&Dialect { delimiter: *delimiter, ..csv.dialect }, sample, skipped));
+            // With no header to go by, Flink's comma holds wherever it fits the columns.
+            (width > 1, width == csv.columns.len(), count, width)
+        };
+        let best =
+            DELIMITERS.into_iter().rev().max_by_key(score).filter(|_| csv.columns.len() != 1 || !csv.are_columns_given);
+        csv.dialect.delimiter = announced.or(best).unwrap_or(',');
+    }
+    let rows = rows(&csv.dialect, sample, skipped);
+    let (width, _) = usual_width(&rows);
+    let known = |cell: &String| csv.columns.iter().position(|(name, _)| name.eq_ignore_ascii_case(cell));
+    // A title has fewer cells than the table, or leaves most of them empty.
+    let is_title = |row: &Row| {
+        row.cells.len() < width && row.cells.len() <= 2
+            || 2 * row.cells.iter().filter(|cell| !cell.is_empty()).count() <= width
+                && width > 1
+                && row.cells[1..].iter().all(String::is_empty)
+    };
+    let first = match &rows[rows.iter().position(|row| !is_title(row)).unwrap_or(0)..] {
+        [] => return Ok((csv, skipped)),
+        [groups, names, ..] if names_groups(groups, names) => names,
+        [first, ..] => first,
+    };
+    let named = first.cells.iter().filter_map(known).count();
+    // A row of data may hold one column's name by chance.
+    let is_header = csv.columns.is_empty()
+        || named > 0 && (first.cells.len() != csv.columns.len() || 2 * named > first.cells.len());
+    if !is_header {
+        return Ok((csv, skipped));
+    }
+    let mut later_cells = sample[first.place.clone()].split(csv.dialect.delimiter).skip(1).peekable();
+    if !csv.dialect.is_spaced && later_cells.peek().is_some() && later_cells.all(|cell| cell.starts_with(' ')) {
+        csv.dialect.is_spaced = true;
+        return fit(&csv, sample);
+    }
+    if !csv.are_columns_given {
+        let exact = |cell: &String| csv.columns.iter().position(|(name, _)| name == cell);
+        let column = |cell: &String| match exact(cell)
+            .or(known(cell).filter(|index| !first.cells.contains(&csv.columns[*index].0)))
+        {
+            Some(index) => csv.columns[index].clone(),
+            None => (cell.clone(), crate::record::value::Type::Any),
+        };
+        let columns: Vec<_> = first.cells.iter().map(column).collect();
+        let mut seen = std::collections::HashSet::new();
+        if let Some(place) = columns.iter().position(|(name, _)| !name.is_empty() && !seen.insert(name)) {
+            return Err(format!(
+                "column {} of the header repeats a name; if there is no header, set `csv.columns`",
+                place + 1
+            ));
+        }
+        csv.columns = columns;
+    }
+    csv.header = Some(sample[first.place.clone()].trim_end_matches(['\r', '\n']).into());
+    Ok((csv, first.place.end))
+}
