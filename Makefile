@@ -35,8 +35,8 @@ lint:
 lint-others:
 	@scripts/setup tools flink
 	$(TOOLS)/linters/bin/ruff check --line-length 120 tests/clients
-	cd src/cli/serve/page && $(CURDIR)/$(TOOLS)/linters/bin/biome check --error-on-warnings
-	$(TOOLS)/typescript/bin/node $(TOOLS)/typescript/lib/node_modules/typescript/bin/tsc --project src/cli/serve/page
+	cd src/serve/page && $(CURDIR)/$(TOOLS)/linters/bin/biome check --error-on-warnings
+	$(TOOLS)/typescript/bin/node $(TOOLS)/typescript/lib/node_modules/typescript/bin/tsc --project src/serve/page
 	test -z "$$(PATH=$$PATH:$(TOOLS)/go/bin gofmt -l benches/peers/go 2>&1)"
 	$(TOOLS)/kubernetes/bin/helm lint --strict helm/pfpipe
 

@@ -6,25 +6,20 @@
 #![warn(missing_docs)]
 #![deny(unsafe_code)]
 
-mod api;
-mod batch;
-mod catalog;
+mod admin;
 #[doc(hidden)]
 pub mod cli;
 mod clients;
-mod counts;
+mod coverage;
 mod engine;
-mod hyperloglog;
 mod job;
-mod operator;
-mod plan;
 mod progress;
+mod query;
 mod record;
 mod runtime;
-mod sink;
-mod source;
-mod watch;
+mod serve;
+mod store;
 
-pub use api::{Counter, Expr, HyperLogLogSink, Job, Reducer, Sink, Source, Summary};
 pub use engine::Stop;
+pub use job::builder::{Counter, Expr, HyperLogLogSink, Job, Reducer, Sink, Source, Summary};
 pub use runtime::error::{Error, ErrorKind};

@@ -1,9 +1,9 @@
 //! `pfpipe count`, `pfpipe overlap` and `pfpipe retention`.
 
-use super::ask::{Counts, MAX_BYTES};
+use super::MAX_ANSWER_BYTES;
 use super::{JobFile, output, printable, say, show};
-use crate::counts::{Allowance, Answer, Question, Scope, Selector, Subject};
 use crate::job::Purpose;
+use crate::query::{Allowance, Answer, Counts, Question, Scope, Selector, Subject};
 use crate::runtime::error::{Error, Result};
 use crate::runtime::suggest::{did_you_mean, distance};
 use crate::runtime::threads::tokio_runtime;
@@ -64,7 +64,7 @@ fn hide(arg: clap::Arg, names: &[&str]) -> clap::Arg {
 }
 
 fn counts_of(job: &JobFile) -> Result<Counts> {
-    Counts::of(&job.plan_to(Purpose::ReadCounts)?)
+    job.plan_to(Purpose::ReadCounts)?.counts()
 }
 
 impl Asking {
@@ -73,7 +73,7 @@ impl Asking {
             let mut answers: Vec<Answer> = Vec::new();
             for subject in subjects {
                 let question = Question { subject, scope: self.scope.clone() };
-                answers.push(counts.answer(&question, &Allowance::alone(MAX_BYTES)).await?);
+                answers.push(counts.answer(&question, &Allowance::alone(MAX_ANSWER_BYTES)).await?);
             }
             Ok::<_, Error>(answers)
         })?;
@@ -83,7 +83,7 @@ impl Asking {
         }
         let shown = answers.iter().map(|answer| match self {
             Self { json: true, .. } => serde_json::to_string(answer).unwrap_or_default() + "\n",
-            Self { csv: true, .. } => show::csv(answer),
+            Self { csv: true, .. } => crate::query::csv::of(answer),
             _ => show::text(answer),
         });
         output(shown.collect::<Vec<_>>().join(if self.json { "" } else { "\n" }))

@@ -2,11 +2,12 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use crate::engine::{self, Part, Run, Stop};
-use crate::plan::Plan;
+use crate::engine::Stop;
+use crate::engine::sink::print::Display;
+use crate::job::plan::Plan;
+use crate::job::{Part, Run};
 use crate::runtime::error::Result;
 use crate::runtime::telemetry::Metrics;
-use crate::sink::print::Display;
 
 pub enum Write {
     Element {
@@ -29,6 +30,6 @@ pub fn dry_run(plan: &mut Plan, part: Part, metrics: &Metrics) -> (Vec<Write>, R
     }
     let observer =
         Arc::new(move |key: &[u8], element: &[u8]| keep(Write::Element { key: text(key), element: text(element) }));
-    let outcome = engine::run(plan, &Run::Dry { part, observer }, metrics, &Stop::default());
+    let outcome = Run::Dry { part, observer }.execute(plan, metrics, &Stop::default()).map(drop);
     (std::mem::take(&mut writes.lock().unwrap_or_else(PoisonError::into_inner)), outcome)
 }

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use super::dry_run::{Write, dry_run};
-use crate::counts::{NamedCounter, Period};
-use crate::engine::Part;
-use crate::plan::Plan;
+use crate::job::Part;
+use crate::job::plan::Plan;
 use crate::runtime::error::Result;
 use crate::runtime::telemetry::Metrics;
+use crate::store::layout::{NamedCounter, Period};
 
 const SAMPLE: usize = 2000;
 /// With Redis's own overhead. A key with few elements takes less.

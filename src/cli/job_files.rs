@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::{output, say};
+use crate::job::plan::Plan;
 use crate::job::{self, Purpose};
-use crate::plan::Plan;
 use crate::runtime::error::{Error, ErrorKind, Result};
 
 #[derive(Args)]

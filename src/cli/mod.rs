@@ -1,6 +1,5 @@
 //! The `pfpipe` command.
 
-mod ask;
 mod count;
 mod dry_run;
 mod estimate;
@@ -25,6 +24,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use job_files::{JobFile, JobFiles};
 
 use crate::job;
+use crate::query::printable;
 use crate::runtime::error::{Error, Result};
 use crate::runtime::telemetry::logs::{self, LogFormat};
 
@@ -40,6 +40,9 @@ struct Cli {
 }
 
 const EXIT_CODES: &str = "Exit codes: 0 done or stopped cleanly, 1 runtime failure, 2 usage or job file, 3 bad record";
+
+/// The memory for one command's answer.
+const MAX_ANSWER_BYTES: usize = 2 << 30;
 
 #[derive(Subcommand)]
 enum Command {
@@ -111,9 +114,4 @@ fn output(text: impl std::fmt::Display) -> Result<()> {
 /// A line on stderr, whatever the log level.
 fn say(line: impl std::fmt::Display) {
     let _ = writeln!(std::io::stderr(), "{line}");
-}
-
-/// A record's text can't move a terminal's cursor.
-fn printable(text: &str) -> String {
-    text.chars().map(|char| if char.is_control() { char.escape_default().to_string() } else { char.into() }).collect()
 }

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::plan::Plan;
+use crate::engine::sink::print::Display;
+use crate::job::plan::Plan;
 use crate::runtime::error::Result;
 use crate::runtime::telemetry::{Metrics, Skip};
 use crate::runtime::threads::{self, Thread};
-use crate::sink::print::Display;
 
 const REDRAW: Duration = Duration::from_millis(100);
 

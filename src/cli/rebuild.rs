@@ -4,16 +4,16 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use super::progress::Progress;
 use super::signals::stop_on_signal;
-use super::{JobFile, ask, say};
-use crate::catalog::{Definition, Rebuild as Rebuilding};
+use super::{JobFile, say};
+use crate::admin::Rebuild as Rebuilding;
 use crate::clients::redis::Blocking;
-use crate::counts::read_bound;
-use crate::engine::{self, Part, Run};
+use crate::engine::source::files::Files;
+use crate::engine::source::sample::Sample;
+use crate::job::{Part, Run};
+use crate::query::read_bound;
 use crate::runtime::error::{Error, Result};
 use crate::runtime::telemetry::Metrics;
 use crate::runtime::threads::Cancel;
-use crate::source::files::Files;
-use crate::source::sample::Sample;
 
 #[derive(clap::Args)]
 pub struct Rebuild {
@@ -35,9 +35,9 @@ pub struct Rebuild {
 impl Rebuild {
     pub fn run(self) -> Result<()> {
         let mut plan = self.job.plan()?;
-        let definition = Definition::of(&plan, 0);
-        let declared = ask::named(&definition, &self.counter).filter(|declared| declared.is_called(&self.counter));
-        let declared = declared.ok_or_else(|| ask::unknown(&definition, &self.counter))?.clone();
+        let definition = plan.definition(0);
+        let declared = definition.named(&self.counter).filter(|declared| declared.is_called(&self.counter));
+        let declared = declared.ok_or_else(|| definition.unknown(&self.counter))?.clone();
         if plan.logical.has_state() {
             return Err(Error::job(
                 "a job with state can't be rebuilt; give the counter a new `version`, and backfill that",
@@ -57,7 +57,7 @@ impl Rebuild {
         let name = declared.id.clone();
         let rebuild = Rebuilding::new(definition, declared, range, self.input.is_some() || !plan.source.is_log())?;
         let recount = Arc::new(Mutex::new(Some(rebuild.recount(plan.state_limit)?)));
-        let redis = Blocking::of(&ask::client(&plan)?, &Cancel::default())?;
+        let redis = Blocking::of(&plan.counters_client()?, &Cancel::default())?;
         let marked = redis.wait(rebuild.check(&*redis.link()?))?;
 
         plan.logical.keep_only(std::slice::from_ref(&name));
@@ -81,7 +81,7 @@ impl Rebuild {
         let metrics = Metrics::new(&plan.name);
         let (stop, signals) = stop_on_signal()?;
         let progress = Progress::show(&plan, &metrics)?;
-        let mut reading = engine::run_and_tell(&plan, &Run::Dry { part: Part::All, observer }, &metrics, &stop)?;
+        let mut reading = Run::Dry { part: Part::All, observer }.execute(&plan, &metrics, &stop)?;
         drop((progress, signals));
         if metrics.records_lost.get() > 0 {
             return Err(Error::runtime("the source deleted records during the recount, so nothing is changed"));

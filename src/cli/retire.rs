@@ -1,7 +1,7 @@
 //! `pfpipe retire`.
 
-use super::{JobFile, ask, output, printable};
-use crate::catalog::{Definition, Retirement};
+use super::{JobFile, output, printable};
+use crate::admin::Retirement;
 use crate::clients::redis::Blocking;
 use crate::runtime::error::Result;
 use crate::runtime::telemetry::Metrics;
@@ -20,10 +20,10 @@ pub struct Retire {
 impl Retire {
     pub fn run(self) -> Result<()> {
         let plan = self.job.plan()?;
-        ask::client(&plan)?;
+        plan.counters_client()?;
         let mut lines = Vec::new();
         for (number, sink) in plan.sinks.counters.iter().enumerate() {
-            let definition = Definition::of(&plan, number);
+            let definition = plan.definition(number);
             let in_job = |name: &str| definition.counters.iter().find(|declared| declared.is_called(name));
             let id = |name: &String| {
                 in_job(name).map_or(name.strip_suffix("@1").unwrap_or(name), |declared| &declared.id).to_owned()

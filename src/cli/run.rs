@@ -6,8 +6,8 @@ use jiff::tz::TimeZone;
 use super::progress::{Progress, Summary};
 use super::signals::stop_on_signal;
 use super::{JobFile, say};
-use crate::counts::read_bound;
-use crate::engine;
+use crate::job;
+use crate::query::read_bound;
 use crate::runtime::error::{Error, Result};
 use crate::runtime::telemetry::Metrics;
 use crate::runtime::telemetry::logs::LogFormat;
@@ -44,13 +44,13 @@ impl Run {
             return Err(Error::job("--from and --to go by `$timestamp`, which this source lacks; use a `filter`"));
         }
         let run = match from.or(to).is_some() || !self.only.is_empty() {
-            true => engine::Run::Backfill { from, to },
-            false => engine::Run::AsWritten { is_bounded: self.bounded, resets: self.reset },
+            true => job::Run::Backfill { from, to },
+            false => job::Run::AsWritten { is_bounded: self.bounded, resets: self.reset },
         };
         let (metrics, began) = (Metrics::new(&plan.name), std::time::Instant::now());
         let (stop, _signals) = stop_on_signal()?;
         let progress = run.mode(&plan).is_bounded().then(|| Progress::show(&plan, &metrics)).transpose()?;
-        let outcome = engine::run(&plan, &run, &metrics, &stop);
+        let outcome = run.execute(&plan, &metrics, &stop).map(drop);
         drop(progress);
         if outcome.is_ok() {
             let summary = Summary { plan: &plan, metrics: &metrics, took: began.elapsed(), verb: "wrote" };

@@ -1,16 +1,16 @@
 //! `pfpipe status`.
 
-use super::ask::{self, Counts};
+use super::MAX_ANSWER_BYTES;
 use super::{JobFile, output, printable, table};
 use crate::clients::redis::Blocking;
-use crate::counts::{Allowance, Answer, Selector};
-use crate::plan::Plan;
+use crate::engine::source::Status as Row;
+use crate::job::plan::Plan;
 use crate::progress::{self, MarkerName, Partition, Watch};
+use crate::query::{Allowance, Answer, Selector};
 use crate::runtime::error::{Error, Result};
 use crate::runtime::telemetry::Metrics;
 use crate::runtime::threads::tokio_runtime;
-use crate::source::Status as Row;
-use crate::watch;
+use crate::store::watch;
 
 #[derive(clap::Args)]
 pub struct Status {
@@ -92,7 +92,7 @@ fn counters(plan: &Plan) -> Result<Vec<Survey>> {
     if plan.logical.named_counters().is_empty() {
         return Ok(Vec::new());
     }
-    let (counts, allowance) = (Counts::of(plan)?, Allowance::alone(ask::MAX_BYTES));
+    let (counts, allowance) = (plan.counts()?, Allowance::alone(MAX_ANSWER_BYTES));
     tokio_runtime()?.block_on(async {
         let (reader, mut surveys) = (counts.reader(&allowance).await?, Vec::new());
         for name in counts.names() {

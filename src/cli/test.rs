@@ -7,11 +7,11 @@ use serde_json::Value as Json;
 
 use super::dry_run::{Write, dry_run};
 use super::{JobFiles, output};
-use crate::engine::Part;
-use crate::plan::Plan;
+use crate::engine::source::sample::{Expectation, Sample};
+use crate::job::Part;
+use crate::job::plan::Plan;
 use crate::runtime::error::{Error, Result};
 use crate::runtime::telemetry::Metrics;
-use crate::source::sample::{Expectation, Sample};
 
 #[derive(clap::Args)]
 pub struct Test {

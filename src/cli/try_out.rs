@@ -6,11 +6,11 @@ use std::time::Instant;
 use super::dry_run::{Write, dry_run};
 use super::progress::Summary;
 use super::{JobFile, output, printable, say};
-use crate::engine::Part;
+use crate::engine::source::files::Files;
+use crate::engine::source::sample::Sample;
+use crate::job::Part;
 use crate::runtime::error::{Error, Result};
 use crate::runtime::telemetry::Metrics;
-use crate::source::files::Files;
-use crate::source::sample::Sample;
 
 const DEFAULT_RECORDS: usize = 10;
 

@@ -1,15 +1,15 @@
 //! `pfpipe validate`.
 
 use super::{JobFiles, output};
-use crate::catalog::{self, Definition};
 use crate::clients::redis::reply::{self, Refusal};
 use crate::clients::redis::{Blocking, Endpoint, Request};
 use crate::clients::slots::slot_of;
-use crate::plan::Plan;
+use crate::job::plan::Plan;
 use crate::runtime::error::{Error, ErrorKind, Result};
 use crate::runtime::telemetry::Metrics;
-use crate::sink::hyperloglog::Eviction;
-use crate::watch::{self, Opened, Watcher};
+use crate::store::catalog::{self, Definition};
+use crate::store::eviction::Eviction;
+use crate::store::watch::{self, Opened, Watcher};
 
 #[derive(clap::Args)]
 pub struct Validate {
@@ -99,7 +99,7 @@ fn sinks(plan: &Plan, metrics: &Metrics, findings: &mut Vec<Result<Finding>>) {
                 let has_ttl = plan.logical.has_ttl(number);
                 findings.push(writes(plan, &redis, &sink.endpoint, has_ttl));
                 findings.extend((sink.wait_replicas > 0).then(|| replicas(&redis, sink.wait_replicas)));
-                findings.push(meanings(&redis, &Definition::of(plan, number)));
+                findings.push(meanings(&redis, &plan.definition(number)));
                 findings.push(eviction(&redis, has_ttl, sink.allows_eviction));
                 findings.push(recovery(&redis, &sink.endpoint, sink.recovery && plan.source.is_log()));
             }

@@ -1,16 +1,16 @@
 //! Applies `on-error` and `window.late` to the records of one delivery.
 
 use super::Job;
-use crate::batch::{self, Letters, NO_MESSAGE};
-use crate::operator::window::Late;
-use crate::operator::{Bad, Output};
-use crate::plan::OnError;
+use crate::engine::OnError;
+use crate::engine::batch::{self, Letters, NO_MESSAGE};
+use crate::engine::operator::window::Late;
+use crate::engine::operator::{Bad, Output};
+use crate::engine::sink::dead_letters::Letter;
+use crate::engine::source::Batch;
 use crate::progress::Purpose;
 use crate::record::value::{Blame, Fault};
 use crate::runtime::error::{Error, Result};
 use crate::runtime::telemetry::Skip;
-use crate::sink::dead_letters::Letter;
-use crate::source::Batch;
 
 pub struct BadRecords<'b> {
     job: &'b Job,

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use bumpalo::Bump;
 
-use crate::operator::Program;
+use crate::engine::operator::Program;
+use crate::engine::source::Batch;
 use crate::progress::Fields;
 use crate::record::expr::{Epoch, FieldPath};
 use crate::record::format::names::{Names, StandIn, entries, is_json_with};
@@ -14,7 +15,6 @@ use crate::record::value::{Context, Value};
 use crate::runtime::error::{Error, Result};
 use crate::runtime::hash::hash;
 use crate::runtime::telemetry::Metrics;
-use crate::source::Batch;
 
 const RECORDS: usize = 1000;
 const PATIENCE: Duration = Duration::from_secs(60);

@@ -12,11 +12,11 @@ use super::selection::{Selected, Selection};
 use super::stages::Stages;
 use super::workers::Processed;
 use super::{Inputs, Job};
-use crate::operator::Output;
+use crate::engine::operator::Output;
+use crate::engine::sink::Urgency;
+use crate::engine::source::Batch;
 use crate::progress::{BatchId, Delivery, Event, PassId, Position, Purpose, ReadId, Results, TicketId, Window};
 use crate::runtime::error::Error;
-use crate::sink::Urgency;
-use crate::source::Batch;
 
 pub enum Order {
     Keep(BatchId, Box<Processed>),

@@ -8,12 +8,12 @@ use tokio::sync::mpsc;
 
 use super::workers::Processed;
 use super::{Job, SOURCE_PATIENCE};
+use crate::engine::source::{Batch, OpenReader, Reader};
 use crate::progress::{Position, Reach, Read, ReadId};
 use crate::runtime::error::{Error, Result};
 use crate::runtime::memory::{Gauge, Held, Share};
 use crate::runtime::telemetry::{Backoff, Service};
 use crate::runtime::threads::Cancel;
-use crate::source::{Batch, OpenReader, Reader};
 
 pub enum Instruction {
     Start(Vec<Arc<Read>>),

@@ -9,14 +9,15 @@ use tokio::sync::oneshot;
 use tokio::time::MissedTickBehavior;
 
 use super::{Input, Inputs, Job};
-use crate::catalog::{Reading, Registrar, Role};
 use crate::clients::redis::{Client, Link};
-use crate::counts::NamedCounter;
+use crate::engine::sink::hyperloglog::KeyRate;
 use crate::progress::{Checkpoint, Event, Marker, MarkerKey, RunMode, Watch};
 use crate::runtime::error::{Error, Result};
 use crate::runtime::telemetry::{Backoff, Service};
-use crate::sink::hyperloglog::{Eviction, KeyRate};
-use crate::watch::{self, Opened, Watcher};
+use crate::store::catalog::{Reading, Registrar, Role};
+use crate::store::eviction::Eviction;
+use crate::store::layout::NamedCounter;
+use crate::store::watch::{self, Opened, Watcher};
 
 /// A link that has lasted this long ends its outage. One that breaks sooner goes on backing off.
 const STABLE: Duration = Duration::from_secs(2);

@@ -1,4 +1,4 @@
-//! Runs a plan. One loop gives `progress` each event, and hands each of its actions to a driver that decides nothing.
+//! Runs a job. One loop gives `progress` each event, and hands each of its actions to a driver that decides nothing.
 //!
 //! | driver | is | does |
 //! |---|---|---|
@@ -7,16 +7,20 @@
 //! | `pass` | threads and tasks | reads, decodes, runs the operators and writes: one for the live job, one for a repair |
 
 mod bad_records;
+pub mod batch;
 mod field_check;
 mod flow;
 mod intake;
+mod job;
 mod links;
+pub mod operator;
 mod outlets;
 mod pass;
 mod reading;
-mod run;
 mod selection;
 mod shard;
+pub mod sink;
+pub mod source;
 mod source_thread;
 mod stages;
 mod workers;
@@ -29,23 +33,21 @@ use std::time::{Duration, Instant};
 use field_check::FieldCheck;
 use flow::Order;
 use intake::Instruction;
+pub use job::{Job, Observer, OnError, Setup};
 use links::{Connections, Links, Request};
 use pass::{Materials, Pass};
-use run::Job;
-pub use run::{Part, Run};
 use selection::SharedLives;
 use source_thread::SourceThread;
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 use tokio::time::MissedTickBehavior;
 use workers::Processed;
 
-use crate::catalog::Reading;
-use crate::plan::Plan;
+use crate::engine::source::OpenReader;
 use crate::progress::{self, Action, BatchId, Committed, Ending, Event, Notice, Now, Partition, PassId, Progress};
 use crate::runtime::error::{Error, ErrorKind, Result};
-use crate::runtime::telemetry::{Metrics, Service, Waiting, endpoints};
+use crate::runtime::telemetry::{Service, Waiting, endpoints};
 use crate::runtime::threads::{Cancel, Thread, tokio_runtime};
-use crate::source::OpenReader;
+use crate::store::catalog::Reading;
 
 const TICK: Duration = Duration::from_millis(250);
 /// A bounded job gives up on a source that is away for this long.
@@ -68,19 +70,13 @@ impl Stop {
     }
 }
 
-/// Blocks until the job has ended, and every thread that it started has too.
-pub fn run(plan: &Plan, run: &Run, metrics: &Metrics, stop: &Stop) -> Result<()> {
-    run_and_tell(plan, run, metrics, stop).map(drop)
-}
-
-/// The same, and gives what a bounded run has read.
-pub fn run_and_tell(plan: &Plan, run: &Run, metrics: &Metrics, stop: &Stop) -> Result<Reading> {
-    let (job, rules, opening) = run.resolve(plan, metrics);
-    plan.check_extent(job.mode.is_bounded())?;
+/// Blocks until the job has ended, and every thread that it started has too. Gives what a bounded run has read.
+pub fn run(setup: Setup, stop: &Stop) -> Result<Reading> {
+    let Setup { job, rules, source, opening, listen, checks_fields } = setup;
+    let metrics = &job.metrics.clone();
     // Before librdkafka can, since this way OpenSSL frees nothing at exit under a program's other threads.
     openssl::init();
-    let listen = plan.listen.as_ref().filter(|_| job.observer.is_none());
-    let _endpoints = match listen.map(|address| endpoints::start(address, metrics)).transpose() {
+    let _endpoints = match listen.map(|address| endpoints::start(&address, metrics)).transpose() {
         // A backfill runs beside its live job, which may have the port.
         Err(error) if !job.mode.commits() => {
             tracing::warn!("{error}; this run has no metrics");
@@ -98,12 +94,12 @@ pub fn run_and_tell(plan: &Plan, run: &Run, metrics: &Metrics, stop: &Stop) -> R
     let began = Instant::now();
     let times = job.times.clone().unwrap_or(i64::MIN..i64::MAX);
     let mut read = Reading { began: now(began).wall, times, ..Reading::default() };
-    let mut source = SourceThread::start(&plan.source, opening, &sender)?;
+    let mut source = SourceThread::start(&source, opening, &sender)?;
     let outcome = runtime.block_on(async {
         let linking = tokio::spawn(Links::new(&job, &sender).serve(requests));
         let engine = Engine {
             progress: Progress::new(rules, now(began), fastrand::u64(..)),
-            check: match plan.checks_fields {
+            check: match checks_fields {
                 true => FieldCheck::new(&job.program.paths, &job.program.epochs, metrics),
                 false => FieldCheck::new(&[], &[], metrics),
             },

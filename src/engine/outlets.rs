@@ -9,17 +9,17 @@ use tokio::task::JoinSet;
 
 use super::links::Connections;
 use super::{Inputs, Job};
-use crate::batch::{self, Commands, Grouped, Letters, Lines, NO_MESSAGE, Parts};
-use crate::plan::OnError;
+use crate::engine::OnError;
+use crate::engine::batch::{self, Commands, Grouped, Letters, Lines, NO_MESSAGE, Parts};
+use crate::engine::sink::commands::Pipeline;
+use crate::engine::sink::dead_letters::{DeadLetters, Letter, ToStream, ToTopic};
+use crate::engine::sink::hyperloglog::{Counters, OnWrongType, Writer, WrongType};
+use crate::engine::sink::print::Printer;
+use crate::engine::sink::{self, Limits, Parcel, Sink, Urgency};
 use crate::progress::{Event, Purpose};
 use crate::runtime::error::Error;
 use crate::runtime::telemetry::{Metrics, Skip};
 use crate::runtime::threads::Cancel;
-use crate::sink::commands::Pipeline;
-use crate::sink::dead_letters::{DeadLetters, Letter, ToStream, ToTopic};
-use crate::sink::hyperloglog::{Counters, OnWrongType, Writer, WrongType};
-use crate::sink::print::Printer;
-use crate::sink::{self, Limits, Parcel, Sink, Urgency};
 
 /// A repair must leave Redis to the live job most of the time.
 const REPAIR_FLUSHES_IN_FLIGHT: usize = 2;

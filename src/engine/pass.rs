@@ -20,10 +20,10 @@ use super::selection::{Selection, SharedLives};
 use super::stages::Stages;
 use super::workers::Work;
 use super::{Input, Inputs, Job, crashed};
+use crate::engine::source::OpenReader;
 use crate::progress::{Event, PassId, Purpose};
 use crate::runtime::error::Result;
 use crate::runtime::threads::{Cancel, Thread};
-use crate::source::OpenReader;
 
 /// Batches that may be on their way from the workers to the sinks.
 const BATCHES_IN_FLOW: usize = 2;

@@ -1,8 +1,8 @@
 //! Notes what a bounded run reads, for its receipt.
 
-use crate::catalog::Reading;
+use crate::engine::source::Batch;
 use crate::progress::{Claim, Partition};
-use crate::source::Batch;
+use crate::store::catalog::Reading;
 
 pub fn note_claim(reading: &mut Reading, partition: &Partition, claim: &Claim) {
     let (name, first) = (partition.to_string(), claim.extent.first);

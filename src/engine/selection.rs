@@ -3,11 +3,11 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::Job;
-use crate::batch::{Elements, Expiry, Grouped};
 use crate::clients::slots::slot_of;
-use crate::operator::Output;
+use crate::engine::batch::{Elements, Expiry, Grouped};
+use crate::engine::operator::Output;
+use crate::engine::source::Batch;
 use crate::progress::{Lives, Purpose};
-use crate::source::Batch;
 
 /// For each sink with counters. Repairs' passes share them.
 pub type SharedLives = Arc<Mutex<Vec<Lives>>>;

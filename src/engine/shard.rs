@@ -8,9 +8,9 @@ use foldhash::HashMap;
 use tokio::sync::oneshot;
 
 use super::workers::trim;
-use crate::batch::{NO_MESSAGE, Records};
-use crate::operator::stage::State;
-use crate::operator::{Output, Program, Rest};
+use crate::engine::batch::{NO_MESSAGE, Records};
+use crate::engine::operator::stage::State;
+use crate::engine::operator::{Output, Program, Rest};
 use crate::record::json;
 use crate::record::value::pack::Unpacker;
 use crate::record::value::{Blame, Context, Fault, Record, Value};

@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
 use super::{Input, Inputs, SOURCE_PATIENCE};
+use crate::engine::source::{Connector, Opening, Partial, Source};
 use crate::progress::{Action, Event};
 use crate::runtime::error::{Error, Result};
 use crate::runtime::telemetry::{Backoff, Metrics, Service};
 use crate::runtime::threads::{self, Cancel, Thread};
-use crate::source::{Connector, Opening, Partial, Source};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// A source that takes this long over a call counts as away.

@@ -7,7 +7,7 @@ use tokio::sync::oneshot;
 
 use super::shard::{Shard, Step, StepTask, too_much_state};
 use super::{Job, crashed};
-use crate::operator::Output;
+use crate::engine::operator::Output;
 use crate::runtime::error::{Error, Result};
 use crate::runtime::threads::Thread;
 

@@ -12,15 +12,15 @@ use jiff::Timestamp;
 use super::Job;
 use super::intake::Intake;
 use super::selection::{Selected, Selection};
-use crate::operator::{Output, Program};
-use crate::plan::OnError;
+use crate::engine::OnError;
+use crate::engine::operator::{Output, Program};
+use crate::engine::source::{Batch, Message, Metadata};
 use crate::progress::{Partition, Read, Stamp, Window};
 use crate::record::format::{self, Decoded};
 use crate::record::value::{Blame, Context, Fault, Record, Value, pack};
 use crate::runtime::error::Result;
 use crate::runtime::telemetry::{Backoff, Service, Skip, Skips};
 use crate::runtime::threads::{self, Cancel, Thread};
-use crate::source::{Batch, Message, Metadata};
 
 const KEPT_ARENA_BYTES: usize = 1 << 20;
 /// A `flatmap` can make a great deal of a small batch, which is then done in parts.

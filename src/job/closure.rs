@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value as Json;
 
-use crate::operator::reducer::{Accumulated, Reducer};
+use crate::engine::operator::reducer::{Accumulated, Reducer};
 use crate::record::expr::{Expression, Typed};
 use crate::record::json;
 use crate::record::value::{Context, Fault, Record, Type, Value, pack};

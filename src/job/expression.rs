@@ -1,7 +1,7 @@
 //! An expression of a job, compiled, with the text and place that its errors point at.
 
 use super::text::{Location, Style, Text};
-use crate::plan::logical::Operand;
+use crate::job::plan::logical::Operand;
 use crate::record::expr::{self, CompileError, Expression, Names, Typed};
 use crate::runtime::error::{Error, Result};
 

@@ -5,9 +5,9 @@ use jiff::tz::TimeZone;
 use serde_json::{Value as Json, json};
 
 use crate::clients::registry::Sent;
+use crate::engine::operator::Output;
 use crate::job;
-use crate::operator::Output;
-use crate::plan::Plan;
+use crate::job::plan::Plan;
 use crate::record::format::writer::{Encryption, Writer};
 use crate::record::format::{self, Fields, Format, avro};
 use crate::record::value::{Context, Record, Value};

@@ -1,5 +1,6 @@
-//! From a job's description to its plan. Nothing here touches a server.
+//! From a job's description, in YAML, SQL or Rust, to its plan, and from the plan to what the engine runs.
 
+pub mod builder;
 pub mod closure;
 pub mod connectors;
 mod editor_schema;
@@ -8,9 +9,11 @@ mod expression;
 mod fuzz;
 mod interpolate;
 pub mod options;
+pub mod plan;
 mod planner;
 #[cfg(test)]
 mod reference;
+mod run;
 mod scope;
 mod settings;
 mod sql;
@@ -20,9 +23,11 @@ mod yaml;
 pub use editor_schema::editor_schema;
 use interpolate::prefer_prefixed;
 use options::Options;
+pub use run::{Part, Run};
 pub use yaml::plan_tree;
 
-use crate::plan::{OnError, Plan};
+use crate::engine::OnError;
+use crate::job::plan::Plan;
 use crate::runtime::error::{Error, Result};
 
 pub const MAX_FILE_BYTES: usize = 1 << 20;

@@ -1,11 +1,11 @@
 //! The names that an expression can see at one point of a pipeline, and the slots behind them.
 
-use crate::plan::logical::Slot;
+use crate::engine::source::Metadata;
+use crate::job::plan::logical::Slot;
 use crate::record::expr::{self, CompileError, FieldPath, Form, Names, Node, Typed};
 use crate::record::format::{Field, Fields};
 use crate::record::value::Type;
 use crate::runtime::suggest::did_you_mean;
-use crate::source::Metadata;
 
 #[derive(Clone, Default)]
 pub struct Scope {

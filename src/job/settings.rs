@@ -9,7 +9,7 @@ use super::options::{
     Group, Options, Spec, choice, duration, nested, number, options, parsed, raw, section, size, text,
 };
 use super::text::{Location, Text};
-use crate::operator::window::{Late, Window};
+use crate::engine::operator::window::{Late, Window};
 use crate::record::value::time;
 use crate::runtime::error::Result;
 use crate::runtime::suggest::nearest;

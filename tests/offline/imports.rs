@@ -5,11 +5,11 @@ use std::path::Path;
 
 /// The modules that the code under `path` names, leaving out its comments and its own tests.
 fn imports(path: &Path, found: &mut BTreeSet<String>) {
+    if path.ends_with("tests.rs") || path.ends_with("simulation") {
+        return;
+    }
     if path.is_dir() {
         return std::fs::read_dir(path).unwrap().for_each(|entry| imports(&entry.unwrap().path(), found));
-    }
-    if path.ends_with("tests.rs") {
-        return;
     }
     let text = std::fs::read_to_string(path).unwrap();
     let code =

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use super::redis::RedisOptions;
 use super::{SinkConfig, SourceConfig, Target, java_properties, kafka};
 use crate::clients::redis::Endpoint;
+use crate::engine::operator::count::check_reserved;
+use crate::engine::sink::dead_letters::DeadLetters;
 use crate::job::OnError;
 use crate::job::options::{Group, Options, included, options, parsed, section, text};
 use crate::job::settings::Settings;
-use crate::operator::count::check_reserved;
 use crate::runtime::error::Result;
-use crate::sink::dead_letters::DeadLetters;
 
 options! {
     pub struct DeadLetterOptions {

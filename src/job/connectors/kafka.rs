@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use super::java_properties;
 use super::scan::{Offsets, ScanOptions};
+use crate::engine::source::Bound;
+use crate::engine::source::kafka::{Kafka, Topics};
 use crate::job::options::{
     Kind, Options, choice, duration_or_millis, flag, ignored, included, list, options, parsed, section, text,
 };
 use crate::runtime::error::Result;
-use crate::source::Bound;
-use crate::source::kafka::{Kafka, Topics};
 
 const RESETS: &[(&str, Option<Bound>)] = &[
     ("earliest", Some(Bound::Earliest)),

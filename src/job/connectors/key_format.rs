@@ -2,9 +2,9 @@
 
 use super::formats::{self, FormatOptions};
 use crate::clients::registry::{Schemas, Side};
+use crate::engine::operator::decoder::{Decoder, KeyDecoder};
 use crate::job::options::{Group, Kind, Options, Spec, choice, ignored, included, list, options, section, text};
 use crate::job::scope::{Scope, Slots};
-use crate::operator::decoder::{Decoder, KeyDecoder};
 use crate::record::expr::{Form, Node, Typed};
 use crate::record::format::names::Names;
 use crate::record::format::{self, Field, Fields, OnParseError};

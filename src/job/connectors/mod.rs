@@ -27,14 +27,14 @@ pub use sinks::{HyperLogLogOptions, Keeping, KeepingOptions, SINKS, SinkConfig, 
 
 use super::options::{Group, Options, Spec, choice, flat, included, options, parsed, text};
 use crate::clients::registry::{Schemas, Side};
-use crate::operator::decoder::Decoder;
+use crate::engine::operator::decoder::Decoder;
+use crate::engine::source::Connector;
+use crate::engine::source::files::Files;
 use crate::record::format::Format;
 use crate::record::format::entry::Entry;
 use crate::record::format::json::Json;
 use crate::record::value::Type;
 use crate::runtime::error::Result;
-use crate::source::Connector;
-use crate::source::files::Files;
 
 const OLD_NAMES: &str = "these are the option names of Flink 1.9 and 1.10, which Flink has dropped too; write 'connector' \
     for 'connector.type', 'format' for 'format.type' and 'scan.startup.mode' for 'connector.startup-mode', take \

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use super::redis::RedisOptions;
 use super::scan::ScanOptions;
+use crate::engine::source::keys::Keys;
+use crate::engine::source::stream::{Names, Streams};
 use crate::job::options::{duration, duration_or_millis, flag, included, list, options, text};
 use crate::runtime::error::Result;
-use crate::source::keys::Keys;
-use crate::source::stream::{Names, Streams};
 
 options! {
     pub struct StreamOptions {

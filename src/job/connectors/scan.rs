@@ -1,8 +1,8 @@
 //! Where a log's reading starts and ends.
 
+use crate::engine::source::Bound;
 use crate::job::options::{Setting, choice, number, options};
 use crate::runtime::error::Result;
-use crate::source::Bound;
 
 pub type Offsets = Vec<(i32, i64)>;
 

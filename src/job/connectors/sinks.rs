@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use super::redis::RedisOptions;
 use super::{Connectors, chosen};
-use crate::counts::{PERIODS, Ttls};
+use crate::engine::sink::Limits;
+use crate::engine::sink::hyperloglog::HyperLogLog;
+use crate::engine::sink::print::Display;
 use crate::job::options::{
     Group, Key, Kind, Options, choice, duration_or_millis, flag, ignored, included, number, options, parsed, size,
     text, tree,
@@ -13,9 +15,7 @@ use crate::job::options::{
 use crate::job::text::{Location, Node};
 use crate::runtime::error::Result;
 use crate::runtime::units::parse_duration;
-use crate::sink::Limits;
-use crate::sink::hyperloglog::HyperLogLog;
-use crate::sink::print::Display;
+use crate::store::layout::{PERIODS, Ttls};
 
 const MOST: usize = 100_000_000;
 

@@ -4,12 +4,12 @@
 //! keep the field. That is at the source, or else after the last operator that makes a field of the time's expression.
 
 use super::{Planner, Stream};
+use crate::engine::operator::Windowing;
 use crate::job::expression::Term;
+use crate::job::plan::logical::Step;
 use crate::job::scope::{Rest, Scope};
 use crate::job::settings::WindowSettings;
 use crate::job::text::{Location, Text};
-use crate::operator::Windowing;
-use crate::plan::logical::Step;
 use crate::record::expr::{Node, Typed};
 use crate::record::value::Type;
 use crate::runtime::error::Result;

@@ -16,14 +16,14 @@ use super::expression::Term;
 use super::scope::{Resolver, Rest, Scope, Slots};
 use super::settings::Settings;
 use super::text::{Location, Text};
-use crate::operator::Windowing;
-use crate::plan::logical::{Logical, Stage, Step};
+use crate::engine::operator::Windowing;
+use crate::engine::sink::Sinks;
+use crate::engine::sink::print::Display as Shown;
+use crate::job::plan::logical::{Logical, Stage, Step};
 use crate::record::expr::{self, Node, Typed};
 use crate::record::format::names::Names;
 use crate::record::value::{Type, Value};
 use crate::runtime::error::Result;
-use crate::sink::Sinks;
-use crate::sink::print::Display as Shown;
 
 /// Each operator calls the next, so a chain's length is a depth of the stack.
 const MAX_OPERATORS: usize = 2000;

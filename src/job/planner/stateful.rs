@@ -6,14 +6,14 @@ use std::sync::Arc;
 use bumpalo::Bump;
 
 use super::{Planner, Stream};
+use crate::engine::operator::hold::Hold;
+use crate::engine::operator::reducer::{Reduce, Reducer};
+use crate::engine::operator::stage::Route;
 use crate::job::closure::{Closure, ClosureReducer, to_json};
 use crate::job::expression::Term;
+use crate::job::plan::logical::{self, Stage, State, Step};
 use crate::job::scope::Scope;
 use crate::job::text::{Location, Text};
-use crate::operator::hold::Hold;
-use crate::operator::reducer::{Reduce, Reducer};
-use crate::operator::stage::Route;
-use crate::plan::logical::{self, Stage, State, Step};
 use crate::record::expr::{Node, Typed};
 use crate::record::value::ordering::Direction;
 use crate::record::value::{Context, Record, Type, Value, pack};

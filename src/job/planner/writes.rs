@@ -5,16 +5,17 @@ use std::sync::Arc;
 
 use super::{Planner, Stream};
 use crate::clients::redis::Endpoint;
-use crate::counts::{self, NamedCounter, Period, Rollup};
+use crate::engine::operator::count::check_reserved;
 use crate::job::connectors::{Keeping, SinkConfig, SinkKind, Target};
 use crate::job::expression::Term;
+use crate::job::plan::logical::{self, Key, Step};
 use crate::job::scope::{Rest, Scope};
 use crate::job::text::{Location, Text};
-use crate::operator::count::check_reserved;
-use crate::plan::logical::{self, Key, Step};
+use crate::query::{self};
 use crate::record::expr::Typed;
 use crate::record::value::{Fault, Type, Value};
 use crate::runtime::error::Result;
+use crate::store::layout::{NamedCounter, Period, Rollup};
 
 pub struct Counter<K = Term> {
     pub key: K,
@@ -31,7 +32,7 @@ pub struct Named {
     pub time: Option<Term>,
     pub every: Vec<Period>,
     pub rollups: Vec<Rollup>,
-    pub exports: Vec<counts::Scope>,
+    pub exports: Vec<query::Scope>,
     pub is_shared: bool,
 }
 

@@ -5,15 +5,15 @@ use super::cut::{self, Cut};
 use super::query::Queries;
 use super::relation::{Column, Relation, is_window_bound};
 use super::window::by_arrival;
-use crate::counts::{NamedCounter, Period, Rollup};
+use crate::engine::operator::count::check_reserved;
 use crate::job::connectors::{Keeping, SinkConfig, SinkKind};
 use crate::job::expression::Term;
 use crate::job::planner::{Counter, Named};
 use crate::job::text::Location;
-use crate::operator::count::check_reserved;
 use crate::record::expr::{self, Form, Typed};
 use crate::record::value::{Type, Value};
 use crate::runtime::error::{Error, Result};
+use crate::store::layout::{NamedCounter, Period, Rollup};
 
 /// A column that is a distinct count.
 struct Count {

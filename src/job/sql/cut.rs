@@ -1,8 +1,8 @@
 //! Knows the expressions that cut a time down to its period, such as `DATE_FORMAT(ts, 'yyyy-MM-dd')` or a window's start.
 
-use crate::counts::{PERIODS, Period};
 use crate::record::expr::Form;
 use crate::runtime::units::parse_duration;
+use crate::store::layout::{PERIODS, Period};
 
 pub const WINDOW_BOUNDS: [&str; 3] = ["WINDOW_START", "WINDOW_END", "WINDOW_TIME"];
 

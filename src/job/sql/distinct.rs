@@ -6,13 +6,13 @@ use sqlparser::ast::{
 
 use super::counting::{Counting, Grain, Meaning, Placeholder};
 use super::relation::Relation;
-use crate::counts::push_part;
 use crate::job::expression::Term;
 use crate::job::planner::Planner;
 use crate::job::text::Location;
 use crate::record::expr::{Form, Node, Typed, syntax};
 use crate::record::value::{Type, Value};
 use crate::runtime::error::Result;
+use crate::store::layout::push_part;
 
 /// One grouping that is left out.
 pub struct Aggregates<'a> {

@@ -10,7 +10,6 @@ use super::script::Catalog;
 use super::tree::{Aliased, Body, Item, Origin, Query, Select, Table, Unnest, View, WindowKind};
 use super::window::{USE_THE_SINK, Windows};
 use super::{rank, tables};
-use crate::counts::NamedCounter;
 use crate::job::expression::Term;
 use crate::job::planner::Planner;
 use crate::job::text::{Location, Text};
@@ -18,6 +17,7 @@ use crate::record::expr::{self, Form, Typed};
 use crate::record::value::ordering::Direction;
 use crate::record::value::{Type, Value};
 use crate::runtime::error::Result;
+use crate::store::layout::NamedCounter;
 
 /// Views that each use the one before twice would multiply without end.
 const MAX_SELECTS: usize = 1000;

@@ -1,15 +1,16 @@
 //! The sink's `counters`.
 
 use super::pipeline::{arguments, expression, value_or_text};
-use crate::counts::{Filter, PERIODS, Period, Rollup, Scope, Selector, Times};
+use crate::engine::operator::count::check_reserved;
 use crate::job::connectors::{KeepingOptions, SinkConfig, SinkKind};
 use crate::job::expression::Term;
 use crate::job::options::{Group, Kind, flag, included, list, number, options, text, tree, trees};
 use crate::job::planner::{Counter, Named, Planner, Stream};
 use crate::job::text::{Node, Text};
-use crate::operator::count::check_reserved;
+use crate::query::{Filter, Scope, Selector, Times};
 use crate::runtime::error::Result;
 use crate::runtime::suggest::did_you_mean;
+use crate::store::layout::{PERIODS, Period, Rollup};
 
 options! {
     pub struct CounterOptions {

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value as Json;
 
 use super::pipeline::arguments;
+use crate::engine::source::sample::{Example, Expectation, Test};
 use crate::job::options::{Group, Key, Kind, options, text};
 use crate::job::text::{Node, Style};
 use crate::record::value::{Value, pack, time};
 use crate::runtime::error::Result;
-use crate::source::sample::{Example, Expectation, Test};
 
 options! {
     pub struct TestOptions {

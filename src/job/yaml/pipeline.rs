@@ -1,6 +1,7 @@
 //! The operators of `pipeline`.
 
 use super::reducers;
+use crate::engine::operator::foreach::check_command;
 use crate::job::connectors::redis::RedisOptions;
 use crate::job::connectors::{SinkConfig, default_redis};
 use crate::job::expression::{Term, quoting_hint};
@@ -9,7 +10,6 @@ use crate::job::planner::{Planner, Stream};
 use crate::job::scope::Scope;
 use crate::job::sql;
 use crate::job::text::{Location, Node, Style, Text, unknown};
-use crate::operator::foreach::check_command;
 use crate::record::value::ordering::Direction;
 use crate::runtime::error::Result;
 

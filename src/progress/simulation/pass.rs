@@ -9,7 +9,7 @@ use super::redis::Write;
 use super::scenario::{Safeguard, TTL, log_of, window_of};
 use super::schedule::World;
 use super::stream::Consumer;
-use crate::batch::Expiry;
+use crate::engine::batch::Expiry;
 use crate::progress::{
     BatchId, Delivery, Fingerprint, Lives, Offset, Outline, Partition, Position, Purpose, Reach, Read, ReadId, Results,
     Run, Stamp, TicketId, Window,

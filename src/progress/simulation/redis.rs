@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::scenario::KEYS;
-use crate::batch::Expiry;
 use crate::clients::slots::Slots;
+use crate::engine::batch::Expiry;
 use crate::progress::{Marker, MarkerKey, Shard, ShardId, Watch, Witness};
 
 #[derive(Clone, Default)]

@@ -1,0 +1,10 @@
+//! The commands that change stored counts other than by counting: `rebuild` and `retire`.
+//!
+//! Most counts are older than their source's oldest record, and so are the only copy. Nothing here may take away what
+//! the user has not named.
+
+mod rebuild;
+mod retire;
+
+pub use rebuild::Rebuild;
+pub use retire::Retirement;

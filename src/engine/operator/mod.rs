@@ -1,0 +1,87 @@
+//! The steps of a pipeline, as workers run them.
+//!
+//! A [`Program`] is cut into stages wherever records must meet: at an operator with state, or a move between shards.
+//! Within a stage a record goes down chains of operators, each of which calls the next.
+
+pub mod count;
+pub mod decoder;
+pub mod fold;
+pub mod foreach;
+pub mod hold;
+mod keys;
+pub mod named;
+mod output;
+pub mod reducer;
+pub mod stage;
+pub mod stateless;
+pub mod window;
+
+use std::sync::Arc;
+
+use jiff::tz::TimeZone;
+pub use output::{Bad, Outlets, Output};
+
+use crate::engine::source::Metadata;
+use crate::record::expr::{Epoch, FieldPath};
+use crate::record::format::Fields;
+use crate::record::value::{Fault, Record};
+
+pub type Chain = Vec<Arc<dyn Operator>>;
+
+pub trait Operator: Send + Sync {
+    /// Passes the record to `rest` any number of times.
+    fn apply<'a>(&'a self, record: &mut Record<'a>, out: &mut Output, rest: Rest<'a>) -> Result<(), Fault>;
+}
+
+/// The operators that follow one.
+#[derive(Clone, Copy)]
+pub struct Rest<'a>(pub &'a [Arc<dyn Operator>]);
+
+impl<'a> Rest<'a> {
+    #[inline]
+    pub fn run(self, record: &mut Record<'a>, out: &mut Output) -> Result<(), Fault> {
+        match self.0.split_first() {
+            Some((next, rest)) => next.apply(record, out, Rest(rest)),
+            None => Ok(()),
+        }
+    }
+}
+
+pub struct Program {
+    pub decoder: decoder::Decoder,
+    /// Where the job reads a field of the key.
+    pub key: Option<decoder::KeyDecoder>,
+    pub fields: Fields,
+    /// The `$` fields that are named, with their slots.
+    pub metadata: Vec<(Metadata, usize)>,
+    /// What each decoded record goes through.
+    pub chains: Vec<Chain>,
+    /// Each feeds only later ones.
+    pub stages: Vec<stage::Stage>,
+    pub windowing: Option<Windowing>,
+    /// The stage of a `limit` after which no more input is needed.
+    pub ends_with_stage: Option<usize>,
+    pub state_limit: usize,
+    /// Their names.
+    pub slots: Vec<String>,
+    /// The payload's fields that are read, and the numbers that are taken as times, for the check of a new job.
+    pub paths: Vec<FieldPath>,
+    pub epochs: Vec<Arc<Epoch>>,
+    pub outlets: Outlets,
+    pub zone: TimeZone,
+}
+
+impl Program {
+    /// Sends a decoded record down each chain.
+    #[inline]
+    pub fn run<'a>(&'a self, record: &mut Record<'a>, out: &mut Output) -> Result<(), Fault> {
+        self.chains.iter().try_for_each(|chain| Rest(chain).run(record, out))
+    }
+}
+
+#[derive(Clone)]
+pub struct Windowing {
+    pub window: window::Window,
+    pub start_slot: usize,
+    pub end_slot: usize,
+}

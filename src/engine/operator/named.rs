@@ -1,0 +1,134 @@
+//! Computes a named counter's keys for each record: one for each of its periods.
+
+use std::ops::Range;
+
+use jiff::civil::DateTime;
+
+use super::count::{check_key, emit};
+use super::{Operator, Output, Rest};
+use crate::engine::batch::Expiry;
+use crate::record::expr::{Expression, Minute};
+use crate::record::value::{Fault, Record, Value};
+use crate::runtime::telemetry::Skip;
+use crate::store::layout::{Label, NamedCounter, Period, push_part, values};
+
+pub struct CountNamed {
+    pub layout: NamedCounter,
+    pub condition: Option<Expression>,
+    pub by: Vec<Expression>,
+    pub time: Option<Expression>,
+    pub element: Expression,
+    /// Among the job's counters.
+    pub number: usize,
+    pub outlet: usize,
+}
+
+/// The buckets of the latest record, which most records share.
+#[derive(Default)]
+pub struct Buckets {
+    minute: Option<Minute>,
+    /// Of the shortest.
+    start: Option<DateTime>,
+    /// None for one that has expired.
+    keys: Vec<Option<(Label, Expiry)>>,
+}
+
+impl CountNamed {
+    #[inline(always)]
+    fn count<'a>(&'a self, record: &Record<'a>, out: &mut Output) -> Result<Option<Skip>, Fault> {
+        let bytes = &mut out.elements[self.outlet].bytes;
+        let mut start = bytes.len();
+        bytes.extend_from_slice(self.layout.name.as_bytes());
+        for part in &self.by {
+            push_part(part.bytes(record)?, bytes);
+        }
+        let Some(element) = self.element.bytes(record)? else { return Ok(Some(Skip::NullElement)) };
+        let Some(expression) = &self.time else {
+            let (key, expiry) = (start..bytes.len(), Expiry::after(self.layout.ttl.of(None)));
+            check_key(&bytes[start..])?;
+            emit(out, self.outlet, self.number, start, element, expiry)?;
+            return self.roll_up(key, element, expiry, record, out).map(|()| None);
+        };
+        bytes.push(b':');
+        let (stem, mut room) = (start..bytes.len(), Value::Null);
+        let time = expression.eval_in(record, &mut room)?;
+        let minute = Minute::of(time);
+        if minute.is_none() || out.buckets.get(self.number).is_none_or(|known| known.minute != minute) {
+            if time.is_null() {
+                return Ok(Some(Skip::NullKey));
+            }
+            self.look_up(minute, time.local(record.cx.zone).map_err(|fault| expression.blame(fault))?, out);
+        }
+        for period in 0..self.layout.every.len() {
+            let Some((label, expiry)) = &out.buckets[self.number].keys[period] else {
+                out.skips.add_for(self.number, Skip::Expired, 1);
+                continue;
+            };
+            let (bytes, expiry) = (&mut out.elements[self.outlet].bytes, *expiry);
+            if start != stem.start {
+                bytes.extend_from_within(stem.clone());
+            }
+            bytes.extend_from_slice(label.as_bytes());
+            let key = start..bytes.len();
+            check_key(&bytes[start..]).and_then(|()| emit(out, self.outlet, self.number, start, element, expiry))?;
+            self.roll_up(key, element, expiry, record, out)?;
+            start = out.elements[self.outlet].bytes.len();
+        }
+        out.elements[self.outlet].bytes.truncate(start);
+        Ok(None)
+    }
+
+    /// Adds the element to each roll-up of the key that is at this place in the outlet's bytes.
+    #[inline(always)]
+    fn roll_up(
+        &self,
+        key: Range<usize>,
+        element: &[u8],
+        expiry: Expiry,
+        record: &Record<'_>,
+        out: &mut Output,
+    ) -> Result<(), Fault> {
+        if self.layout.rollups.is_empty() {
+            return Ok(());
+        }
+        let key = record.cx.arena.alloc_slice_copy(&out.elements[self.outlet].bytes[key]);
+        let (name, parts) = key.split_at(self.layout.name.len());
+        for rollup in &self.layout.rollups {
+            let bytes = &mut out.elements[self.outlet].bytes;
+            let start = bytes.len();
+            bytes.extend_from_slice(name);
+            // The bucket's label follows the `by` values, and every roll-up keeps it.
+            rollup.push_parts(values(parts), bytes);
+            emit(out, self.outlet, self.number, start, element, expiry)?;
+        }
+        Ok(())
+    }
+
+    fn look_up(&self, minute: Option<Minute>, local: DateTime, out: &mut Output) {
+        // A week may cross the end of a month, but a day crosses nothing.
+        let start = self.layout.every[0].min(Period::Day).start(local);
+        out.buckets.resize_with(out.buckets.len().max(self.number + 1), Buckets::default);
+        let known = &mut out.buckets[self.number];
+        known.minute = minute;
+        if known.start.replace(start) != Some(start) {
+            let bucket = |period: &Period| match self.layout.expiry(*period, period.start(start)) {
+                Some(millis) if millis <= out.now => None,
+                millis => Some((period.label(start), millis.map_or(Expiry::Never, Expiry::At))),
+            };
+            known.keys.clear();
+            known.keys.extend(self.layout.every.iter().map(bucket));
+        }
+    }
+}
+
+impl Operator for CountNamed {
+    fn apply<'a>(&'a self, record: &mut Record<'a>, out: &mut Output, rest: Rest<'a>) -> Result<(), Fault> {
+        if self.condition.as_ref().map_or(Ok(true), |condition| condition.holds(record))?
+            && let Some(reason) = self.count(record, out)?
+        {
+            out.skips.add_for(self.number, reason, 1);
+            out.elements[self.outlet].drop_unfinished();
+        }
+        rest.run(record, out)
+    }
+}

@@ -1,0 +1,168 @@
+//! One key's part of a flush, and the commands that add it.
+//!
+//! A key with a `ttl` must never be left without one, and a key of another type must never be given one. A transaction
+//! goes on after a failed command, so it can't promise both. Each such key is therefore looked at the first time: a new one
+//! is made in a transaction with its expiry, and one that exists gets its expiry only after `PFADD` has taken it.
+
+use redis::Value;
+
+use crate::clients::redis::{Request, push_argument};
+use crate::engine::batch::Expiry;
+
+/// Redis serves nobody else during a command.
+pub const ELEMENTS_PER_COMMAND: usize = 1024;
+/// What a command and its reply take besides the key and the elements.
+pub const COMMAND_BYTES: usize = 160;
+/// A key with less than this left may be gone by the next round trip, which can take as long as a socket is waited for.
+pub const EXPIRES_SOON_MILLIS: i64 = 60_000;
+/// `PTTL` and our own clock tell a key's expiry only this closely.
+const EXPIRY_TOLERANCE_MILLIS: i64 = 60_000;
+
+/// All that a flush has for one key.
+#[derive(Default)]
+pub struct Gathered {
+    pub key: Vec<u8>,
+    /// Commands that are full.
+    pub full: Vec<Elements>,
+    pub last: Elements,
+    pub counter: u16,
+    pub expiry: Expiry,
+    /// The key is a set, which takes `SADD` just as a sketch takes `PFADD`.
+    pub is_exact: bool,
+}
+
+/// For one command.
+#[derive(Default)]
+pub struct Elements {
+    pub count: usize,
+    /// As its arguments.
+    pub encoded: Vec<u8>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Write<'w> {
+    pub to: &'w Gathered,
+    pub elements: &'w Elements,
+}
+
+/// The next thing to send for one write.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Step {
+    Look,
+    /// `PFADD` and the expiry, in a transaction.
+    Create,
+    Add {
+        then_expire: bool,
+    },
+    /// The same, and an expiry only if the key then has none, which a foreign key with time left still would.
+    AddBeforeExpiry,
+    Expire,
+    /// For a key that has its fixed expiry, unless it was deleted and the `PFADD` has made it again.
+    ExpireIfNew,
+}
+
+impl Gathered {
+    pub fn commands(&self) -> impl Iterator<Item = &Elements> {
+        self.full.iter().chain([&self.last])
+    }
+
+    pub fn count(&self) -> usize {
+        self.commands().map(|elements| elements.count).sum()
+    }
+
+    pub fn elements(&self) -> impl Iterator<Item = &[u8]> {
+        self.commands().flat_map(Elements::each)
+    }
+}
+
+impl Elements {
+    #[inline]
+    pub fn each(&self) -> impl Iterator<Item = &[u8]> {
+        let mut rest = &self.encoded[..];
+        std::iter::from_fn(move || {
+            let (mut length, mut place) = (0, 1);
+            while let digit @ b'0'..=b'9' = rest.get(place)? {
+                (length, place) = (10 * length + usize::from(digit - b'0'), place + 1);
+            }
+            let (element, after) = rest[place + 2..].split_at(length);
+            rest = &after[2..];
+            Some(element)
+        })
+    }
+}
+
+impl Write<'_> {
+    pub fn bytes(self) -> usize {
+        self.elements.encoded.len() + self.to.key.len() + COMMAND_BYTES
+    }
+
+    /// `is_known` is for a key that this job has written, and that can't have expired since.
+    pub fn first_step(self, is_known: bool) -> Step {
+        match self.to.expiry {
+            Expiry::Never => Step::Add { then_expire: false },
+            _ if !is_known => Step::Look,
+            expiry => Step::Add { then_expire: !matches!(expiry, Expiry::At(_)) },
+        }
+    }
+
+    pub fn request(self, step: Step) -> Request {
+        let mut request = Request::for_key(&self.to.key);
+        let is_repair = matches!(self.to.expiry, Expiry::NotBefore(_));
+        match step {
+            Step::Look => request.push(&[b"PTTL", &self.to.key[..]]),
+            Step::Add { .. } => self.push_add(&mut request),
+            Step::Expire => self.push_expiry(is_repair.then_some("GT"), &mut request),
+            Step::ExpireIfNew => self.push_expiry(Some("NX"), &mut request),
+            Step::Create | Step::AddBeforeExpiry => {
+                request.push(&["MULTI"]);
+                self.push_add(&mut request);
+                self.push_expiry((step == Step::AddBeforeExpiry || is_repair).then_some("NX"), &mut request);
+                request.push(&["EXEC"]);
+            }
+        }
+        request
+    }
+
+    fn push_add(self, request: &mut Request) {
+        request.bytes.reserve(self.bytes() + self.to.key.len());
+        request.begin(2 + self.elements.count);
+        push_argument(if self.to.is_exact { b"SADD" } else { b"PFADD" }, &mut request.bytes);
+        push_argument(&self.to.key, &mut request.bytes);
+        request.bytes.extend_from_slice(&self.elements.encoded);
+    }
+
+    fn push_expiry(self, condition: Option<&str>, request: &mut Request) {
+        let (command, millis) = match self.to.expiry {
+            Expiry::Never => return,
+            Expiry::After(millis) => ("PEXPIRE", millis),
+            Expiry::At(millis) | Expiry::NotBefore(millis) => ("PEXPIREAT", millis),
+        };
+        let mut digits = itoa::Buffer::new();
+        let words =
+            [command.as_bytes(), &self.to.key, digits.format(millis).as_bytes(), condition.unwrap_or("").as_bytes()];
+        request.bytes.reserve(self.to.key.len() + COMMAND_BYTES / 2);
+        request.push(&words[..3 + usize::from(condition.is_some())]);
+    }
+
+    /// What follows a step that Redis has accepted with this reply.
+    pub fn after(self, step: Step, reply: Option<&Value>, now: i64) -> Option<Step> {
+        let expiry = self.to.expiry;
+        match (step, reply) {
+            (Step::Look, Some(Value::Int(-2))) => Some(Step::Create),
+            (Step::Look, Some(Value::Int(0..EXPIRES_SOON_MILLIS))) => Some(Step::AddBeforeExpiry),
+            (Step::Look, Some(Value::Int(left @ 0..))) => {
+                let has_it = matches!(expiry, Expiry::At(at) if (now + left - at).abs() < EXPIRY_TOLERANCE_MILLIS);
+                Some(Step::Add { then_expire: !has_it })
+            }
+            (Step::Look, _) => Some(Step::Add { then_expire: true }),
+            (Step::Add { then_expire: true } | Step::AddBeforeExpiry, _) => Some(Step::Expire),
+            // Making a key is a change, so one that did not change was there already.
+            (Step::Add { .. }, Some(Value::Int(1..))) if expiry != Expiry::Never => Some(Step::ExpireIfNew),
+            // Another flush made the key first, so the expiry that was only for a new key was not set.
+            (Step::Create, Some(Value::Array(results))) if results.last() == Some(&Value::Int(0)) => Some(Step::Expire),
+            // The key expired between the two commands, and took the elements with it.
+            (Step::Expire, Some(Value::Int(0))) if matches!(expiry, Expiry::After(_)) => Some(Step::Create),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,245 @@
+//! Sends a flush until Redis has accepted every command of it.
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::BoxFuture;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use prometheus::IntCounter;
+use tokio::sync::OnceCell;
+
+use super::known::Known;
+use super::sieve;
+use super::write::{EXPIRES_SOON_MILLIS, Elements, Gathered, Step, Write};
+use crate::clients::redis::reply::{self, Refusal};
+use crate::clients::redis::{Client, Link, Request, own_key};
+use crate::clients::slots::slot_of;
+use crate::engine::batch::Expiry;
+use crate::engine::sink::Flushed;
+use crate::runtime::error::{Error, Result};
+use crate::runtime::telemetry::{Backoff, Service};
+
+const WAIT_MILLIS: u32 = 1000;
+/// Commands and replies take far more memory than their elements, so those of a whole flush are never held.
+const PIPELINE_BYTES: usize = 256 * 1024;
+const PIPELINES_AT_ONCE: usize = 4;
+const SKETCHES_AT_ONCE: usize = 128;
+/// Past this, a key that was read may have expired before it was renewed.
+const SIEVE_HOLDS_FOR: Duration = Duration::from_millis(EXPIRES_SOON_MILLIS as u64 / 2);
+
+/// A write that met a key of another type.
+pub struct WrongType {
+    pub key: Vec<u8>,
+    pub elements: Vec<Vec<u8>>,
+    pub cause: String,
+}
+
+/// The write is left out if this succeeds, and otherwise fails its flush.
+pub type OnWrongType = Arc<dyn Fn(Vec<WrongType>) -> BoxFuture<'static, Result<()>> + Send + Sync>;
+
+/// The keys of another type, each with Redis's words.
+type Refused<'w> = BTreeMap<&'w [u8], String>;
+
+pub struct Writer {
+    client: Client,
+    /// Under recovery a broken link is not replaced: the job goes back to what Redis still holds.
+    pub link: Option<Arc<Link>>,
+    replicas: u32,
+    /// For each counter, the metric of its elements. None of a repair's go there.
+    pub written: Vec<IntCounter>,
+    /// With none, such a write fails its flush.
+    pub on_wrong_type: Option<OnWrongType>,
+    known: Known,
+    can_sieve: OnceCell<bool>,
+}
+
+fn now() -> i64 {
+    jiff::Timestamp::now().as_millisecond()
+}
+
+/// One for each command that it had.
+fn wrong_types<'k>(key: &'k Gathered, refusal: &str) -> impl Iterator<Item = WrongType> + use<'k> {
+    let cause = format!("Redis refused the key `{}`: {refusal}", String::from_utf8_lossy(&key.key).escape_debug());
+    key.commands().map(move |elements| WrongType {
+        key: key.key.clone(),
+        elements: elements.each().map(Vec::from).collect(),
+        cause: cause.clone(),
+    })
+}
+
+impl Writer {
+    pub fn new(client: Client, replicas: u32) -> Self {
+        let (known, can_sieve) = Default::default();
+        Self { client, link: None, replicas, written: Vec::new(), on_wrong_type: None, known, can_sieve }
+    }
+
+    fn backoff(&self) -> Backoff {
+        Backoff::new(self.client.metrics(), Service::Redis)
+    }
+
+    /// `additions` are for the index.
+    pub async fn write(&self, keys: &[Gathered], additions: &[Request]) -> Result<Flushed> {
+        let (mut backoff, began) = (self.backoff(), now());
+        let refused = match &self.link {
+            Some(link) => self.write_on(link, keys, additions, &mut backoff).await?,
+            None => loop {
+                match async { self.write_on(&*self.client.link().await?, keys, additions, &mut backoff).await }.await {
+                    Ok(refused) => break refused,
+                    Err(error) => backoff.wait(error).await?,
+                }
+            },
+        };
+        let accepted = || keys.iter().filter(|key| !refused.contains_key(&key.key[..]));
+        self.known.add(accepted(), began);
+        for key in accepted() {
+            self.written.get(usize::from(key.counter)).inspect(|written| written.inc_by(key.count() as u64));
+        }
+        let refusals = keys.iter().filter_map(|key| Some(wrong_types(key, refused.get(&key.key[..])?)));
+        let refused: Vec<_> = refusals.flatten().collect();
+        let left_out = refused.iter().map(|write| write.elements.len()).sum();
+        match (refused.first(), &self.on_wrong_type) {
+            (None, _) => {}
+            (Some(_), Some(leave_out)) => leave_out(refused).await?,
+            (Some(WrongType { cause, .. }), None) => {
+                return Err(Error::runtime(format!("{cause}; delete or rename that key, or change the job's")));
+            }
+        }
+        Ok(Flushed { left_out })
+    }
+
+    /// An outage here means that the link broke.
+    async fn write_on<'w>(
+        &self,
+        link: &Link,
+        keys: &'w [Gathered],
+        additions: &[Request],
+        backoff: &mut Backoff,
+    ) -> Result<Refused<'w>> {
+        let began = Instant::now();
+        let thinned = self.thin(link, keys).await?;
+        let mut refused = self.send_all(link, keys, &thinned).await?;
+        if began.elapsed() > SIEVE_HOLDS_FOR && !thinned.is_empty() {
+            refused = self.send_all(link, keys, &BTreeMap::new()).await?;
+        }
+        super::listing::send(link, additions, backoff).await?;
+        self.wait_for_replicas(link, keys, backoff).await?;
+        Ok(refused.into_iter().map(|(place, refusal)| (&keys[place].key[..], refusal)).collect())
+    }
+
+    /// By their places, the keys that need fewer elements than they have, with those.
+    async fn thin(&self, link: &Link, keys: &[Gathered]) -> Result<BTreeMap<usize, Vec<Elements>>> {
+        let mut busy: Vec<_> = (0..keys.len()).filter(|place| sieve::is_worth_reading(&keys[*place])).collect();
+        if !busy.is_empty()
+            && !self.can_sieve.initialized()
+            && let Some(can) = sieve::probe(link).await?
+        {
+            let _ = self.can_sieve.set(can);
+        }
+        if self.can_sieve.get() != Some(&true) {
+            busy.clear();
+        }
+        let mut thinned = BTreeMap::new();
+        for places in busy.chunks(SKETCHES_AT_ONCE) {
+            let sketches =
+                sieve::read_sketches(link, &places.iter().map(|place| &keys[*place]).collect::<Vec<_>>()).await?;
+            let raising =
+                |(place, sketch): (&usize, Option<_>)| Some((*place, sieve::raising(&keys[*place], &sketch?)));
+            thinned.extend(places.iter().zip(sketches).filter_map(raising));
+        }
+        let mut seen = Default::default();
+        for (place, key) in keys.iter().enumerate() {
+            if let Entry::Vacant(entry) = thinned.entry(place) {
+                sieve::without_repeats(key, &mut seen).map(|fewer| entry.insert(fewer));
+            }
+        }
+        let kept = |commands: &[Elements]| commands.iter().map(|elements| elements.count).sum::<usize>();
+        let spared: usize = thinned.iter().map(|(place, commands)| keys[*place].count() - kept(commands)).sum();
+        self.client.metrics().elements_spared.inc_by(spared as u64);
+        Ok(thinned)
+    }
+
+    /// Gives the places of the keys of another type.
+    async fn send_all(
+        &self,
+        link: &Link,
+        keys: &[Gathered],
+        thinned: &BTreeMap<usize, Vec<Elements>>,
+    ) -> Result<BTreeMap<usize, String>> {
+        let (mut pipelines, mut bytes) = (vec![Vec::new()], 0);
+        for (place, to) in keys.iter().enumerate() {
+            let fewer = thinned.get(&place);
+            let commands = fewer.into_iter().flatten().chain(to.commands().filter(|_| fewer.is_none()));
+            // With no element left, a key may still need its expiry.
+            for elements in commands.filter(|elements| elements.count > 0 || to.expiry != Expiry::Never) {
+                if bytes > PIPELINE_BYTES {
+                    pipelines.push(Vec::new());
+                    bytes = 0;
+                }
+                let write = Write { to, elements };
+                bytes += write.bytes();
+                pipelines.last_mut().into_iter().for_each(|pipeline| pipeline.push((place, write)));
+            }
+        }
+        let sends: Vec<_> = pipelines.iter().map(|pipeline| self.send(link, pipeline)).collect();
+        let refused: Vec<_> = stream::iter(sends).buffer_unordered(PIPELINES_AT_ONCE).try_concat().await?;
+        Ok(refused.into_iter().collect())
+    }
+
+    /// Takes every write through its steps, a round trip for each.
+    async fn send(&self, link: &Link, writes: &[(usize, Write<'_>)]) -> Result<Vec<(usize, String)>> {
+        let (mut backoff, mut wrong_types, began) = (self.backoff(), Vec::new(), now());
+        let mut pending: Vec<(usize, Write<'_>, Step)> = writes
+            .iter()
+            .map(|(place, write)| (*place, *write, write.first_step(self.known.has(write.to, began))))
+            .collect();
+        while !pending.is_empty() {
+            let requests: Vec<_> = pending.iter().map(|(_, write, step)| write.request(*step)).collect();
+            let answers = link.send(&requests.iter().collect::<Vec<_>>()).await?;
+            let (now, mut cause) = (now(), None);
+            // Zero from `PFADD` is a success too. It means that no register changed, which is what a replay looks like.
+            for ((place, write, step), replies) in std::mem::take(&mut pending).into_iter().zip(&answers) {
+                match reply::first_error(replies).map(|error| (reply::classify(error), error)) {
+                    None => pending.extend(write.after(step, replies.last(), now).map(|next| (place, write, next))),
+                    Some((Refusal::WrongKey, error)) => wrong_types.push((place, reply::describe(error))),
+                    Some((Refusal::Unknown, error)) => return Err(reply::to_error(error)),
+                    Some((_, error)) => {
+                        // What the look found may not outlast the wait.
+                        pending.push((place, write, write.first_step(false)));
+                        cause = Some(error);
+                    }
+                }
+            }
+            if let Some(cause) = cause {
+                tokio::time::sleep(backoff.failed(&reply::to_error(cause))).await;
+            }
+        }
+        Ok(wrong_types)
+    }
+
+    async fn wait_for_replicas(&self, link: &Link, keys: &[Gathered], backoff: &mut Backoff) -> Result<()> {
+        if self.replicas == 0 {
+            return Ok(());
+        }
+        let primaries = link.primaries();
+        let owner = |key: &Gathered| primaries.iter().position(|primary| primary.slots.contains(slot_of(&key.key)));
+        for primary in keys.iter().filter_map(owner).collect::<BTreeSet<_>>() {
+            loop {
+                // A repeated `PFADD` replicates nothing, and `WAIT` would then confirm it unseen.
+                let slot = link.primaries()[primary].slots.iter().next_back().unwrap_or(0);
+                let request = Request::default()
+                    .with(redis::cmd("SET").arg(own_key(slot, "wait")).arg(1).arg("PX").arg(60_000))
+                    .with(redis::cmd("WAIT").arg(self.replicas).arg(WAIT_MILLIS));
+                let cause = match reply::parse_last::<u32>(link.send_to(primary, request).await?) {
+                    Ok(confirmed) if confirmed >= self.replicas => break,
+                    Ok(confirmed) => format!("{confirmed} of {} replicas have confirmed the writes", self.replicas),
+                    Err(error) if error.is_reply("READONLY") => return Err(link.fail(error)),
+                    Err(error) => error.to_string(),
+                };
+                tokio::time::sleep(backoff.failed(&cause)).await;
+            }
+        }
+        Ok(())
+    }
+}

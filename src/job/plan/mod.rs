@@ -1,0 +1,106 @@
+//! The plan that every front end makes: the logical plan as data, and then the program that the engine runs.
+
+mod definition;
+pub mod logical;
+mod lower;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use logical::Logical;
+
+use crate::clients::redis::{Client, Endpoint};
+use crate::engine::OnError;
+use crate::engine::operator::Program;
+use crate::engine::sink::Sinks;
+use crate::engine::source::Connector;
+use crate::engine::source::sample::Test;
+use crate::query::Counts;
+use crate::record::format::Format;
+use crate::runtime::error::{Error, Result};
+use crate::runtime::suggest::did_you_mean;
+use crate::runtime::telemetry::Metrics;
+
+pub struct Plan {
+    pub name: String,
+    pub source: Arc<dyn Connector>,
+    pub logical: Logical,
+    pub sinks: Sinks,
+    pub on_error: OnError,
+    pub parallelism: usize,
+    pub state_limit: usize,
+    pub shutdown_timeout: Duration,
+    pub listen: Option<String>,
+    /// False for a script that names no group: it must not commit under a name that another might share.
+    pub has_group: bool,
+    /// State needs an end, the input's or a window's. This is the refusal where it has no window.
+    pub needs_end: Option<Error>,
+    pub tests: Vec<Test>,
+    /// Whether the first records must have each field that the job reads, and sound times.
+    pub checks_fields: bool,
+    /// How a line of a sample file is read.
+    pub sample_format: Arc<dyn Format>,
+    pub warnings: Vec<String>,
+}
+
+impl Plan {
+    pub fn program(&self) -> Program {
+        lower::lower(&self.logical, &self.sinks, self.state_limit)
+    }
+
+    pub fn check_extent(&self, is_bounded: bool) -> Result<()> {
+        self.needs_end.clone().filter(|_| !is_bounded).map_or(Ok(()), Err)
+    }
+
+    /// The Redis that holds its counters.
+    pub fn counters_redis(&self) -> Option<&Endpoint> {
+        self.sinks.counters.first().map(|sink| &sink.endpoint)
+    }
+
+    pub fn counters_client(&self) -> Result<Client> {
+        let no_sink = || Error::job("the job has no redis-hyperloglog sink, and so no counts");
+        Ok(Client::new(self.counters_redis().ok_or_else(no_sink)?, &Metrics::new(&self.name)))
+    }
+
+    /// What questions are put to.
+    pub fn counts(&self) -> Result<Counts> {
+        Ok(Counts::new(self.definition(0), self.logical.key_patterns(), self.counters_client()?))
+    }
+
+    /// For `--only`.
+    pub fn keep_only(&mut self, wanted: &[String]) -> Result<()> {
+        let names = || self.logical.counters().flat_map(logical::Counter::names);
+        if let Some(unknown) = wanted.iter().find(|wanted| names().all(|name| name != *wanted)) {
+            let nearest = did_you_mean(unknown, names());
+            return Err(Error::job(format!("--only: no counter has the `name` `{unknown}`{nearest}")));
+        }
+        self.logical.keep_only(wanted);
+        self.sinks.commands.clear();
+        Ok(())
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let extent = if self.source.is_bounded() { "bounded" } else { "unbounded" };
+        let commits = match (self.source.is_log() && self.has_group, self.sinks.write_to_redis()) {
+            (true, true) => ", commits after Redis acknowledges",
+            (true, false) => ", a query that commits nothing",
+            (false, _) => "",
+        };
+        writeln!(f, "job       {}: {extent}{commits}", self.name)?;
+        writeln!(f, "source    {}", self.source)?;
+        let Program { fields, decoder, .. } = self.program();
+        let mut names: Vec<_> = fields.named().iter().map(|field| field.name.as_str()).collect();
+        names.sort_unstable();
+        let decoded = if fields.whole.is_some() { "every field".into() } else { names.join(", ") };
+        writeln!(f, "decode    {}: {decoded}", decoder.format)?;
+        write!(f, "{}", self.logical)?;
+        let Sinks { counters, displays, dead_letters, .. } = &self.sinks;
+        counters.iter().try_for_each(|sink| writeln!(f, "sink      {sink}"))?;
+        displays.iter().try_for_each(|sink| writeln!(f, "sink      {sink}"))?;
+        dead_letters.iter().try_for_each(|sink| writeln!(f, "sink      {sink}"))?;
+        writeln!(f, "on-error  {}", ["fail", "skip", "dead-letter"][self.on_error as usize])
+    }
+}

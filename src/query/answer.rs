@@ -1,0 +1,195 @@
+//! What a question gives, and its JSON.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use serde::ser::{Serialize, SerializeMap, Serializer};
+
+use crate::coverage::Coverage;
+use crate::store::hyperloglog::STANDARD_ERROR;
+
+/// None is NULL.
+pub type Labels = Vec<Option<Arc<str>>>;
+
+/// The fields that a row has besides its labels.
+pub const ROW_FIELDS: [&str; 7] = ["start", "end", "since", "count", "partial", "open", "keys"];
+const SWAMPED: &str = "a figure marked uncertain is too small a part of its sets for sketches to tell; \
+                       a counter with `exact: true` gives it exactly";
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Kind {
+    #[default]
+    Count,
+    /// Its rows are `both`, `only_first` and `only_second`.
+    Overlap,
+    Retention,
+}
+
+#[derive(Default)]
+pub struct Answer {
+    pub kind: Kind,
+    pub subject: String,
+    /// On the job's local clock. The end is not part of it.
+    pub range: Option<Range<DateTime>>,
+    pub time_zone: Option<String>,
+    pub columns: Vec<String>,
+    /// Whether the first two columns are a period's label and its start.
+    pub is_series: bool,
+    pub rows: Vec<Row>,
+    /// Before `limit`.
+    pub total_rows: usize,
+    /// The union of all that is in the range, not the rows' sum.
+    pub total: u64,
+    /// Those of the total, where they were asked for.
+    pub keys: Option<Vec<String>>,
+    pub is_exact: bool,
+    /// None where that is unknown.
+    pub is_complete: Option<bool>,
+    /// All records up to this `$timestamp` have been read.
+    pub as_of: Option<Timestamp>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Default)]
+pub struct Row {
+    pub labels: Labels,
+    pub times: Option<Range<Timestamp>>,
+    /// The start of a rolling window.
+    pub since: Option<Timestamp>,
+    pub count: u64,
+    /// It is for only a part of its period, or lacks records.
+    pub is_partial: bool,
+    /// Its time is not over, so its count may still rise.
+    pub is_open: bool,
+    pub keys: Vec<String>,
+    pub estimate: Option<Box<Estimate>>,
+}
+
+/// Of a row that is a part of two sets.
+#[derive(Clone)]
+pub struct Estimate {
+    /// The 95% interval.
+    pub low: u64,
+    pub high: u64,
+    /// In a retention table: how many periods later this is, and how many people the first had.
+    pub cohort: Option<(usize, u64)>,
+}
+
+impl Row {
+    /// Whether its interval is wider than the figure itself. A few people more or less are no such doubt.
+    pub fn is_uncertain(&self) -> bool {
+        self.estimate.as_ref().is_some_and(|estimate| estimate.high - estimate.low > self.count.max(4))
+    }
+
+    pub fn bytes(&self) -> usize {
+        let keys: usize = self.keys.iter().map(|key| key.len() + size_of::<String>()).sum();
+        size_of::<Self>() + size_of_val(&self.labels[..]) + keys + size_of::<Estimate>()
+    }
+}
+
+impl Answer {
+    pub fn begin(subject: String) -> Self {
+        Self { subject, is_complete: Some(true), ..Self::default() }
+    }
+
+    /// Takes on what bears on every answer of a counter.
+    pub fn rests_on(&mut self, coverage: &Coverage) {
+        self.is_complete = self.is_complete.filter(|is_complete| coverage.is_known || !is_complete);
+        let as_of = coverage.as_of.and_then(|millis| Timestamp::from_millisecond(millis).ok());
+        self.as_of = self.as_of.into_iter().chain(as_of).min();
+        coverage.notes.iter().for_each(|note| self.note(note.clone()));
+    }
+
+    pub fn note(&mut self, note: String) {
+        if !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
+    }
+
+    /// Says why it lacks something.
+    pub fn lacks(&mut self, why: &str) {
+        self.is_complete = Some(false);
+        self.note(why.into());
+    }
+
+    pub fn set_estimates(&mut self, kind: Kind, rows: Vec<Row>) {
+        if rows.iter().any(Row::is_uncertain) {
+            self.note(SWAMPED.into());
+        }
+        (self.kind, self.total_rows, self.rows) = (kind, rows.len(), rows);
+    }
+}
+
+struct JsonRow<'a>(&'a Answer, &'a Row);
+
+impl Serialize for JsonRow<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self(answer, row) = self;
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("start", &row.times.as_ref().map(|times| times.start.to_string()))?;
+        map.serialize_entry("end", &row.times.as_ref().map(|times| times.end.to_string()))?;
+        if let Some(since) = row.since {
+            map.serialize_entry("since", &since.to_string())?;
+        }
+        for (column, label) in answer.columns.iter().zip(&row.labels).filter(|(column, _)| *column != "start") {
+            map.serialize_entry(column, &label.as_deref())?;
+        }
+        map.serialize_entry("count", &row.count)?;
+        if let Some(estimate) = &row.estimate {
+            map.serialize_entry("low", &estimate.low)?;
+            map.serialize_entry("high", &estimate.high)?;
+            map.serialize_entry("uncertain", &row.is_uncertain())?;
+            if let Some((after, size)) = estimate.cohort {
+                map.serialize_entry("after", &after)?;
+                map.serialize_entry("cohort", &size)?;
+            }
+        }
+        map.serialize_entry("partial", &row.is_partial)?;
+        map.serialize_entry("open", &row.is_open)?;
+        if answer.keys.is_some() {
+            map.serialize_entry("keys", &row.keys)?;
+        }
+        map.end()
+    }
+}
+
+impl Serialize for Answer {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("counter", &self.subject)?;
+        map.serialize_entry("from", &self.range.as_ref().map(|range| range.start.to_string()))?;
+        map.serialize_entry("to", &self.range.as_ref().map(|range| range.end.to_string()))?;
+        map.serialize_entry("time_zone", &self.time_zone)?;
+        map.serialize_entry("total", &self.total)?;
+        map.serialize_entry("exact", &self.is_exact)?;
+        map.serialize_entry("standard_error", &if self.is_exact { 0.0 } else { STANDARD_ERROR })?;
+        map.serialize_entry("complete", &self.is_complete)?;
+        map.serialize_entry("as_of", &self.as_of.map(|time| time.to_string()))?;
+        map.serialize_entry("notes", &self.notes)?;
+        if let Some(keys) = &self.keys {
+            map.serialize_entry("keys", keys)?;
+        }
+        for row in self.rows.iter().filter(|_| self.kind == Kind::Overlap) {
+            map.serialize_entry(&row.labels[0].as_deref().unwrap_or_default(), &JsonRow(self, row))?;
+        }
+        map.serialize_entry("total_rows", &self.total_rows)?;
+        map.serialize_entry("rows", &self.rows.iter().map(|row| JsonRow(self, row)).collect::<Vec<_>>())?;
+        map.end()
+    }
+}
+
+/// As `where` takes it, where NULL and the text could be confused.
+pub fn value_name(value: Option<&str>) -> &str {
+    match value {
+        None => "NULL",
+        Some("NULL") => "'NULL'",
+        Some(text) => text,
+    }
+}
+
+/// A record's text can't move a terminal's cursor.
+pub fn printable(text: &str) -> String {
+    text.chars().map(|char| if char.is_control() { char.escape_default().to_string() } else { char.into() }).collect()
+}

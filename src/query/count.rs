@@ -1,0 +1,249 @@
+//! Counts of a named counter, and of key patterns. Each key is read once, and one group's tallies are held at a time.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::answer::{Answer, Labels, ROW_FIELDS, Row};
+use super::fetch::{Fetcher, Held, Holding};
+use super::find::{KEY_BYTES, Key};
+use super::question::Filter;
+use super::range::Times;
+use super::reader::{Located, Reader, Source};
+use super::rolling::Window;
+use super::tally::Tally;
+use super::{Allowance, Scope};
+use crate::clients::redis::Scan;
+use crate::coverage::Coverage;
+use crate::runtime::error::{Error, Result};
+use crate::store::layout::{Series, decode_part, values};
+
+/// The rows of one value of the question's `by`, or one row where it has none.
+struct Ranked {
+    count: u64,
+    rows: Vec<Row>,
+}
+
+/// Keeps the `limit` highest.
+struct Ranking<'a> {
+    all: Vec<Ranked>,
+    limit: usize,
+    rows_seen: usize,
+    allowance: &'a Allowance,
+}
+
+/// Works through the groups of one question.
+struct Counting<'a> {
+    reader: &'a Reader<'a>,
+    source: &'a Source,
+    located: &'a Located,
+    fetcher: Fetcher<'a>,
+    is_rolling: bool,
+    lists_keys: bool,
+    total: Tally,
+}
+
+fn text(key: &[u8]) -> String {
+    String::from_utf8_lossy(key).into_owned()
+}
+
+impl<'a> Ranking<'a> {
+    fn new(scope: &Scope, allowance: &'a Allowance) -> Self {
+        Self { all: Vec::new(), limit: scope.limit.unwrap_or(usize::MAX), rows_seen: 0, allowance }
+    }
+
+    fn add(&mut self, count: u64, rows: Vec<Row>) -> Result<()> {
+        self.allowance.take(rows.iter().map(Row::bytes).sum())?;
+        self.rows_seen += rows.len();
+        self.all.push(Ranked { count, rows });
+        if self.all.len() / 2 > self.limit.saturating_add(16) {
+            self.trim();
+        }
+        Ok(())
+    }
+
+    fn trim(&mut self) {
+        self.all.sort_by_key(|ranked| Reverse(ranked.count));
+        let dropped = self.all.split_off(self.limit.min(self.all.len()));
+        self.allowance.give_back(dropped.iter().flat_map(|ranked| &ranked.rows).map(Row::bytes).sum());
+    }
+
+    fn finish(mut self, answer: &mut Answer) {
+        self.trim();
+        answer.total_rows = self.rows_seen;
+        answer.rows = self.all.into_iter().flat_map(|ranked| ranked.rows).collect();
+    }
+}
+
+impl Reader<'_> {
+    pub async fn count(&self, source: &Source, scope: &Scope) -> Result<Answer> {
+        let counter = &source.counter;
+        let (filter, times) = (Filter::new(counter, &source.selector, scope)?, Times::read(counter, scope, self.now)?);
+        let mut answer = Answer { is_exact: counter.is_exact, ..Answer::begin(source.selector.show(counter)) };
+        let located = self.locate(source, &filter, times.as_ref(), &mut answer).await?;
+        if let Some(period) = times.as_ref().and_then(|times| times.every) {
+            (answer.is_series, answer.columns) = (true, vec![period.name().into(), "start".into()]);
+        }
+        for name in filter.groups.iter().map(|place| &counter.by[*place]) {
+            let is_taken = ROW_FIELDS.contains(&name.as_str()) || answer.columns.contains(name);
+            answer.columns.push(if is_taken { format!("by_{name}") } else { name.clone() });
+        }
+        let in_range = located.keys.iter().filter(|(segment, _)| located.plan.segments[*segment].is_in_range);
+        answer.keys = scope.keys.then(|| in_range.map(|(_, key)| text(key)).collect());
+
+        let mut groups: BTreeMap<Vec<&[u8]>, Vec<&(usize, Key)>> = BTreeMap::new();
+        groups.extend(filter.groups.is_empty().then(Default::default));
+        for entry in &located.keys {
+            let parts: Vec<_> = values(&entry.1[counter.name.len()..]).collect();
+            groups.entry(filter.groups.iter().map(|place| parts[*place]).collect()).or_default().push(entry);
+        }
+        // One set needs no union, and Redis knows its size.
+        if let ([(_, key)], [], true) = (&located.keys[..], &answer.columns[..], counter.is_exact) {
+            let (held, count) = self.sizes(source, &[key]).await?[0];
+            let is_lost = self.is_lost(source, (key, held, located.is_listed), &mut answer).await?;
+            let is_partial = is_lost || located.plan.segments.iter().any(|segment| segment.is_partial);
+            let keys = answer.keys.clone().unwrap_or_default();
+            let row = Row { count, is_partial, keys, ..located.plan.frames[0].row.clone() };
+            return Ok(Answer { rows: vec![row], total_rows: 1, total: count, ..answer });
+        }
+
+        let keys: Vec<_> = groups.values().flatten().map(|(_, key)| &key[..]).collect();
+        let mut counting = Counting {
+            reader: self,
+            source,
+            located: &located,
+            fetcher: Fetcher::new(&self.link, source.holding(), &keys, self.allowance),
+            is_rolling: times.is_some_and(|times| times.rolling.is_some()),
+            lists_keys: scope.keys,
+            total: Tally::default(),
+        };
+        let mut ranking = Ranking::new(scope, self.allowance);
+        for (group, keys) in &groups {
+            let labels: Labels = group.iter().map(|part| decode_part(part).map(Arc::from)).collect();
+            let (count, mut rows) = counting.group(&labels, keys, &mut answer).await?;
+            if labels.is_empty() {
+                rows.into_iter().try_for_each(|row| ranking.add(row.count, vec![row]))?;
+            } else {
+                // A rebuild leaves an empty key for a value that no record has any more.
+                rows.retain(|row| row.count > 0 || row.is_partial);
+                ranking.add(count, rows)?;
+            }
+        }
+        ranking.finish(&mut answer);
+        answer.rows.sort_by_key(|row| (row.times.as_ref().map(|times| times.start), Reverse(row.count)));
+        answer.total = counting.total.count();
+        if located.keys.is_empty() && filter.has_conditions() {
+            answer.note("no key matches; `where` takes one exact value, and may be repeated".into());
+        }
+        Ok(answer)
+    }
+
+    /// A row for each key, in their order, or with `union` only their total.
+    pub async fn patterns(
+        &self,
+        (patterns, union): (&[String], bool),
+        holding: Holding,
+        coverage: &Coverage,
+        scope: &Scope,
+    ) -> Result<Answer> {
+        if scope.needs_a_named_counter() {
+            return Err(Error::job("only a named counter has a range or a `by`"));
+        }
+        let mut found = BTreeSet::new();
+        for pattern in patterns {
+            let mut scan = Scan::new(Arc::clone(&self.link), pattern.as_bytes(), None);
+            while let Some(page) = scan.next().await? {
+                self.allowance.take(page.iter().map(|key| key.len() + KEY_BYTES).sum())?;
+                found.extend(page);
+            }
+        }
+        let mut answer = Answer::begin(patterns.join(" "));
+        answer.rests_on(coverage);
+        coverage.lacks(Series::ALL_TIME, i64::MIN..i64::MAX).for_each(|lack| answer.lacks(&lack.why));
+        answer.notes.extend(found.is_empty().then(|| "no key matches".into()));
+        let blank = Row { is_partial: answer.is_complete == Some(false), ..Row::default() };
+        let keys: Vec<_> = found.iter().map(|key| &key[..]).collect();
+        let mut fetcher = Fetcher::new(&self.link, holding, &keys, self.allowance);
+        let (mut total, mut ranking, mut counted) = (Tally::default(), Ranking::new(scope, self.allowance), Vec::new());
+        for key in &keys {
+            let mut tally = Tally::default();
+            if fetcher.add_next(&mut tally, total.bytes()).await? != Held::Counted {
+                continue;
+            }
+            let keys: Vec<_> = scope.keys.then(|| text(key)).into_iter().collect();
+            counted.extend(keys.clone());
+            if !union {
+                let row = Row { labels: vec![Some(text(key).into())], count: tally.count(), keys, ..blank.clone() };
+                ranking.add(row.count, vec![row])?;
+            }
+            total.absorb(tally);
+        }
+        (answer.total, answer.is_exact) = (total.count(), total.is_exact() && holding != Holding::Sketches);
+        match union {
+            true => ranking.add(0, vec![Row { count: answer.total, keys: counted.clone(), ..blank }])?,
+            false => answer.columns.push("key".into()),
+        }
+        ranking.finish(&mut answer);
+        answer.rows.sort_by(|a, b| a.labels.cmp(&b.labels));
+        answer.keys = scope.keys.then_some(counted);
+        if fetcher.foreign > 0 {
+            answer.note(format!("{} matching keys are not HyperLogLogs, and are left out", fetcher.foreign));
+        }
+        Ok(answer)
+    }
+}
+
+impl Counting<'_> {
+    /// The group's count over the range, and its rows. Its `keys` are the fetcher's next ones.
+    async fn group(&mut self, labels: &Labels, keys: &[&(usize, Key)], answer: &mut Answer) -> Result<(u64, Vec<Row>)> {
+        let Located { plan, is_listed, .. } = self.located;
+        let first_key = |segment: usize| keys.partition_point(|(own, _)| *own < segment);
+        let (mut rows, mut lost) = (Vec::new(), Vec::new());
+        let (mut window, mut in_window) = (Window::new(self.source.counter.is_exact), 0..0);
+        let mut whole = Tally::default();
+        // A rolling window stops at the present, and the range may have keys after that.
+        for frame in plan.frames.iter().map(Some).chain([None]) {
+            let mut own = Tally::default();
+            for segment in in_window.end..frame.map_or(plan.segments.len(), |frame| frame.segments.end) {
+                for (_, key) in &keys[first_key(segment)..first_key(segment + 1)] {
+                    let besides = self.total.bytes() + whole.bytes() + window.bytes();
+                    let held = self.fetcher.add_next(&mut own, besides).await?;
+                    if self.reader.is_lost(self.source, (key, held, *is_listed), answer).await? {
+                        lost.push(segment);
+                    }
+                }
+                if self.is_rolling {
+                    if plan.segments[segment].is_in_range {
+                        whole.merge(&own);
+                    }
+                    window.push(std::mem::take(&mut own));
+                    self.reader.allowance.need_scratch(self.total.bytes() + whole.bytes() + window.bytes())?;
+                }
+            }
+            let Some(frame) = frame else {
+                whole.absorb(own);
+                break;
+            };
+            (in_window.start..frame.segments.start).for_each(|_| window.drop_oldest());
+            in_window = frame.segments.clone();
+            let own_keys = &keys[first_key(in_window.start)..first_key(in_window.end)];
+            let lacks = plan.segments[in_window.clone()].iter().any(|segment| segment.is_partial);
+            if own_keys.is_empty() && !labels.is_empty() && !lacks {
+                continue;
+            }
+            let mut row =
+                Row { count: if self.is_rolling { window.count() } else { own.count() }, ..frame.row.clone() };
+            row.labels.extend_from_slice(labels);
+            row.is_partial |= lacks || lost.iter().any(|segment| in_window.contains(segment));
+            if self.lists_keys {
+                row.keys = own_keys.iter().map(|(_, key)| text(key)).collect();
+                self.reader.allowance.need_scratch(row.bytes() * rows.len())?;
+            }
+            rows.push(row);
+            whole.absorb(own);
+        }
+        let count = if let ([only], false) = (&rows[..], self.is_rolling) { only.count } else { whole.count() };
+        self.total.absorb(whole);
+        Ok((count, rows))
+    }
+}

@@ -1,0 +1,27 @@
+//! Questions about counts, and their answers. It only reads Redis. Start at `counts`.
+
+mod answer;
+mod count;
+mod counts;
+pub mod csv;
+mod fetch;
+mod find;
+mod memory;
+mod overlap;
+mod plan;
+mod question;
+mod range;
+mod reader;
+mod retention;
+mod rolling;
+mod tally;
+mod venn;
+
+pub use answer::{Answer, Kind, Row, printable, value_name};
+pub use counts::{Counts, stored_counter};
+pub use fetch::{Held, Holding, read_set};
+pub use find::find_keys;
+pub use memory::{Allowance, Pool};
+pub use question::{Filter, Question, Scope, Selector, Subject};
+pub use range::{Times, epoch_millis, read_bound};
+pub use reader::{Reader, Source};

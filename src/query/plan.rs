@@ -1,0 +1,211 @@
+//! Chooses the buckets and roll-ups that answer a question, and says what they lack. It does no I/O.
+//!
+//! The range is cut into segments, so that each row is the union of a run of them and no key is needed twice.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::AmbiguousOffset;
+
+use super::answer::{Answer, Row};
+use super::find::{Found, Wanted};
+use super::range::{Times, kept_by};
+use crate::coverage::{Coverage, LOST_KEYS};
+use crate::runtime::error::{Error, Result};
+use crate::store::layout::cover;
+use crate::store::layout::{Bucket, NamedCounter, Period, Rollup, Series};
+
+const MAX_BUCKETS: usize = 20_000;
+const EXPIRED: &str = "the range reaches buckets that have expired, so the count leaves them out";
+
+pub struct Segment {
+    pub buckets: Vec<(Bucket, Rollup)>,
+    /// False for one that only a rolling window reaches back to.
+    pub is_in_range: bool,
+    pub is_partial: bool,
+}
+
+/// A row that has yet to get its count, and its `by` values.
+pub struct Frame {
+    pub row: Row,
+    pub segments: Range<usize>,
+}
+
+#[derive(Default)]
+pub struct Plan {
+    pub segments: Vec<Segment>,
+    pub frames: Vec<Frame>,
+}
+
+pub struct Planner<'a> {
+    pub counter: &'a NamedCounter,
+    pub coverage: &'a Coverage,
+    /// Those that can answer, the one with the fewest keys first. The last has every `by`.
+    pub rollups: Vec<Rollup>,
+    pub now: Timestamp,
+}
+
+fn too_many_buckets() -> Error {
+    Error::job(format!("that takes more than {MAX_BUCKETS} buckets; ask for a shorter range, or longer periods"))
+}
+
+impl Plan {
+    pub fn wanted(&self) -> Wanted {
+        let buckets = self.segments.iter().flat_map(|segment| &segment.buckets);
+        buckets.map(|(bucket, rollup)| (*bucket, Some(*rollup))).collect()
+    }
+}
+
+impl Planner<'_> {
+    pub fn all_time(&self) -> Plan {
+        let segment = Segment { buckets: vec![(None, self.best(None).1)], is_in_range: true, is_partial: false };
+        Plan { segments: vec![segment], frames: vec![Frame { row: Row::default(), segments: 0..1 }] }
+    }
+
+    /// `stretches` are the parts of the range that may hold anything.
+    pub fn of_times(&self, times: &Times, stretches: &[Range<DateTime>], answer: &mut Answer) -> Result<Plan> {
+        let mut plan = Plan::default();
+        let mut room = MAX_BUCKETS;
+        for stretch in stretches {
+            let rows = match times.every {
+                Some(period) => self.rows(times, period, stretch)?,
+                None => Vec::new(),
+            };
+            let windows = rows.iter().flat_map(|(_, window)| [window.start, window.end]);
+            let mut cuts: Vec<_> = windows.chain([stretch.start, stretch.end]).collect();
+            cuts.sort();
+            cuts.dedup();
+            let first = plan.segments.len();
+            let place = |time: DateTime| first + cuts.partition_point(|cut| *cut < time);
+            for pair in cuts.windows(2) {
+                let buckets = self.cover(pair[0]..pair[1], room)?;
+                room = room.checked_sub(buckets.len()).ok_or_else(too_many_buckets)?;
+                plan.segments.push(Segment { buckets, is_in_range: pair[0] >= stretch.start, is_partial: false });
+            }
+            let frame =
+                |(row, window): (Row, Range<DateTime>)| Frame { row, segments: place(window.start)..place(window.end) };
+            plan.frames.extend(rows.into_iter().map(frame));
+        }
+        let range = stretches[0].start..stretches[stretches.len() - 1].end;
+        match times.every {
+            None => plan.frames.push(Frame { row: self.row(&range), segments: 0..plan.segments.len() }),
+            Some(period) if plan.frames.iter().any(|frame| frame.row.is_partial) => {
+                answer.note(format!("the range covers only a part of its first or last {}", period.name()));
+            }
+            Some(_) => {}
+        }
+        if times.is_widened {
+            answer.note("the range is widened to whole buckets".into());
+        }
+        self.note_unread(times, stretches, answer);
+        answer.range = Some(range);
+        Ok(plan)
+    }
+
+    fn instant(&self, time: DateTime) -> Option<Timestamp> {
+        self.counter.zone.to_timestamp(time).ok()
+    }
+
+    fn row(&self, range: &Range<DateTime>) -> Row {
+        let times = self.instant(range.start).zip(self.instant(range.end)).map(|(start, end)| start..end);
+        Row { is_open: times.as_ref().is_none_or(|times| times.end > self.now), times, ..Row::default() }
+    }
+
+    /// Each with the times that it counts.
+    fn rows(&self, times: &Times, period: Period, stretch: &Range<DateTime>) -> Result<Vec<(Row, Range<DateTime>)>> {
+        let mut rows = Vec::new();
+        for start in period.starts(stretch) {
+            if rows.len() == MAX_BUCKETS {
+                return Err(too_many_buckets());
+            }
+            let whole = start..period.next(start);
+            let own = start.max(stretch.start)..whole.end.min(stretch.end);
+            if self.is_skipped(own.start) && self.is_skipped(own.end.saturating_sub(Duration::from_secs(1))) {
+                continue;
+            }
+            let mut row = self.row(&own);
+            let start_text = row.times.as_ref().map(|times| times.start.to_string().into());
+            row.labels = vec![Some(period.label(start).text().into()), start_text];
+            row.is_partial = own.start > whole.start && times.rolling.is_none() || own.end < whole.end && !row.is_open;
+            let window = times.rolling.map_or(own.clone(), |length| self.rolling_window(&own, length));
+            row.since = times.rolling.and_then(|_| self.instant(window.start));
+            rows.push((row, window));
+        }
+        Ok(rows)
+    }
+
+    /// By a clock that is put forward.
+    fn is_skipped(&self, time: DateTime) -> bool {
+        matches!(self.counter.zone.to_ambiguous_timestamp(time).offset(), AmbiguousOffset::Gap { .. })
+    }
+
+    /// That of a month which is not over ends today, and not with the month.
+    fn rolling_window(&self, row: &Range<DateTime>, length: Duration) -> Range<DateTime> {
+        let now = self.counter.zone.to_datetime(self.now);
+        let unit = Period::dividing(&[length]).max(self.counter.every.first().copied()).filter(|_| row.contains(&now));
+        let end = unit.map_or(row.end, |unit| unit.next(unit.start(now)).min(row.end));
+        end.saturating_sub(length)..end
+    }
+
+    fn cover(&self, range: Range<DateTime>, most: usize) -> Result<Vec<(Bucket, Rollup)>> {
+        let buckets = cover(&range, &self.counter.every, most, |period, start| self.best(Some((period, start))).0);
+        let buckets = buckets.map_err(|gap| {
+            let (name, kept) = (&self.counter.name, kept_by(self.counter));
+            Error::job(format!(
+                "{name} is kept by {kept}, and no whole one fits at {gap}; ask for whole ones in the range and any \
+                 rolling window; `snap` widens the range"
+            ))
+        })?;
+        Ok(buckets.into_iter().map(|bucket| (Some(bucket), self.best(Some(bucket)).1)).collect())
+    }
+
+    /// The roll-up that lacks least of a bucket, and how much that is. Zero is nothing.
+    fn best(&self, bucket: Bucket) -> (u64, Rollup) {
+        if self.counter.has_expired(bucket, self.now.as_millisecond()) {
+            return (u64::MAX, Rollup::default());
+        }
+        let shortfall = |rollup: Rollup| {
+            let series = Series { period: bucket.map(|(period, _)| period), rollup };
+            // What all lack alike is no reason to prefer one.
+            let own = self.coverage.lacks(series, self.counter.times(bucket)).filter(|lack| lack.series.is_some());
+            own.map(|lack| lack.times.end.abs_diff(i64::MIN).min(u64::MAX - 1)).max().unwrap_or(0)
+        };
+        let each = self.rollups.iter().map(|rollup| (shortfall(*rollup), *rollup));
+        each.min_by_key(|(shortfall, _)| *shortfall).unwrap_or_default()
+    }
+
+    /// An open range also stands for the times that have no bucket, unless one of the counter's periods has them whole.
+    fn note_unread(&self, times: &Times, stretches: &[Range<DateTime>], answer: &mut Answer) {
+        let instant = |time| self.counter.instant(time);
+        let mut gaps: Vec<_> = stretches.windows(2).map(|pair| instant(pair[0].end)..instant(pair[1].start)).collect();
+        if times.every.is_some() && !gaps.is_empty() {
+            answer.note("long runs of periods with no record have no rows".into());
+        }
+        gaps.extend(times.from.is_none().then(|| i64::MIN..instant(stretches[0].start)));
+        for gap in gaps {
+            let lacks = |period| self.coverage.lacks(Series { period, rollup: Rollup::default() }, gap.clone());
+            let least = self.counter.periods().into_iter().min_by_key(|period| lacks(*period).count());
+            least.into_iter().flat_map(lacks).for_each(|lack| answer.lacks(&lack.why));
+        }
+    }
+
+    /// Marks the segments that lack anything, and says what.
+    pub fn note_lacks(&self, plan: &mut Plan, found: &Found, answer: &mut Answer) {
+        for segment in &mut plan.segments {
+            for (bucket, rollup) in segment.buckets.iter().copied() {
+                let series = Series { period: bucket.map(|(period, _)| period), rollup };
+                let mut reasons: Vec<&str> = match self.counter.has_expired(bucket, self.now.as_millisecond()) {
+                    true => vec![EXPIRED],
+                    false => self.coverage.lacks(series, self.counter.times(bucket)).map(|lack| &*lack.why).collect(),
+                };
+                if reasons.is_empty() && found.unlisted.contains(&bucket) {
+                    reasons.push(LOST_KEYS);
+                }
+                segment.is_partial |= !reasons.is_empty();
+                reasons.into_iter().for_each(|why| answer.lacks(why));
+            }
+        }
+    }
+}

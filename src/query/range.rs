@@ -1,0 +1,228 @@
+//! The times that a question is about, on its counter's local clock.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::AmbiguousOffset;
+
+use super::Scope;
+use super::question::mistake;
+use crate::record::value::{Value, time};
+use crate::runtime::error::{Error, Result};
+use crate::runtime::units::parse_duration;
+use crate::store::layout::{Bucket, NamedCounter, Period};
+
+/// An open range leaves out a run of more empty periods than this, such as one stray time in 1970 would make.
+const LONGEST_GAP: u32 = 400;
+
+/// What a scope says of time, checked against a counter that has buckets.
+#[derive(Clone)]
+pub struct Times {
+    /// None where the buckets that exist decide.
+    pub from: Option<DateTime>,
+    pub to: Option<DateTime>,
+    pub every: Option<Period>,
+    pub rolling: Option<Duration>,
+    pub is_widened: bool,
+    /// Of an open range that two counters share.
+    pub stretches: Option<Vec<Range<DateTime>>>,
+}
+
+/// As Grafana sends a time. A year, or a date with no dashes, has fewer digits.
+pub fn epoch_millis(text: &str) -> Option<Timestamp> {
+    Timestamp::from_millisecond(text.parse().ok().filter(|_| text.len() >= 12 || text == "0")?).ok()
+}
+
+/// A time, or the start of a date, week, month or year. As an end, which is exclusive, such a period is included.
+pub fn read_bound(text: &str, is_end: bool) -> Option<Value<'static>> {
+    if let Some(instant) = epoch_millis(text) {
+        return time::parse(&instant.to_string());
+    }
+    let (period, start) = match (Period::parse_label(text.as_bytes()), time::parse(text)) {
+        (Some(label), _) => label,
+        (_, Some(Value::Date(date))) => (Period::Day, date.into()),
+        (_, time) => return time,
+    };
+    Some(Value::Timestamp(if is_end && period >= Period::Day { period.next(start) } else { start }, 0))
+}
+
+/// An hour that the clock repeats is one bucket, so an instant within it stands for its start or its end. True if so.
+fn local_bound(counter: &NamedCounter, name: &str, text: &str) -> Result<(DateTime, bool)> {
+    let bound = read_bound(text, name == "to");
+    let local = bound.and_then(|time| time.local(&counter.zone).ok()).ok_or_else(|| {
+        Error::job(format!("`{name}` takes a date or a time, such as 2026-03-01 or 2026-03-01T14:00"))
+    })?;
+    let is_repeated = matches!(counter.zone.to_ambiguous_timestamp(local).offset(), AmbiguousOffset::Fold { .. });
+    let hour = Period::Hour.start(local);
+    Ok(match bound {
+        Some(Value::Instant(instant, _)) if is_repeated && instant.as_millisecond() != counter.instant(hour) => {
+            (if name == "to" { Period::Hour.next(hour) } else { hour }, true)
+        }
+        _ => (local, false),
+    })
+}
+
+fn read_length(option: &str, text: &str) -> Result<Duration> {
+    match parse_duration(text).map_err(|problem| Error::job(format!("`{option}`: {problem}")))? {
+        length if length.is_zero() => Err(Error::job(format!("`{option}` must be longer than zero"))),
+        length if Period::Minute.divides(length) => Ok(length),
+        _ => Err(Error::job(format!("`{option}` takes whole minutes, hours or days, such as 15min or 30d"))),
+    }
+}
+
+pub fn kept_by(counter: &NamedCounter) -> String {
+    counter.every.iter().map(|period| period.name()).collect::<Vec<_>>().join(" and ")
+}
+
+/// Whole buckets of `unit`, up to the present one.
+fn up_to_now(unit: Period, length: Duration, now: DateTime) -> Range<DateTime> {
+    let end = unit.next(unit.start(now));
+    end.saturating_sub(length)..end
+}
+
+/// Whole days end at midnight. Any other length goes by the finest period that still has its buckets.
+fn last(counter: &NamedCounter, length: Duration, now: Timestamp) -> Result<Range<DateTime>> {
+    let range = |unit: Period| up_to_now(unit, length, counter.zone.to_datetime(now));
+    let finest = counter.every[0];
+    if Period::Day.divides(length) {
+        return Ok(range(if finest == Period::Week && finest.divides(length) { finest } else { Period::Day }));
+    }
+    let mut fitting = counter.every.iter().copied().filter(|period| period.divides(length));
+    let is_kept = |unit: &Period| !counter.has_expired(Some((*unit, range(*unit).start)), now.as_millisecond());
+    let unit = fitting.clone().find(is_kept).or(fitting.next_back()).ok_or_else(|| {
+        let (needed, example) =
+            if finest == Period::Hour { ("minute", "hours") } else { ("hour", "days, as in 1d for today") };
+        let needed = if Period::Hour.divides(length) { needed } else { "minute" };
+        mistake(counter, format_args!("it is not kept by {needed}; give `last` in {example}"))
+    })?;
+    Ok(range(unit))
+}
+
+impl Times {
+    /// None for a counter that counts for all time.
+    pub fn read(counter: &NamedCounter, scope: &Scope, now: Timestamp) -> Result<Option<Self>> {
+        let Some(finest) = counter.every.first().copied() else {
+            return match scope.is_of_time() {
+                true => Err(mistake(counter, "it counts for all time, since it has no `every`")),
+                false => Ok(None),
+            };
+        };
+        let rolling = scope.rolling.as_deref().map(|text| read_length("rolling", text)).transpose()?;
+        let every = scope.every.or(rolling.and_then(|length| Period::dividing(&[length])).map(|unit| unit.max(finest)));
+        if let Some(period) = every.filter(|period| *period < finest) {
+            let problem = format!("it is not kept by {}, only by {} and up", period.name(), finest.name());
+            return Err(mistake(counter, problem));
+        }
+        let bound =
+            |name, text: &Option<String>| text.as_ref().map(|text| local_bound(counter, name, text)).transpose();
+        let (from, to) = (bound("from", &scope.from)?, bound("to", &scope.to)?);
+        let is_widened = from.iter().chain(&to).any(|(_, is_widened)| *is_widened);
+        let (from, to) = (from.map(|(time, _)| time), to.map(|(time, _)| time));
+        let mut times = Self { from, to, every, rolling, is_widened, stretches: None };
+        if let Some(text) = &scope.last {
+            if from.is_some() || to.is_some() {
+                return Err(Error::job("give `last`, or `from` and `to`, not both"));
+            }
+            let range = last(counter, read_length("last", text)?, now)?;
+            (times.from, times.to) = (Some(range.start), Some(range.end));
+        }
+        if times.from.zip(times.to).is_some_and(|(from, to)| from >= to) {
+            return Err(Error::job("`from` must be before `to`"));
+        }
+        if scope.snap {
+            times.snap(counter, now);
+        }
+        Ok(Some(times))
+    }
+
+    /// To whole rows, or else to the finest buckets that are still kept at each end.
+    fn snap(&mut self, counter: &NamedCounter, now: Timestamp) {
+        let unit = |time: DateTime| {
+            let is_kept = |unit: &&Period| !counter.has_expired(Some((**unit, unit.start(time))), now.as_millisecond());
+            self.every.unwrap_or(*counter.every.iter().find(is_kept).unwrap_or(&counter.every[0]))
+        };
+        let widened = (self.from.map(|from| unit(from).start(from)), self.to.map(|to| unit(to).ceiling(to)));
+        self.is_widened |= widened != (self.from, self.to);
+        (self.from, self.to) = widened;
+    }
+
+    /// Makes `--last 8w` mean this week and the seven before, where it would start in the middle of one.
+    pub fn align_last(&mut self, period: Period) {
+        let Some((from, to)) = self.from.zip(self.to) else { return };
+        let end = period.ceiling(to);
+        (self.from, self.to) = (Some(period.ceiling(from).min(period.previous(end))), Some(end));
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.from.is_none() || self.to.is_none()
+    }
+
+    /// The stretches to read, in order. There is at least one. The `stored` buckets fill in an end that is not given.
+    pub fn stretches(&self, counter: &NamedCounter, stored: &[Bucket], now: Timestamp) -> Vec<Range<DateTime>> {
+        if let Some((from, to)) = self.from.zip(self.to) {
+            return std::iter::once(from..to).collect();
+        }
+        let unit = self.every.unwrap_or(counter.every[0]);
+        let (from, to) = (self.from.unwrap_or(DateTime::MIN), self.to.unwrap_or(DateTime::MAX));
+        // Rows for each period need not run on to the end of the longest bucket.
+        let usable = stored.iter().flatten().filter(|(period, _)| self.every.is_none_or(|every| *period <= every));
+        let mut spans: Vec<_> = usable.map(|(period, start)| *start..period.next(*start)).collect();
+        if self.every.is_some() {
+            spans.iter_mut().for_each(|span| *span = unit.start(span.start)..unit.ceiling(span.end));
+        }
+        spans.extend(self.from.map(|from| from..unit.next(unit.start(from))));
+        spans.extend(self.to.map(|to| unit.previous(unit.ceiling(to))..to));
+        if spans.is_empty() {
+            let start = unit.start(counter.zone.to_datetime(now));
+            spans.push(start..unit.next(start));
+        }
+        spans.sort_by_key(|span| span.start);
+        let longest_gap = unit.length() * LONGEST_GAP + self.rolling.unwrap_or_default();
+        let mut stretches: Vec<Range<DateTime>> = Vec::new();
+        for span in spans.into_iter().map(|span| span.start.max(from)..span.end.min(to)).filter(|span| !span.is_empty())
+        {
+            match stretches.last_mut() {
+                Some(last) if span.start <= last.end.saturating_add(longest_gap) => last.end = last.end.max(span.end),
+                _ => stretches.push(span),
+            }
+        }
+        if stretches.is_empty() {
+            stretches.push(from..to);
+        }
+        stretches
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::layout::Ttls;
+
+    fn last_of(every: &[Period], length: &str) -> Result<String> {
+        let mut ttl = Ttls::default();
+        ttl.set(Some(Period::Minute), Some(7_200_000));
+        let (name, zone) = ("visitors".into(), jiff::tz::TimeZone::UTC);
+        let counter =
+            NamedCounter { name, by: vec![], every: every.into(), rollups: vec![], ttl, is_exact: false, zone };
+        let scope = Scope { last: Some(length.into()), ..Scope::default() };
+        let times = Times::read(&counter, &scope, "2026-03-04T07:28:10Z".parse().unwrap())?.unwrap();
+        Ok(format!("{} {}", times.from.unwrap().strftime("%d %R"), times.to.unwrap().strftime("%d %R")))
+    }
+
+    #[test]
+    fn last_goes_by_its_length_and_not_by_its_spelling() {
+        let (all, hourly) = (&[Period::Minute, Period::Hour, Period::Day][..], &[Period::Hour][..]);
+        for (every, spellings, range) in [
+            (all, &["60min", "1h", "PT1H"][..], "04 06:29 04 07:29"),
+            (hourly, &["60min", "1h"], "04 07:00 04 08:00"),
+            (all, &["6h", "360min"], "04 02:00 04 08:00"),
+            (all, &["24h", "1d", "1440min"], "04 00:00 05 00:00"),
+            (&[Period::Week], &["1w", "7d"], "02 00:00 09 00:00"),
+        ] {
+            spellings.iter().for_each(|length| assert_eq!(last_of(every, length).unwrap(), range, "{length}"));
+        }
+        assert!(last_of(hourly, "15min").unwrap_err().to_string().contains("not kept by minute"));
+    }
+}

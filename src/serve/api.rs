@@ -1,0 +1,197 @@
+//! The JSON API. Its parameters are the commands' options.
+
+use std::io::Write;
+
+use hyper::StatusCode;
+use hyper::body::Bytes;
+use serde_json::{Value as Json, json};
+
+use super::{Failure, Job, Site};
+use crate::query::csv;
+use crate::query::{Allowance, Question, Scope, Selector, Subject, epoch_millis};
+use crate::runtime::error::{Error, Result};
+use crate::runtime::http::{self, Response};
+use crate::runtime::suggest::did_you_mean;
+use crate::store::layout::NamedCounter;
+
+const PARAMETERS: [&str; 17] = [
+    "job", "counter", "first", "second", "pattern", "union", "from", "to", "last", "snap", "every", "rolling", "by",
+    "where", "limit", "keys", "format",
+];
+
+struct Parameters(Vec<(String, String)>);
+
+/// An answer's text. Its memory counts until the client has read it, or has been dropped.
+struct Body {
+    text: Vec<u8>,
+    allowance: Allowance,
+    refusal: Option<Error>,
+}
+
+impl Parameters {
+    /// An empty one is left out, as a dashboard's variable with no value gives.
+    fn parse(query: &str) -> Result<Self> {
+        let pairs = url::form_urlencoded::parse(query.as_bytes()).into_owned();
+        let pairs: Vec<_> = pairs.filter(|(_, value)| !value.is_empty()).collect();
+        match pairs.iter().find(|(name, _)| !PARAMETERS.contains(&name.as_str())) {
+            Some((name, _)) => Err(Error::job(format!("unknown parameter `{name}`{}", did_you_mean(name, PARAMETERS)))),
+            None => Ok(Self(pairs)),
+        }
+    }
+
+    fn all(&self, wanted: &str) -> Vec<String> {
+        self.0.iter().filter(|(name, _)| name == wanted).map(|(_, value)| value.clone()).collect()
+    }
+
+    fn one(&self, wanted: &str) -> Option<String> {
+        self.all(wanted).pop()
+    }
+
+    fn flag(&self, wanted: &str) -> Option<bool> {
+        self.one(wanted).map(|value| value != "false" && value != "0")
+    }
+
+    fn selector(&self, wanted: &str) -> Result<Selector> {
+        self.one(wanted).map(|text| Selector::parse(&text)).ok_or_else(|| Error::job(format!("`{wanted}` is required")))
+    }
+
+    fn scope(&self) -> Result<Scope> {
+        let (from, to) = (self.one("from"), self.one("to"));
+        // Grafana's time picker gives any millisecond.
+        let is_from_picker = from.iter().chain(&to).any(|text| epoch_millis(text).is_some());
+        let limit = self.one("limit").map(|limit| limit.parse().map_err(|_| Error::job("`limit` takes a number")));
+        Ok(Scope {
+            from,
+            to,
+            last: self.one("last"),
+            snap: self.flag("snap").unwrap_or(is_from_picker),
+            every: self.one("every").map(|period| period.parse().map_err(Error::job)).transpose()?,
+            rolling: self.one("rolling"),
+            by: self.all("by"),
+            conditions: self.all("where"),
+            limit: limit.transpose()?,
+            keys: self.flag("keys").unwrap_or(false),
+        })
+    }
+}
+
+impl AsRef<[u8]> for Body {
+    fn as_ref(&self) -> &[u8] {
+        &self.text
+    }
+}
+
+impl Write for Body {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        if self.text.spare_capacity_mut().len() < bytes.len() {
+            let more = bytes.len() + self.text.len() / 4 + 4096;
+            self.refusal = self.allowance.take(more).err();
+            if self.refusal.is_some() {
+                return Err(std::io::ErrorKind::OutOfMemory.into());
+            }
+            self.text.reserve_exact(more);
+        }
+        self.text.write(bytes)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
+pub async fn respond(site: &Site, path: &str, query: &str) -> Result<Response, Failure> {
+    let parameters = Parameters::parse(query)?;
+    let named = match parameters.one("job") {
+        Some(name) => Some(site.jobs.iter().find(|job| job.name == name).ok_or_else(|| {
+            let hint = did_you_mean(&name, site.jobs.iter().map(|job| job.name.as_str()));
+            Error::job(format!("no job is named `{name}`{hint}"))
+        })?),
+        None => None,
+    };
+    let first = named.unwrap_or(&site.jobs[0]);
+    let counter = || {
+        let default = first.counts.names().next().map(Selector::parse);
+        parameters.selector("counter").or_else(|missing| default.ok_or(missing))
+    };
+    let subject = match path {
+        "/api/counters" => {
+            let mut described = describe(first);
+            described["jobs"] = site.jobs.iter().map(describe).collect();
+            return Ok(http::respond(StatusCode::OK, "application/json", described.to_string()));
+        }
+        "/api/count" => match parameters.all("pattern") {
+            patterns if patterns.is_empty() => Subject::Count(counter()?),
+            patterns => Subject::Patterns { patterns, union: parameters.flag("union").unwrap_or(false) },
+        },
+        "/api/overlap" => Subject::Overlap(parameters.selector("first")?, parameters.selector("second")?),
+        "/api/retention" => Subject::Retention(counter()?),
+        _ => {
+            return Err(Failure(
+                StatusCode::NOT_FOUND,
+                "try /api/counters, /api/count, /api/overlap or /api/retention".into(),
+            ));
+        }
+    };
+    let is_csv = match parameters.one("format").as_deref() {
+        None | Some("json") => false,
+        Some("csv") => true,
+        Some(_) => return Err(Error::job("`format` is json or csv").into()),
+    };
+    let job = owner(named.map_or(&site.jobs[..], std::slice::from_ref), &subject)?;
+    let (answer, allowance) = site.ask(job, &Question { subject, scope: parameters.scope()? }).await?;
+    allowance.keep_only(answer.rows.iter().map(|row| row.bytes()).sum());
+    let mut body = Body { text: Vec::new(), allowance, refusal: None };
+    let _ = if is_csv {
+        body.write_all(csv::of(&answer).as_bytes())
+    } else {
+        serde_json::to_writer(&mut body, &answer).map_err(Into::into)
+    };
+    if let Some(refusal) = body.refusal {
+        return Err(refusal.into());
+    }
+    body.allowance.keep_only(body.text.capacity());
+    let content_type = if is_csv { "text/csv; charset=utf-8" } else { "application/json" };
+    Ok(http::respond(StatusCode::OK, content_type, Bytes::from_owner(body)))
+}
+
+/// The one job that has what is asked about. Nothing else in Redis is shown.
+fn owner<'j>(jobs: &'j [Job], subject: &Subject) -> Result<&'j Job> {
+    let has_it = |job: &&Job| match subject {
+        Subject::Patterns { patterns, .. } => patterns.iter().all(|pattern| job.counts.owns(pattern)),
+        _ => subject.selectors().into_iter().all(|selector| job.counts.has(selector)),
+    };
+    match (&jobs.iter().filter(has_it).collect::<Vec<_>>()[..], subject) {
+        ([only], _) => Ok(only),
+        ([one, other, ..], _) => {
+            Err(Error::job(format!("both `{}` and `{}` have that; choose one with `job`", one.name, other.name)))
+        }
+        ([], Subject::Patterns { .. }) => {
+            let own: Vec<_> = jobs.iter().flat_map(patterns).collect();
+            Err(Error::job(format!(
+                "a pattern must lie within the job's `key` counters, {own:?}; ask for a named one with `counter`"
+            )))
+        }
+        // It will say which name it lacks.
+        ([], _) => Ok(jobs.iter().find(|job| job.counts.has(subject.selectors()[0])).unwrap_or(&jobs[0])),
+    }
+}
+
+fn patterns(job: &Job) -> Vec<&String> {
+    job.counts.key_patterns.iter().filter(|pattern| job.counts.owns(pattern)).collect()
+}
+
+fn describe(job: &Job) -> Json {
+    let describe = |counter: &NamedCounter| {
+        let ttls = counter.every.iter().map(|period| (period.name().to_owned(), json!(counter.ttl.of(Some(*period)))));
+        json!({
+            "name": counter.base(),
+            "by": counter.by,
+            "every": counter.every.iter().map(|period| period.name()).collect::<Vec<_>>(),
+            "ttl_millis": ttls.collect::<serde_json::Map<_, _>>(),
+            "exact": counter.is_exact,
+            "time_zone": counter.zone.iana_name(),
+        })
+    };
+    let counters = job.counts.definition.counters.iter().filter_map(|declared| declared.layout.as_ref());
+    json!({"job": job.name, "counters": counters.map(describe).collect::<Vec<_>>(), "patterns": patterns(job)})
+}

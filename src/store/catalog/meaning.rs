@@ -1,0 +1,106 @@
+//! What a counter's keys hold. An element can't be taken out of a sketch, so no edit may put a second meaning in one.
+
+use serde::{Deserialize, Serialize};
+
+use super::Declared;
+use super::records::CounterRecord;
+use crate::record::expr::Form;
+use crate::runtime::error::{Error, Result};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Meaning {
+    /// Several where `was` has said that they give the same values, or where counters share a key expression. None
+    /// where it may take any meaning.
+    pub elements: Vec<Term>,
+    pub by: Vec<Term>,
+    /// As the job spelt them, which is what questions call them.
+    pub by_names: Vec<String>,
+    /// None until it has buckets.
+    pub zone: Option<String>,
+    #[serde(default)]
+    pub is_exact: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Term {
+    digest: u64,
+    text: String,
+}
+
+impl Term {
+    pub fn of(form: &Form) -> Self {
+        Self { digest: form.digest(), text: form.to_string() }
+    }
+}
+
+impl PartialEq for Term {
+    fn eq(&self, other: &Self) -> bool {
+        self.digest == other.digest
+    }
+}
+
+fn show(terms: &[Term]) -> String {
+    terms.iter().map(|term| term.text.as_str()).collect::<Vec<_>>().join(", ")
+}
+
+impl Meaning {
+    /// Whether the two may count the same people.
+    pub fn shares_element(&self, other: &Meaning) -> bool {
+        self.elements.iter().any(|element| other.elements.contains(element))
+    }
+
+    /// How the job's counter differs from this stored one, and whether only in its element.
+    pub fn difference(&self, declared: &Declared) -> Option<(String, bool)> {
+        let new = &declared.meaning;
+        let is_stored = |element: &Term| self.elements.contains(element);
+        if self.elements.is_empty() {
+            None
+        } else if self.is_exact != new.is_exact {
+            let [stored, new] = [self, new].map(|one| if one.is_exact { "exactly" } else { "by HyperLogLog" });
+            Some((format!("{stored} in Redis, and {new} in the job"), false))
+        } else if self.by != new.by {
+            Some((format!("by [{}] in Redis, and by [{}] in the job", show(&self.by), show(&new.by)), false))
+        } else if let Some((stored, zone)) = self.zone.as_ref().zip(new.zone.as_ref()).filter(|(a, b)| a != b) {
+            Some((format!("in the time zone {stored} in Redis, and in {zone} in the job"), false))
+        } else if !new.elements.iter().all(is_stored) && !declared.was.iter().any(is_stored) {
+            Some((format!("{} in Redis, and {} in the job", show(&self.elements), show(&new.elements)), true))
+        } else {
+            None
+        }
+    }
+
+    /// It keeps the earlier elements, so that old replicas and a rollback go on working.
+    pub fn take_in(&mut self, new: &Meaning) {
+        for element in &new.elements {
+            if !self.elements.contains(element) {
+                self.elements.push(element.clone());
+            }
+        }
+        self.is_exact = new.is_exact;
+        self.by.clone_from(&new.by);
+        self.by_names.clone_from(&new.by_names);
+        self.zone = self.zone.take().or(new.zone.clone());
+    }
+}
+
+pub fn admit(job: &str, declared: &Declared, stored: &CounterRecord) -> Result<()> {
+    let Declared { label, layout, .. } = declared;
+    let mut others = stored.owners.iter().filter(|(owner, _)| *owner != job);
+    if let Some((owner, _)) = others.find(|(_, owner)| !owner.is_shared || !declared.is_shared) {
+        return Err(Error::job(format!(
+            "{label} belongs to the job `{}`, and this one is `{job}`; give it another `name`, or, if both are to \
+             feed it, set `shared: true` on it in that job and then in this one",
+            owner.escape_debug()
+        )));
+    }
+    let Some((difference, is_element)) = stored.meaning.difference(declared) else { return Ok(()) };
+    let anew = if layout.is_some() { "give it a new `version`" } else { "change its key" };
+    let was = if is_element {
+        "\n  if both give the same value for the same person, name the old element in `was`"
+    } else {
+        ""
+    };
+    Err(Error::job(format!(
+        "{label} counts {difference}; one key can't hold both, so nothing is written\n  to count in new keys, {anew}{was}"
+    )))
+}

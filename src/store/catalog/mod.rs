@@ -1,0 +1,23 @@
+//! What Redis knows of its counters: whose each is, what it means, and what it has been fed.
+//!
+//! The catalog can be lost or rolled back like the counts, so it only ever takes away from what an answer claims. What
+//! an answer does claim rests on the markers and on receipts, and those are on every shard, beside the writes that they
+//! speak of.
+
+mod definition;
+mod evidence;
+mod meaning;
+mod receipt;
+mod records;
+mod registrar;
+mod standing;
+mod upkeep;
+
+pub use definition::{Declared, Definition, feed};
+pub use evidence::{Evidence, Lookup};
+pub use meaning::{Meaning, Term, admit};
+pub use receipt::{Reading, Receipt, Receipts};
+pub use records::{CounterRecord, Entry, JobRecord, MarkerList, Owner, Tracking, now, send_all};
+pub use registrar::{Facts, Registrar, Role, check};
+pub use standing::{Standing, marker_keys};
+pub use upkeep::counts_among;

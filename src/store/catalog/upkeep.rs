@@ -1,0 +1,135 @@
+//! Goes once through a counter's keys that exist: to index those that 0.1.0 wrote or the index lost, and to give them
+//! a new `ttl`. It works a moment at a time, beside the live job.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::Definition;
+use super::records::{CounterRecord, Entry, now, send_all};
+use crate::clients::redis::{Link, Request, Scan, reply};
+use crate::runtime::error::Result;
+use crate::store::index::Index;
+use crate::store::layout::{NamedCounter, Ttls};
+
+const FORGET_EVERY: Duration = Duration::from_secs(3600);
+const TURN: Duration = Duration::from_millis(200);
+
+#[derive(Default)]
+pub struct Upkeep {
+    /// Among the job's counters.
+    next: usize,
+    walk: Option<Walk>,
+    /// When it last took expired buckets out of the indexes.
+    forgot: Option<Instant>,
+}
+
+struct Walk {
+    scan: Scan,
+    indexes: bool,
+    sets_ttl: bool,
+}
+
+impl Upkeep {
+    /// True once there is nothing left to do.
+    pub async fn go_on(&mut self, link: &Arc<Link>, definition: &Definition, is_indexed: bool) -> Result<bool> {
+        let began = Instant::now();
+        while let Some(declared) = definition.counters.get(self.next) {
+            if began.elapsed() > TURN {
+                return Ok(false);
+            }
+            let Some(counter) = &declared.layout else {
+                self.next += 1;
+                continue;
+            };
+            match self.step(link, counter, is_indexed).await {
+                Ok(is_done) => self.next += usize::from(is_done),
+                Err(refusal) if refusal.is_reply("NOPERM") => {
+                    tracing::warn!(
+                        "the keys that {} has already get no index and no new `ttl`: {refusal}",
+                        counter.name
+                    );
+                    self.next += 1;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        if is_indexed && self.forgot.is_none_or(|forgot| forgot.elapsed() > FORGET_EVERY) {
+            self.forgot = Some(began);
+            for counter in definition.counters.iter().filter_map(|declared| declared.layout.as_ref()) {
+                if counter.ttl.has_any() && counter.can_be_indexed() {
+                    Index::of(counter).forget_expired(link, now()).await?;
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    /// After an error the walk starts over, since a page may have been missed.
+    async fn step(&mut self, link: &Arc<Link>, counter: &NamedCounter, is_indexed: bool) -> Result<bool> {
+        let (index, entry) = (Index::of(counter), Entry::Counter(&counter.name));
+        let Some(mut walk) = self.walk.take() else {
+            let indexes = is_indexed && counter.can_be_indexed() && !index.is_trusted(link).await?;
+            let sets_ttl = entry.get::<CounterRecord>(link).await?.is_some_and(|record| record.has_new_ttl);
+            let scan = Scan::new(Arc::clone(link), counter.glob().as_bytes(), Some(counter.key_type()));
+            self.walk = (indexes || sets_ttl).then_some(Walk { scan, indexes, sets_ttl });
+            return Ok(self.walk.is_none());
+        };
+        if let Some(mut keys) = walk.scan.next().await? {
+            keys.retain(|key| counter.split(key).is_some());
+            let keys = counts_among(link, counter, keys).await?;
+            let mut requests = Vec::new();
+            if walk.sets_ttl {
+                requests.extend(keys.iter().map(|key| expire(counter, key)));
+            }
+            if is_indexed && counter.can_be_indexed() {
+                requests.extend(index.additions(keys.iter().map(Vec::as_slice)));
+            }
+            send_all(link, &requests).await?;
+            self.walk = Some(walk);
+            return Ok(false);
+        }
+        if walk.indexes {
+            index.trust(link).await?;
+        }
+        if let Some(record) =
+            entry.get::<CounterRecord>(link).await?.filter(|record| walk.sets_ttl && record.ttls == counter.ttl)
+        {
+            let now = now();
+            let expired_before = record.earlier_ttls.map(|earlier| now - earlier).greatest(record.expired_before);
+            let earlier_ttls = Ttls::default();
+            entry
+                .set(
+                    link,
+                    &CounterRecord { has_new_ttl: false, earlier_ttls, expired_before, expired_at: now, ..record },
+                )
+                .await?;
+        }
+        Ok(true)
+    }
+}
+
+/// Those that exist and hold counts. An application may have other values whose keys have a counter's shape.
+pub async fn counts_among(link: &Link, counter: &NamedCounter, keys: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>> {
+    let look = |key: &Vec<u8>| match counter.is_exact {
+        true => Request::for_key(key).with(redis::cmd("SCARD").arg(key)),
+        false => Request::for_key(key).with(redis::cmd("GETRANGE").arg(key).arg(0).arg(3)),
+    };
+    let requests: Vec<_> = keys.iter().map(look).collect();
+    let mut counts = Vec::new();
+    for (key, replies) in keys.into_iter().zip(link.send(&requests.iter().collect::<Vec<_>>()).await?) {
+        match reply::parse_last(replies)? {
+            redis::Value::Int(1..) => counts.push(key),
+            redis::Value::BulkString(start) if start == b"HYLL" => counts.push(key),
+            _ => {}
+        }
+    }
+    Ok(counts)
+}
+
+fn expire(counter: &NamedCounter, key: &[u8]) -> Request {
+    let (command, millis) = match counter.split(key).and_then(|(_, bucket)| bucket) {
+        None => ("PEXPIRE", counter.ttl.of(None)),
+        Some((period, start)) => ("PEXPIREAT", counter.expiry(period, start)),
+    };
+    Request::for_key(key).with(redis::cmd(if millis.is_some() { command } else { "PERSIST" }).arg(key).arg(millis))
+}

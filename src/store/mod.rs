@@ -1,0 +1,8 @@
+//! All that pfpipe keeps in a sink's Redis, and the code that reads and writes it.
+
+pub mod catalog;
+pub mod eviction;
+pub mod hyperloglog;
+pub mod index;
+pub mod layout;
+pub mod watch;
