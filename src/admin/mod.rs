@@ -6,5 +6,5 @@
 mod rebuild;
 mod retire;
 
-pub use rebuild::Rebuild;
+pub use rebuild::{Reason, Rebuild, Shrinking};
 pub use retire::Retirement;

@@ -1,19 +1,12 @@
 //! `pfpipe rebuild`.
 
-use std::sync::{Arc, Mutex, PoisonError};
-
 use super::progress::Progress;
 use super::signals::stop_on_signal;
-use super::{JobFile, say};
-use crate::admin::Rebuild as Rebuilding;
-use crate::clients::redis::Blocking;
-use crate::engine::source::files::Files;
-use crate::engine::source::sample::Sample;
+use super::{JobFile, output, say, table};
+use crate::admin::{self, Reason, Shrinking};
 use crate::job::{Part, Run};
 use crate::query::read_bound;
 use crate::runtime::error::{Error, Result};
-use crate::runtime::telemetry::Metrics;
-use crate::runtime::threads::Cancel;
 
 #[derive(clap::Args)]
 pub struct Rebuild {
@@ -30,19 +23,17 @@ pub struct Rebuild {
     /// Read this file or folder in place of the job's source. It must have all the records of those buckets
     #[arg(long, value_name = "PATH")]
     input: Option<String>,
+    /// Change nothing, and list each bucket that would shrink
+    #[arg(long)]
+    dry_run: bool,
+    /// Replace buckets even where no record explains why they shrink. What they lose can't be brought back
+    #[arg(long)]
+    force: bool,
 }
 
 impl Rebuild {
     pub fn run(self) -> Result<()> {
-        let mut plan = self.job.plan()?;
-        let definition = plan.definition(0);
-        let declared = definition.named(&self.counter).filter(|declared| declared.is_called(&self.counter));
-        let declared = declared.ok_or_else(|| definition.unknown(&self.counter))?.clone();
-        if plan.logical.has_state() {
-            return Err(Error::job(
-                "a job with state can't be rebuilt; give the counter a new `version`, and backfill that",
-            ));
-        }
+        let plan = self.job.plan()?;
         let local = |flag: &str, text: &String| {
             let time = read_bound(text, flag == "--to").and_then(|time| time.local(&plan.logical.zone).ok());
             time.ok_or_else(|| Error::job(format!("{flag} takes a date or a time, such as 2026-03-01")))
@@ -54,48 +45,63 @@ impl Rebuild {
         if range.as_ref().is_some_and(|range| range.start >= range.end) {
             return Err(Error::job("--from must be before --to"));
         }
-        let name = declared.id.clone();
-        let rebuild = Rebuilding::new(definition, declared, range, self.input.is_some() || !plan.source.is_log())?;
-        let recount = Arc::new(Mutex::new(Some(rebuild.recount(plan.state_limit)?)));
-        let redis = Blocking::of(&plan.counters_client()?, &Cancel::default())?;
-        let marked = redis.wait(rebuild.check(&*redis.link()?))?;
+        let mut rebuild = admin::Rebuild::new(plan, &self.counter, range, self.input)?;
+        let proposal = rebuild.propose(&|plan, observer, metrics| {
+            let (stop, _signals) = stop_on_signal()?;
+            let _progress = Progress::show(plan, metrics)?;
+            Run::Dry { part: Part::All, observer }.execute(plan, metrics, &stop)
+        })?;
 
-        plan.logical.keep_only(std::slice::from_ref(&name));
-        if let Some(path) = self.input {
-            if !plan.program().metadata.is_empty() {
-                return Err(Error::job(format!(
-                    "{name} needs a `$` field such as `$timestamp`, which files lack, so it can't be rebuilt from --input"
-                )));
-            }
-            plan.source =
-                Arc::new(Sample::File(Files { path, pattern: None, format: Arc::clone(&plan.sample_format) }));
+        let (name, shrinking) = (rebuild.counter_name(), proposal.shrinking());
+        let objection = if proposal.has_empty_files() {
+            Some("the input has no record that counts in those buckets")
+        } else if shrinking.iter().any(|bucket| bucket.reason != Reason::LeftOut) {
+            Some("the input does not account for all that these buckets would lose")
+        } else {
+            None
+        };
+        let objection = objection.filter(|_| !self.force);
+        let list = list(&shrinking);
+        if self.dry_run {
+            let outcome = objection.map_or("go ahead".into(), |objection| format!("be refused, since {objection}"));
+            let list = if shrinking.is_empty() { "no bucket would shrink\n" } else { &list };
+            return output(format_args!("{list}{name}: nothing is changed; the rebuild would {outcome}\n"));
         }
-        let counted = Arc::clone(&recount);
-        let observer = Arc::new(move |key: &[u8], element: &[u8]| {
-            counted
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .iter_mut()
-                .for_each(|recount| recount.add(key, element));
-        });
-        let metrics = Metrics::new(&plan.name);
-        let (stop, signals) = stop_on_signal()?;
-        let progress = Progress::show(&plan, &metrics)?;
-        let mut reading = Run::Dry { part: Part::All, observer }.execute(&plan, &metrics, &stop)?;
-        drop((progress, signals));
-        if metrics.records_lost.get() > 0 {
-            return Err(Error::runtime("the source deleted records during the recount, so nothing is changed"));
+        if let Some(objection) = objection {
+            return Err(Error::job(format!(
+                "{name}: nothing is changed, since {objection}\n{list}  The stored counts may be the only copy. Rebuild \
+                 only the buckets whose records the input still has, or give all their records with --input."
+            )));
         }
-        if !plan.source.is_log() {
-            reading.ends = marked;
+        rebuild.apply(&proposal)?;
+        let (records, keys, buckets) = (proposal.records_read, proposal.keys(), proposal.buckets());
+        say(format_args!("{list}{name}: read {records} records, and replaced {keys} keys in {buckets} buckets"));
+        if let partial @ 1.. = proposal.partial_buckets() {
+            say(format_args!(
+                "the input may lack records of {partial} of those buckets, so their marks are not cleared"
+            ));
         }
-
-        let recount = recount.lock().unwrap_or_else(PoisonError::into_inner).take().expect("it is taken once");
-        let (buckets, keys) = redis.wait(rebuild.swap_in(redis.link()?, recount, &reading))?;
-        say(format_args!(
-            "{name}: read {} records, and replaced {keys} keys in {buckets} buckets",
-            metrics.records_in.get()
-        ));
         Ok(())
     }
+}
+
+/// A line for each bucket, under a header.
+fn list(shrinking: &[Shrinking]) -> String {
+    if shrinking.is_empty() {
+        return String::new();
+    }
+    let mut rows = vec![vec!["bucket".into(), "before".into(), "after".into()]];
+    let mut reasons = vec!["why"];
+    for Shrinking { bucket, before, after, reason } in shrinking {
+        rows.push(vec![bucket.clone(), before.to_string(), after.to_string()]);
+        reasons.push(match reason {
+            Reason::LeftOut => "a new filter leaves their records out",
+            Reason::NoRecord => {
+                "some were counted from records that the input lacks, or that the job now reads otherwise"
+            }
+            Reason::InputIsPartial => "the input does not reach over all of this bucket",
+            Reason::Unproven => "the filter has changed too much to tell left-out records from deleted ones",
+        });
+    }
+    table::aligned(&rows, 2).iter().zip(reasons).map(|(line, reason)| format!("  {line}  {reason}\n")).collect()
 }

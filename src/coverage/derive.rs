@@ -97,6 +97,13 @@ fn add_lacks(evidence: &Evidence, all_series: &[Series], now: i64, coverage: &mu
     for times in &receipts.swapping {
         coverage.lack_in_all(times.clone(), "a rebuild is under way, or was cut short and must be run again".into());
     }
+    for (period, times) in &receipts.forced {
+        let period = Series::named(period).map(|series| series.period);
+        for series in all_series.iter().filter(|series| Some(series.period) == period) {
+            let why = "`pfpipe rebuild --force` made these counts from an input that lacked some of their records";
+            coverage.lose(*series, times.clone(), why);
+        }
+    }
     for (job, owner) in &record.owners {
         let Some((standing, definitions)) = jobs.get(job) else {
             coverage.is_known = false;
@@ -113,15 +120,7 @@ fn add_lacks(evidence: &Evidence, all_series: &[Series], now: i64, coverage: &mu
                 feed.add_owner(id, owner, standing);
             }
             for (_, times) in receipts.deleted.iter().filter(|(id, _)| *id == feed.id) {
-                let why = LOST_KEYS.into();
-                feed.coverage.lacks.push(Lack {
-                    series: Some(series),
-                    times: times.clone(),
-                    except: Vec::new(),
-                    nothing_before: i64::MIN,
-                    cause: Cause::Deleted,
-                    why,
-                });
+                feed.coverage.lose(series, times.clone(), LOST_KEYS);
             }
             feed.add(standing.record.lost, Cause::Lost, None);
             feed.add(record.emptied, Cause::Added, None);

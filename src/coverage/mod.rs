@@ -61,6 +61,19 @@ impl Coverage {
         });
     }
 
+    /// Of buckets that were counted once, and have lost elements in Redis since.
+    fn lose(&mut self, series: Series, times: Range<i64>, why: &str) {
+        let (series, why) = (Some(series), why.into());
+        self.lacks.push(Lack {
+            series,
+            times,
+            except: Vec::new(),
+            nothing_before: i64::MIN,
+            cause: Cause::Deleted,
+            why,
+        });
+    }
+
     /// Each partition has a hole of its own for one cause, and the longest stands for them.
     pub fn add(&mut self, lack: Lack) {
         let is_alike =

@@ -7,6 +7,7 @@ use crate::store::catalog::Reading;
 pub fn note_claim(reading: &mut Reading, partition: &Partition, claim: &Claim) {
     let (name, first) = (partition.to_string(), claim.extent.first);
     reading.ends.insert(name.clone(), claim.until.unwrap_or(0));
+    reading.records.insert(name.clone(), claim.extent.records);
     if claim.extent.has_deleted_records() {
         reading.trimmed.insert(name.clone());
     }

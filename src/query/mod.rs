@@ -19,7 +19,7 @@ mod venn;
 
 pub use answer::{Answer, Kind, Row, printable, value_name};
 pub use counts::{Counts, stored_counter};
-pub use fetch::{Held, Holding, read_set};
+pub use fetch::{Held, Holding, ask_each, read_set};
 pub use find::find_keys;
 pub use memory::{Allowance, Pool};
 pub use question::{Filter, Question, Scope, Selector, Subject};

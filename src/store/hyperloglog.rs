@@ -1,5 +1,7 @@
 //! Redis's HyperLogLog, as far as a client needs it: its registers, its stored forms and its estimator.
 
+use crate::clients::redis::{Link, Request, own_key, reply};
+use crate::runtime::error::Result;
 use crate::runtime::hash::hash;
 
 pub const REGISTERS: usize = 1 << INDEX_BITS;
@@ -103,7 +105,7 @@ impl Union {
 }
 
 /// One key, built outside Redis. It is small while few of its registers are set.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Sketch {
     sparse: std::collections::BTreeMap<u16, u8>,
     dense: Option<Union>,
@@ -113,42 +115,66 @@ impl Sketch {
     /// Up to here the sparse form is always within Redis's own default limit for it.
     const SPARSE_REGISTERS: usize = 900;
 
-    /// Gives how many bytes it has grown by, roughly.
-    pub fn add(&mut self, element: &[u8]) -> usize {
-        let (register, rank) = register_of(hash(element));
-        self.raise(register, rank)
-    }
-
-    /// False where that is not a HyperLogLog.
-    pub fn merge(&mut self, stored: &[u8]) -> bool {
-        let mut other = Union::default();
-        let is_sketch = other.add(stored);
-        for (register, rank) in (0..).zip(*other.0).filter(|(_, rank)| *rank > 0) {
-            self.raise(register, rank);
+    /// None where that is not a HyperLogLog.
+    pub fn decode(stored: &[u8]) -> Option<Self> {
+        let mut dense = Union::default();
+        if !dense.add(stored) {
+            return None;
         }
-        is_sketch
+        let mut sketch = Self::default();
+        (0..).zip(*dense.0).filter(|(_, rank)| *rank > 0).for_each(|(register, rank)| sketch.raise(register, rank));
+        Some(sketch)
     }
 
-    fn raise(&mut self, register: u16, rank: u8) -> usize {
+    pub fn add(&mut self, element: &[u8]) {
+        let (register, rank) = register_of(hash(element));
+        self.raise(register, rank);
+    }
+
+    pub fn raise(&mut self, register: u16, rank: u8) {
         let Self { sparse, dense } = self;
         if let Some(Union(registers)) = dense {
             registers[usize::from(register)] = rank.max(registers[usize::from(register)]);
-            return 0;
+            return;
         }
-        let set = sparse.len();
         sparse.entry(register).and_modify(|own| *own = rank.max(*own)).or_insert(rank);
         // The sparse form has five bits for a rank.
-        if sparse.len() <= Self::SPARSE_REGISTERS && rank <= 32 {
-            return 8 * (sparse.len() - set);
+        if sparse.len() > Self::SPARSE_REGISTERS || rank > 32 {
+            let Union(registers) = dense.insert(Union::default());
+            std::mem::take(sparse).into_iter().for_each(|(register, rank)| registers[usize::from(register)] = rank);
         }
-        let Union(registers) = dense.insert(Union::default());
-        std::mem::take(sparse).into_iter().for_each(|(register, rank)| registers[usize::from(register)] = rank);
-        REGISTERS - 8 * set
     }
 
-    /// Of its stored form, at most.
-    pub fn bytes(&self) -> usize {
-        HEADER_BYTES + if self.dense.is_some() { REGISTERS / 4 * 3 } else { 3 * self.sparse.len() + 2 }
+    pub fn rank(&self, register: u16) -> u8 {
+        match &self.dense {
+            Some(Union(registers)) => registers[usize::from(register)],
+            None => self.sparse.get(&register).copied().unwrap_or(0),
+        }
+    }
+
+    pub fn clear(&mut self, register: u16) {
+        match &mut self.dense {
+            Some(Union(registers)) => registers[usize::from(register)] = 0,
+            None => _ = self.sparse.remove(&register),
+        }
+    }
+
+    /// Those that are set, with their ranks.
+    pub fn registers(&self) -> impl Iterator<Item = (u16, u8)> {
+        let dense = self.dense.iter().flat_map(|Union(registers)| (0..).zip(registers.iter().copied()));
+        self.sparse.iter().map(|(register, rank)| (*register, *rank)).chain(dense.filter(|(_, rank)| *rank > 0))
+    }
+
+    /// What `PFCOUNT` gives.
+    pub fn count(&self) -> u64 {
+        let mut union = Union::default();
+        self.registers().for_each(|(register, rank)| union.0[usize::from(register)] = rank);
+        union.count()
+    }
+
+    /// Roughly. Its stored form is no larger.
+    pub fn memory(&self) -> usize {
+        if self.dense.is_some() { REGISTERS } else { 8 * self.sparse.len() }
     }
 
     /// As Redis stores it, with the cached count marked as out of date.
@@ -174,6 +200,26 @@ impl Sketch {
         }
         stored
     }
+}
+
+/// Whether the server hashes elements as Redis does, and keeps the registers in a string of Redis's form. Kvrocks and
+/// Garnet do not. It tries `PFADD` on a key of pfpipe's own.
+pub async fn is_stored_as_in_redis(link: &Link) -> Result<bool> {
+    let key = own_key(0, format_args!("probe:{:016x}", fastrand::u64(..)));
+    // One of each length up to two words, since the hash treats an element's tail apart.
+    let elements: Vec<_> = (0..16).map(|length| "element-".repeat(2)[..length].to_owned()).collect();
+    let requests =
+        [redis::cmd("PFADD").arg(&key).arg(&elements), redis::cmd("GET").arg(&key), redis::cmd("DEL").arg(&key)]
+            .map(|command| Request::for_key(&key).with(command));
+    let mut answers = link.send(&requests.each_ref()).await?.into_iter();
+    reply::parse_last::<redis::Value>(answers.next().unwrap_or_default())?;
+    let stored = match reply::parse_last::<Option<Vec<u8>>>(answers.next().unwrap_or_default()) {
+        Err(error) if error.is_outage() => return Err(error),
+        stored => stored.ok().flatten().unwrap_or_default(),
+    };
+    let (mut found, mut expected) = (Union::default(), Union::default());
+    elements.iter().for_each(|element| expected.add_hash(hash(element.as_bytes())));
+    Ok(found.add(&stored) && found.registers() == expected.registers())
 }
 
 fn sigma(mut x: f64) -> f64 {

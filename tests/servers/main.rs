@@ -27,6 +27,7 @@ mod poison;
 mod proxies;
 mod questions;
 mod rebuild;
+mod rebuild_safety;
 mod recovery;
 mod repair;
 mod security;

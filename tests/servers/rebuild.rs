@@ -4,8 +4,9 @@ use crate::support::*;
 
 const KEPT: &str = "element: user, by: [country], time: ts, every: [day, month]";
 
-fn rebuild(job: &Job, first: u8, last: u8) -> Process {
-    job.spawn("rebuild", &["visitors", &format!("--from=2026-12-{first:02}"), &format!("--to=2026-12-{last:02}")])
+fn rebuild(job: &Job, first: u8, last: u8, more: &[&str]) -> Process {
+    let range = [format!("--from=2026-12-{first:02}"), format!("--to=2026-12-{last:02}")];
+    job.spawn("rebuild", &[&["visitors", &range[0], &range[1]], more].concat())
 }
 
 #[test]
@@ -22,7 +23,7 @@ fn it_erases_a_user_and_keeps_late_uploads_on_one_redis_and_a_cluster() {
         job.run_to_the_end();
         job.run(&["--only=visitors"]).exits(0);
         assert!(!job.visitors_on(9..=10).1, "a backfill takes nothing out");
-        rebuild(&job, 9, 10).wait().exits(0).says("6 keys in 3 buckets");
+        rebuild(&job, 9, 10, &[]).wait().exits(0).says("6 keys in 3 buckets");
         for days in [9..=9, 10..=10, 1..=31] {
             let times = december(*days.start())..december(days.end() + 1);
             assert_eq!(
@@ -47,8 +48,9 @@ fn it_refuses_days_that_the_source_has_lost_and_takes_a_months_earlier_days_from
     (0..2).for_each(|partition| site.topic.delete_before(partition, 95));
     site.redis.tell("PFADD visitors:DE:2026-12-20 wrong");
     site.redis.tell("PFADD visitors:DE:2026-12 wrong");
-    rebuild(&job, 10, 20).wait().exits(2).says("has deleted records");
-    rebuild(&job, 20, 20).wait().exits(0);
+    rebuild(&job, 10, 20, &[]).wait().exits(2).says("does not reach over all of this bucket");
+    rebuild(&job, 20, 20, &[]).wait().exits(2).says("records that the input lacks");
+    rebuild(&job, 20, 20, &["--force"]).wait().exits(0);
     for days in [10..=10, 20..=20, 1..=31] {
         assert_eq!(job.visitors_on(days.clone()), (site.people_on(days), true));
     }
@@ -89,7 +91,7 @@ fn killed_at_any_moment_it_leaves_each_bucket_old_or_new_and_loses_no_live_recor
         let wrong: Vec<_> = (0..600).map(|number| format!("wrong{number}")).collect();
         (1..=31).flat_map(keys).for_each(|key| site.redis.tell(&format!("PFADD {key} {}", wrong.join(" "))));
         under_load(produce, || {
-            let rebuild = job.spawn("rebuild", &["visitors", "--from=2026-12-01", "--to=2026-12-31", &far]);
+            let rebuild = rebuild(&job, 1, 31, &["--force", &far]);
             eventually("it has begun to swap", || !is_old(&keys(1)[0]));
             sleep_ms(random.u64(..250));
             drop(rebuild);
@@ -104,7 +106,11 @@ fn killed_at_any_moment_it_leaves_each_bucket_old_or_new_and_loses_no_live_recor
         }
     }
     assert!(cut_short > 0);
-    under_load(produce, || rebuild(&job, 1, 31).wait().exits(0));
+    under_load(produce, || {
+        rebuild(&job, 1, 31, &["--force"]).wait().exits(0);
+        // What the live job writes meanwhile is no reason to refuse.
+        rebuild(&job, 1, 31, &[]).wait().exits(0);
+    });
     eventually("all is right", || job.visitors_on(1..=31) == (site.people_on(1..=31), true));
 }
 
@@ -130,10 +136,10 @@ fn a_changed_filter_must_be_deployed_first_and_is_no_longer_marked_once_all_is_r
     site.days(3..=5);
     site.job(KEPT).run_to_the_end();
     let job = site.job(&format!("{KEPT}, where: user > 40"));
-    rebuild(&job, 1, 31).wait().exits(2).says("deploy this file first");
+    rebuild(&job, 1, 31, &[]).wait().exits(2).says("deploy this file first");
     job.run_to_the_end();
     assert_eq!(job.ask("visitors")["complete"], false);
-    rebuild(&job, 1, 31).wait().exits(0);
+    rebuild(&job, 1, 31, &[]).wait().exits(0);
     let answer = job.ask("visitors");
     assert_eq!(
         (answer["total"].as_u64(), answer["complete"] == true),

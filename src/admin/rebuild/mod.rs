@@ -1,85 +1,99 @@
-//! Replaces a counter's buckets with ones that were counted anew, in memory.
+//! Counts some of a named counter's buckets anew, and takes away only what it can explain.
 //!
-//! The live job goes on meanwhile, so a swap overwrites what it wrote after the recount's end. Each swap therefore also
-//! stores a refill, which has the job count those records again, even if the rebuild is killed.
+//! 1. It reads what the buckets hold in Redis, and then counts the input beside that (`recount`).
+//! 2. Where a key would lose something and a filter is new, it reads the input again for the records that the filter
+//!    leaves out (`left_out`).
+//! 3. A bucket may shrink only if those records account for all that it loses (`judge`).
+//! 4. Only then is anything written (`swap`).
 
-mod recounted;
+mod contents;
+mod judge;
+mod left_out;
+mod recount;
+mod swap;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use jiff::civil::DateTime;
+pub use judge::Reason;
+use judge::{Basis, Judge, Verdict, had_other_filters};
+use left_out::{Finding, LeftOut};
+use recount::{Recount, label_of};
+use swap::Swap;
 
-use crate::clients::redis::{Link, Request};
-use crate::coverage::{Cause, Coverage};
-use crate::progress::Refill;
-use crate::query::find_keys;
+use crate::clients::redis::{Blocking, Client, Link};
+use crate::coverage::Coverage;
+use crate::engine::source::files::Files;
+use crate::engine::source::sample::Sample;
+use crate::engine::{Observer, OnError};
+use crate::job::plan::Plan;
+use crate::progress::Offset;
+use crate::query::stored_counter;
 use crate::runtime::error::{Error, Result};
-use crate::store::catalog::{
-    CounterRecord, Declared, Definition, Entry, Reading, Receipt, Receipts, Standing, Tracking, admit, feed, now,
-    send_all,
-};
-use crate::store::index::Index;
-use crate::store::layout::includes;
-use crate::store::layout::{Bucket, NamedCounter, Period, Series};
-use crate::store::watch::{self, Opened, Watcher};
-use recounted::Recounted;
+use crate::runtime::telemetry::Metrics;
+use crate::runtime::threads::Cancel;
+use crate::store::catalog::{CounterRecord, Declared, Entry, Reading, Receipts, Standing, Tracking, admit, now};
+use crate::store::hyperloglog::is_stored_as_in_redis;
+use crate::store::layout::NamedCounter;
 
-/// Redis serves nobody else during a transaction. A larger bucket is swapped key by key, and marked meanwhile.
-const TRANSACTION_KEYS: usize = 10_000;
-const TRANSACTION_BYTES: usize = 32 << 20;
-const MAX_BUCKETS: usize = 20_000;
-/// A running job has seen a refill that is this old.
-const REFILL_DELAY: i64 = 60_000;
-
-/// The sketches of the buckets that are being rebuilt, by their keys' `by` parts.
-pub struct Recount {
-    counter: NamedCounter,
-    buckets: BTreeMap<Bucket, HashMap<Vec<u8>, Recounted>>,
-    /// Each bucket by its label, since parsing one for each element would be slow.
-    labels: HashMap<Vec<u8>, Bucket>,
-    /// The label of the range's first bucket in each period, and whether any record is from before those.
-    first_labels: Vec<Vec<u8>>,
-    has_earlier: bool,
-    memory: usize,
-    memory_limit: usize,
-}
+/// Runs a plan over all its input, and gives each write to the observer in place of Redis.
+pub type ReadInput<'r> = &'r dyn Fn(&Plan, Observer, &Metrics) -> Result<Reading>;
 
 pub struct Rebuild {
-    definition: Definition,
+    /// With only this counter, and with `--input` as its source.
+    plan: Plan,
+    client: Client,
+    job: String,
     declared: Declared,
     counter: NamedCounter,
     /// On the counter's clock. None for a counter with no buckets.
     range: Option<Range<DateTime>>,
-    /// Whether it reads files, which may have only the range's records.
-    has_only_the_range: bool,
 }
 
-impl Recount {
-    pub fn add(&mut self, key: &[u8], element: &[u8]) {
-        let Some((parts, label)) = self.counter.split_label(key) else { return };
-        self.has_earlier |= self.first_labels.iter().any(|first| label.len() == first.len() && *label < **first);
-        let sketches = self.labels.get(label).and_then(|bucket| self.buckets.get_mut(bucket));
-        let Some(sketches) = sketches.filter(|_| self.memory <= self.memory_limit) else { return };
-        match sketches.get_mut(parts) {
-            Some(sketch) => self.memory += sketch.add(element),
-            None => {
-                let empty = Recounted::empty(&self.counter);
-                self.memory += 2 * key.len() + sketches.entry(parts.into()).or_insert(empty).add(element);
-            }
-        }
-    }
+/// What a rebuild would write. Making it changes no count.
+pub struct Proposal {
+    recount: Recount,
+    /// In the order of the buckets.
+    verdicts: Vec<Verdict>,
+    reading: Reading,
+    /// No record of the source belongs to a bucket before this time.
+    nothing_before: Option<i64>,
+    is_from_files: bool,
+    is_indexed: bool,
+    pub records_read: u64,
+}
+
+pub struct Shrinking {
+    /// Such as `2026-03-01`.
+    pub bucket: String,
+    pub before: u64,
+    pub after: u64,
+    pub reason: Reason,
+}
+
+/// What Redis knew before the input was read.
+struct Before {
+    record: CounterRecord,
+    coverage: Coverage,
+    /// For each partition, an offset that the job had written everything before.
+    checkpointed: BTreeMap<String, Offset>,
+    was_fed_from_files: bool,
 }
 
 impl Rebuild {
-    pub fn new(
-        definition: Definition,
-        declared: Declared,
-        range: Option<Range<DateTime>>,
-        has_only_the_range: bool,
-    ) -> Result<Self> {
+    /// `input` is a file or folder to read in place of the job's source.
+    pub fn new(mut plan: Plan, name: &str, range: Option<Range<DateTime>>, input: Option<String>) -> Result<Self> {
+        let definition = plan.definition(0);
+        let declared = definition.named(name).filter(|declared| declared.is_called(name));
+        let declared = declared.ok_or_else(|| definition.unknown(name))?.clone();
         let counter = declared.layout.clone().expect("a named counter");
+        if plan.logical.has_state() {
+            return Err(Error::job(
+                "a job with state can't be rebuilt; give the counter a new `version`, and backfill that",
+            ));
+        }
         match (counter.every.first(), &range) {
             (None, None) => {}
             (None, Some(_)) => {
@@ -91,40 +105,109 @@ impl Rebuild {
             }
             (Some(_), Some(_)) => {}
         }
-        Ok(Self { definition, declared, counter, range, has_only_the_range })
+        plan.logical.keep_only(std::slice::from_ref(&counter.name));
+        if let Some(path) = input {
+            if !plan.program().metadata.is_empty() {
+                return Err(Error::job(format!(
+                    "{} needs a `$` field such as `$timestamp`, which files lack, so it can't be rebuilt from --input",
+                    counter.name
+                )));
+            }
+            plan.source =
+                Arc::new(Sample::File(Files { path, pattern: None, format: Arc::clone(&plan.sample_format) }));
+        }
+        Ok(Self { client: plan.counters_client()?, plan, job: definition.job, declared, counter, range })
     }
 
-    /// Every bucket that the range touches, but for those that have expired.
-    pub fn recount(&self, memory_limit: usize) -> Result<Recount> {
-        let now = now();
-        let mut buckets: Vec<Bucket> = self.range.is_none().then_some(None).into_iter().collect();
-        for (period, range) in self.counter.every.iter().zip(self.range.iter().cycle()) {
-            let all = period.starts(range).map(|start| Some((*period, start)));
-            buckets.extend(all.filter(|bucket| !self.counter.has_expired(*bucket, now)).take(MAX_BUCKETS + 1));
+    pub fn counter_name(&self) -> &str {
+        &self.counter.name
+    }
+
+    pub fn propose(&mut self, read_input: ReadInput<'_>) -> Result<Proposal> {
+        let mut recount = Recount::new(&self.counter, self.range.as_ref(), now(), self.plan.state_limit)?;
+        let before = self.on_redis(async |link| {
+            let before = self.look_at_redis(link).await?;
+            recount.read_stored(link, &before.coverage).await?;
+            Ok(before)
+        })?;
+
+        let metrics = Metrics::new(&self.plan.name);
+        let (mut recount, mut reading) = observe(&self.plan, read_input, &metrics, recount, Recount::add)?;
+        if metrics.records_lost.get() > 0 {
+            return Err(Error::runtime("the source deleted records during the recount, so nothing is changed"));
         }
-        if buckets.len() > MAX_BUCKETS {
-            return Err(Error::job(format!("that takes more than {MAX_BUCKETS} buckets; rebuild a shorter range")));
+        let is_from_files = !self.plan.source.is_log();
+        if is_from_files {
+            reading.ends.clone_from(&before.checkpointed);
         }
-        let label =
-            |bucket: &Bucket| bucket.map_or(Vec::new(), |(period, start)| period.label(start).as_bytes().into());
-        Ok(Recount {
-            counter: self.counter.clone(),
-            labels: buckets.iter().map(|bucket| (label(bucket), *bucket)).collect(),
-            buckets: buckets.into_iter().map(|bucket| (bucket, HashMap::new())).collect(),
-            first_labels: self
-                .range
-                .iter()
-                .flat_map(|range| self.counter.every.iter().map(|period| label(&Some((*period, range.start)))))
-                .collect(),
-            has_earlier: false,
-            memory: 0,
-            memory_limit,
+        let reading = self.on_redis(async |link| {
+            recount.finish(link).await?;
+            Ok(reading.by_markers(Standing::of(link, &self.job).await?.as_ref()))
+        })?;
+
+        let left_out = self.find_left_out(&recount, &before, read_input)?;
+        let whole_times = match &self.range {
+            Some(range) if is_from_files => self.counter.instant(range.start)..self.counter.instant(range.end),
+            _ => reading.whole(),
+        };
+        let is_first = whole_times.start == i64::MIN && !recount.has_earlier_records;
+        let nothing_before = self.range.as_ref().filter(|_| is_first).map(|range| self.counter.instant(range.start));
+        // Compaction leaves fewer records than offsets.
+        let has_every_offset = reading.trimmed.is_empty() && metrics.records_in.get() >= reading.records.values().sum();
+        let input_is_intact = !is_from_files && !before.was_fed_from_files && has_every_offset;
+        let verdicts = self.on_redis(async |link| {
+            let (counter, coverage, left_out) = (&self.counter, &before.coverage, &left_out[..]);
+            Judge { link, counter, coverage, left_out, whole_times, input_is_intact, now: now() }
+                .judge(&mut recount)
+                .await
+        })?;
+        Ok(Proposal {
+            recount,
+            verdicts,
+            reading,
+            nothing_before,
+            is_from_files,
+            is_indexed: before.coverage.is_indexed,
+            records_read: metrics.records_in.get(),
         })
     }
 
-    /// Refuses what would do harm. Gives where the job stands, for a recount that does not read the job's own source.
-    pub async fn check(&self, link: &Link) -> Result<BTreeMap<String, crate::progress::Offset>> {
-        let (job, name) = (&self.definition.job, &self.counter.name);
+    /// Writes the proposal, whatever it takes away.
+    pub fn apply(&self, proposal: &Proposal) -> Result<()> {
+        self.on_redis(async |link| {
+            self.check_catalog(link).await?;
+            Swap { link, job: &self.job, declared: &self.declared, counter: &self.counter }.run(proposal).await
+        })
+    }
+
+    /// On a link of its own, since Redis may close one that is idle while the input is read.
+    fn on_redis<T>(&self, work: impl AsyncFnOnce(&Arc<Link>) -> Result<T>) -> Result<T> {
+        let redis = Blocking::of(&self.client, &Cancel::default())?;
+        redis.wait(work(&redis.link()?))
+    }
+
+    async fn look_at_redis(&self, link: &Link) -> Result<Before> {
+        let (record, standing) = self.check_catalog(link).await?;
+        if !self.counter.is_exact && !is_stored_as_in_redis(link).await? {
+            return Err(Error::job(
+                "this server does not store HyperLogLogs as Redis does, so a rebuild can neither compare nor replace them, \
+                 and nothing is changed; `pfpipe run --only` adds records, and a new `version` counts anew in other keys",
+            ));
+        }
+        let mut checkpointed = BTreeMap::new();
+        for (partition, marker) in standing.each_marker() {
+            let end = checkpointed.entry(partition.clone()).or_insert(marker.end.offset);
+            *end = marker.end.offset.min(*end);
+        }
+        let (_, coverage) = stored_counter(link, &self.job, &self.declared, &self.counter.name).await?;
+        let receipts: Receipts = Entry::Receipts(&self.counter.name).get(link).await?.unwrap_or_default();
+        let was_fed_from_files = receipts.all.iter().any(|receipt| receipt.is_from_files);
+        Ok(Before { record, coverage, checkpointed, was_fed_from_files })
+    }
+
+    /// Refuses a counter that another job, or another version of this one, would go on writing its own way.
+    async fn check_catalog(&self, link: &Link) -> Result<(CounterRecord, Standing)> {
+        let (job, name) = (&self.job, &self.counter.name);
         let record: Option<CounterRecord> = Entry::Counter(name).get(link).await?;
         let Some((record, standing)) = record.zip(Standing::of(link, job).await?) else {
             return Err(Error::job(format!("Redis has no record of {name}; run the job first")));
@@ -148,204 +231,93 @@ impl Rebuild {
                 ));
             }
         }
-        let mut ends = BTreeMap::new();
-        for (partition, marker) in standing.each_marker() {
-            let end = ends.entry(partition.clone()).or_insert(marker.end.offset);
-            *end = marker.end.offset.min(*end);
-        }
-        Ok(ends)
+        Ok((record, standing))
     }
 
-    /// Gives how many buckets and keys it has replaced.
-    pub async fn swap_in(&self, link: Arc<Link>, mut recount: Recount, reading: &Reading) -> Result<(usize, usize)> {
-        if recount.memory > recount.memory_limit {
-            return Err(Error::runtime("the recount takes more than `state.max-bytes`; rebuild a shorter range"));
-        }
-        if self.has_only_the_range && recount.memory == 0 {
-            return Err(Error::job("the input has no record that counts in those buckets, so nothing is changed"));
-        }
-        self.check(&link).await?;
-        let reading = &reading.clone().by_markers(Standing::of(&link, &self.definition.job).await?.as_ref());
-        let mut watcher = match Watcher::open(Arc::clone(&link), self.definition.sink, 0).await? {
-            Opened::Watching(watcher) => watcher,
-            Opened::Refused(refusal) => {
-                return Err(Error::runtime(format!(
-                    "a rebuild needs what recovery does, and Redis answered {refusal}"
-                )));
+    /// First for the conditions of the latest edit alone, since the fewer records are left out, the less they can explain
+    /// by chance. Then, for the buckets that need it, for all conditions that came during or after their time.
+    fn find_left_out(&mut self, recount: &Recount, before: &Before, read_input: ReadInput<'_>) -> Result<Vec<LeftOut>> {
+        let now = now();
+        let mut open = Vec::from_iter(&recount.buckets);
+        open.retain(|(bucket, own)| own.shrinks() && had_other_filters(&self.counter, &before.coverage, **bucket, now));
+        let starts = open.iter().map(|(bucket, _)| self.counter.times(**bucket).start);
+        let earliest = starts.map(|start| if start > now { i64::MIN } else { start }).min().unwrap_or(i64::MAX);
+        let since = |condition: u64| before.record.in_force_since(&self.job, condition);
+        let edits = self.declared.conditions.iter().copied().map(since).filter(|edit| *edit > earliest);
+        let mut edits = Vec::from_iter(edits.clone().max().into_iter().chain(edits.min()));
+        edits.dedup();
+
+        // A filter may have stood before records that the rest of the job can't read.
+        self.plan.on_error = OnError::Skip;
+        self.plan.checks_fields = false;
+        let (logical, mut searches) = (self.plan.logical.clone(), Vec::new());
+        for edit in edits {
+            let mut left_out = LeftOut::new(&self.counter);
+            open.iter().for_each(|(bucket, own)| left_out.look_for(**bucket, own));
+            self.plan.logical = logical.clone();
+            self.plan.logical.keep_only_left_out(|condition| since(condition) >= edit);
+            let (left_out, _) =
+                observe(&self.plan, read_input, &Metrics::new(&self.plan.name), left_out, LeftOut::add)?;
+            open.retain(|(bucket, own)| left_out.finding(**bucket, own) != Finding::Explained);
+            searches.push(left_out);
+            if open.is_empty() {
+                break;
             }
-        };
-        let outcome = self.swap_watched(&link, &mut watcher, &mut recount, reading).await;
-        watch::delete(&link, watcher.witness().into_iter()).await;
-        outcome
+        }
+        Ok(searches)
+    }
+}
+
+/// Reads the input, and gives each of the plan's writes to `add`.
+fn observe<T: Send + 'static>(
+    plan: &Plan,
+    read_input: ReadInput<'_>,
+    metrics: &Metrics,
+    tally: T,
+    add: fn(&mut T, &[u8], &[u8]),
+) -> Result<(T, Reading)> {
+    let tally = Arc::new(Mutex::new(Some(tally)));
+    let shared = Arc::clone(&tally);
+    let observer = move |key: &[u8], element: &[u8]| {
+        if let Some(tally) = &mut *shared.lock().unwrap_or_else(PoisonError::into_inner) {
+            add(tally, key, element);
+        }
+    };
+    let reading = read_input(plan, Arc::new(observer), metrics)?;
+    let tally = tally.lock().unwrap_or_else(PoisonError::into_inner).take();
+    Ok((tally.expect("it is taken once"), reading))
+}
+
+impl Proposal {
+    pub fn shrinking(&self) -> Vec<Shrinking> {
+        let mut all = Vec::new();
+        for verdict in &self.verdicts {
+            let Some(reason) = verdict.shrinks else { continue };
+            let recount = &self.recount.buckets[&verdict.bucket];
+            let bucket = match verdict.bucket {
+                Some(_) => String::from_utf8_lossy(&label_of(verdict.bucket)).into_owned(),
+                None => "all time".into(),
+            };
+            all.push(Shrinking { bucket, before: recount.count_before, after: recount.count_after(), reason });
+        }
+        all
     }
 
-    async fn swap_watched(
-        &self,
-        link: &Arc<Link>,
-        watcher: &mut Watcher,
-        recount: &mut Recount,
-        reading: &Reading,
-    ) -> Result<(usize, usize)> {
-        let (_, coverage) =
-            crate::query::stored_counter(link, &self.definition.job, &self.declared, &self.counter.name).await?;
-        let read = match &self.range {
-            Some(range) if self.has_only_the_range => {
-                self.counter.instant(range.start)..self.counter.instant(range.end)
-            }
-            _ => reading.whole(),
-        };
-        let mut still_mixed = Vec::new();
-        for (bucket, sketches) in &mut recount.buckets {
-            if !includes(&read, &self.counter.times(*bucket))
-                && !self.add_finer(link, *bucket, sketches, &coverage, &read).await?
-            {
-                still_mixed.push(*bucket);
-            }
-        }
-        let wanted = recount.buckets.keys().copied().collect();
-        let mut stored = find_keys(link, &self.counter, &coverage, &wanted).await?;
-        let mut refill = self.refill(link, reading).await?;
-        let (mut feeds, mut keys) = (BTreeMap::<u32, Range<i64>>::new(), 0);
-        for (bucket, sketches) in &mut recount.buckets {
-            // An emptied key stays, since the live job would not index it a second time.
-            for key in stored.remove(bucket).into_iter().flatten() {
-                sketches
-                    .entry(self.counter.split(&key).map(|(parts, _)| parts.into()).unwrap_or_default())
-                    .or_insert(Recounted::empty(&self.counter));
-            }
-            self.swap(link, watcher.shards().len() == 1, *bucket, sketches, &mut refill).await?;
-            keys += std::mem::take(sketches).len();
-            let times = self.counter.times(*bucket);
-            for rollup in self.counter.all_rollups().filter(|_| !still_mixed.contains(bucket)) {
-                let series = Series { period: bucket.map(|(period, _)| period), rollup };
-                let feed = feed(&self.counter.name, series, self.declared.selection);
-                feeds.entry(feed).or_insert(times.clone()).end = times.end;
-            }
-        }
-        let mut receipt = Receipt::new(reading, true, feeds.into_iter().collect());
-        let is_first = read.start == i64::MIN && !recount.has_earlier;
-        receipt.nothing_before =
-            self.range.as_ref().filter(|_| is_first).map(|range| self.counter.instant(range.start));
-        receipt.file(link, Some(watcher), &self.counter.name).await?;
-        Ok((recount.buckets.len(), keys))
+    /// Files with no record for the range are more likely the wrong files than proof that nobody came.
+    pub fn has_empty_files(&self) -> bool {
+        self.is_from_files && !self.recount.has_records
     }
 
-    /// A month that reaches back past the source's oldest record takes its earlier days from Redis. False where
-    /// those were counted under an earlier selection of records.
-    async fn add_finer(
-        &self,
-        link: &Arc<Link>,
-        bucket: Bucket,
-        sketches: &mut HashMap<Vec<u8>, Recounted>,
-        coverage: &Coverage,
-        read: &Range<i64>,
-    ) -> Result<bool> {
-        let key = String::from_utf8_lossy(&self.counter.key(b"", bucket)).into_owned();
-        let refusal = || match jiff::Timestamp::from_millisecond(read.start.saturating_sub(1)) {
-            Ok(oldest) if !self.has_only_the_range => Error::job(format!(
-                "the source has deleted records from before {oldest}, and {key} would lose them; nothing is changed, so \
-                 rebuild a later range, or give the records with --input"
-            )),
-            _ => Error::job(format!(
-                "{key} reaches outside the range, where its finer buckets are not whole; nothing is changed, so widen the range"
-            )),
-        };
-        let (Some((period, start)), Some(range)) = (bucket, &self.range) else { return Err(refusal()) };
-        let lasts = |finer: &Period| !self.counter.has_expired(Some((*finer, finer.start(start))), now());
-        let finest = self.counter.every.iter().copied().find(lasts).unwrap_or(period);
-        let mut finer: Vec<Bucket> =
-            finest.starts(&(start..period.next(start))).map(|start| Some((finest, start))).collect();
-        finer.retain(|finer| !includes(read, &self.counter.times(*finer)));
-        let is_sound = |finer: &Bucket| {
-            finer.is_some_and(|(_, start)| finest.next(start) <= range.start || range.end <= start)
-                && !self.counter.has_expired(*finer, now())
-        };
-        // What the finer ones lack, the coarser one may have.
-        let causes: Vec<_> = finer
-            .iter()
-            .flat_map(|finer| self.counter.all_rollups().map(move |rollup| (finer, rollup)))
-            .flat_map(|(finer, rollup)| {
-                coverage.lacks(Series { period: Some(finest), rollup }, self.counter.times(*finer))
-            })
-            .map(|lack| lack.cause)
-            .collect();
-        let is_mixed = causes.contains(&Cause::Changed);
-        let is_hole = |cause: &Cause| {
-            matches!(cause, Cause::Lost | Cause::Expired | Cause::Deleted) || !is_mixed && *cause != Cause::Progress
-        };
-        if finest == Period::Week || !finer.iter().all(is_sound) || causes.iter().any(is_hole) {
-            return Err(refusal());
-        }
-        let keys: Vec<_> = find_keys(link, &self.counter, coverage, &finer.into_iter().collect())
-            .await?
-            .into_values()
-            .flatten()
-            .collect();
-        match recounted::add_stored(link, &self.counter, &keys, sketches).await? {
-            true => Ok(!is_mixed),
-            false => Err(refusal()),
-        }
+    pub fn buckets(&self) -> usize {
+        self.verdicts.len()
     }
 
-    /// It takes in an earlier one that the job may not have acted on.
-    async fn refill(&self, link: &Link, reading: &Reading) -> Result<Refill> {
-        let mut refill = Refill { id: 0, from: reading.ends.clone() };
-        let Some(standing) = Standing::of(link, &self.definition.job).await? else { return Ok(refill) };
-        let Some(earlier) = &standing.refill else { return Ok(refill) };
-        refill.id = earlier.id;
-        if standing.awaits_refill() || standing.record.is_alive(now()) && now() - earlier.id < REFILL_DELAY {
-            for (partition, from) in &mut refill.from {
-                *from = earlier.from.get(partition).copied().unwrap_or(0).min(*from);
-            }
-        }
-        Ok(refill)
+    pub fn keys(&self) -> usize {
+        self.recount.buckets.values().map(|bucket| bucket.keys.len()).sum()
     }
 
-    async fn swap(
-        &self,
-        link: &Link,
-        is_one_server: bool,
-        bucket: Bucket,
-        sketches: &HashMap<Vec<u8>, Recounted>,
-        refill: &mut Refill,
-    ) -> Result<()> {
-        if sketches.is_empty() {
-            return Ok(());
-        }
-        let keys: Vec<_> = sketches.keys().map(|parts| self.counter.key(parts, bucket)).collect();
-        let expiry = match bucket {
-            Some((period, start)) => self.counter.expiry(period, start),
-            None => self.counter.ttl.of(None).map(|ttl| now() + ttl),
-        };
-        let size: usize = sketches.values().map(Recounted::bytes).sum();
-        let is_small = keys.len() <= TRANSACTION_KEYS && size <= TRANSACTION_BYTES;
-        let is_atomic = is_one_server && is_small;
-        let mut writes: Vec<_> =
-            keys.iter().zip(sketches.values()).flat_map(|(key, own)| own.writes(key, expiry, is_atomic)).collect();
-        if self.counter.can_be_indexed() {
-            let index = Index::of(&self.counter);
-            let sets = sketches.iter().filter(|_| self.counter.is_exact);
-            writes.extend(sets.map(|(parts, set)| index.emptying(bucket, parts, set.bytes() == 0)));
-            writes.extend(index.additions(keys.iter().map(Vec::as_slice)));
-        }
-        let entry = Entry::Refill(&self.definition.job);
-        let mut next_refill = || {
-            refill.id = now().max(refill.id + 1);
-            Request::for_key(entry.key()).with(&entry.set_command(refill))
-        };
-        if is_atomic {
-            let mut transaction = Request::default().with(&redis::cmd("MULTI"));
-            writes.iter().chain([&next_refill()]).for_each(|write| transaction.append(write));
-            return send_all(link, &[transaction.with(&redis::cmd("EXEC"))]).await;
-        }
-        let mut receipts: Receipts = Entry::Receipts(&self.counter.name).get(link).await?.unwrap_or_default();
-        receipts.swapping.push(self.counter.times(bucket));
-        Entry::Receipts(&self.counter.name).set(link, &receipts).await?;
-        for writes in writes.chunks(64) {
-            send_all(link, writes).await?;
-        }
-        send_all(link, &[next_refill()]).await?;
-        receipts.swapping.retain(|times| *times != self.counter.times(bucket));
-        Entry::Receipts(&self.counter.name).set(link, &receipts).await
+    /// The buckets of which the input may lack records.
+    pub fn partial_buckets(&self) -> usize {
+        self.verdicts.iter().filter(|verdict| verdict.basis == Basis::Partial).count()
     }
 }

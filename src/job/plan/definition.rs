@@ -2,6 +2,7 @@
 
 use super::Plan;
 use super::logical::Key;
+use super::selection::Selection;
 use crate::runtime::hash::hash;
 use crate::store::catalog::{Declared, Definition, Meaning, Term};
 use crate::store::layout::NamedCounter;
@@ -11,7 +12,8 @@ impl Plan {
     pub fn definition(&self, sink: usize) -> Definition {
         let job = self.source.group().unwrap_or(&self.name).to_owned();
         let mut counters: Vec<Declared> = Vec::new();
-        for (counter, selection) in self.logical.selections().into_iter().filter(|(counter, _)| counter.sink == sink) {
+        for selection in self.logical.selections().into_iter().filter(|selection| selection.counter.sink == sink) {
+            let Selection { counter, digest: selection, conditions } = selection;
             let mut meaning = Meaning {
                 elements: vec![Term::of(&counter.element.form)],
                 is_exact: counter.is_exact,
@@ -30,11 +32,13 @@ impl Plan {
                 }
             };
             let was = counter.was.iter().map(Term::of).collect();
-            let declared = Declared { id, label, layout, meaning, was, is_shared: counter.is_shared, selection };
+            let declared =
+                Declared { id, label, layout, meaning, was, is_shared: counter.is_shared, selection, conditions };
             match counters.iter_mut().find(|other| other.id == declared.id) {
                 Some(same_key) => {
                     same_key.meaning.elements.extend(declared.meaning.elements);
                     same_key.was.extend(declared.was);
+                    same_key.conditions.extend(declared.conditions);
                     same_key.selection = same_key.selection.wrapping_add(selection);
                 }
                 None => counters.push(declared),

@@ -170,7 +170,7 @@ impl Counter {
 }
 
 impl Step {
-    fn describe(&self, bytes: &mut Vec<u8>) {
+    pub(super) fn describe(&self, bytes: &mut Vec<u8>) {
         if let Some(operation) = self.operation() {
             bytes.extend(operation.bytes());
             bytes.extend(self.operands().iter().flat_map(|operand| operand.form.digest().to_le_bytes()));
@@ -232,30 +232,6 @@ impl Logical {
 
     pub fn counters(&self) -> impl Iterator<Item = &Counter> {
         self.steps().filter_map(|step| if let Step::Count(counter) = step { Some(&**counter) } else { None })
-    }
-
-    /// Each counter, with a digest of all that decides which records it counts, and in which bucket.
-    pub fn selections(&self) -> Vec<(&Counter, u32)> {
-        let mut selections = Vec::new();
-        let mut upstream = Vec::new();
-        let stages = self.stages.iter().map(|stage| (true, &stage.steps));
-        for (is_stage, chain) in self.branches.iter().map(|steps| (false, steps)).chain(stages) {
-            let first = if is_stage { 0 } else { upstream.len() };
-            for step in chain {
-                match step {
-                    Step::Count(counter) => {
-                        let time = if let Key::Named { time, .. } = &counter.key { time.as_ref() } else { None };
-                        let own =
-                            [counter.condition.as_ref(), time].map(|operand| operand.map_or(0, |it| it.form.digest()));
-                        let bytes = [&upstream[first..], &own.map(u64::to_le_bytes).concat()].concat();
-                        selections.push((&**counter, hash(&bytes) as u32));
-                    }
-                    Step::Show { .. } | Step::Foreach { .. } => {}
-                    _ => step.describe(&mut upstream),
-                }
-            }
-        }
-        selections
     }
 
     pub fn named_counters(&self) -> Vec<NamedCounter> {

@@ -3,6 +3,7 @@
 mod definition;
 pub mod logical;
 mod lower;
+mod selection;
 
 use std::fmt;
 use std::sync::Arc;

@@ -29,6 +29,8 @@ pub struct Declared {
     pub is_shared: bool,
     /// A digest of all that decides which records count, and in which bucket.
     pub selection: u32,
+    /// A digest of each condition that a record must meet. `a AND b` is two.
+    pub conditions: Vec<u64>,
 }
 
 impl Definition {

@@ -32,24 +32,31 @@ pub struct Reading {
     pub ends: BTreeMap<String, Offset>,
     /// For each partition that is read from its oldest record, that record's `$timestamp`.
     pub oldest: BTreeMap<String, Option<i64>>,
+    /// How many records each would hold if none had been compacted away.
+    pub records: BTreeMap<String, u64>,
     /// Those that have lost their beginning.
     pub trimmed: BTreeSet<String>,
 }
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Receipts {
     pub all: Vec<Receipt>,
     /// The times of buckets that a rebuild has begun to replace key by key, and not finished.
     pub swapping: Vec<Range<i64>>,
     /// Feeds and the times of their buckets that had lost a key when a backfill began. It may have made the key again.
     pub deleted: Vec<(u32, Range<i64>)>,
+    /// The periods and times of buckets that a rebuild was forced to shrink, from an input that lacked records of them.
+    #[serde(default)]
+    pub forced: Vec<(String, Range<i64>)>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Receipt {
     pub id: u64,
     pub began: i64,
     pub is_rebuild: bool,
+    #[serde(default)]
+    pub is_from_files: bool,
     /// With the `$timestamp`s that a backfill has read, or the times of the buckets that a rebuild has replaced.
     pub feeds: Vec<(u32, Range<i64>)>,
     pub ends: BTreeMap<String, Offset>,
@@ -91,6 +98,7 @@ impl Receipt {
             id: fastrand::u64(..),
             began: reading.began,
             is_rebuild,
+            is_from_files: false,
             feeds,
             ends: reading.ends.clone(),
             nothing_before: None,
@@ -108,7 +116,9 @@ impl Receipt {
 
     fn outdoes(&self, earlier: &Receipt) -> bool {
         let covers_all = earlier.feeds.iter().all(|(feed, times)| self.covers(*feed, times));
-        self.is_rebuild == earlier.is_rebuild && self.began >= earlier.began && covers_all
+        (self.is_rebuild, self.is_from_files) == (earlier.is_rebuild, earlier.is_from_files)
+            && self.began >= earlier.began
+            && covers_all
     }
 
     /// A bucket's records may arrive at any time after it starts.

@@ -60,6 +60,8 @@ pub struct Owner {
     pub ttls: Ttls,
     /// See [`super::Declared::selection`].
     pub selection: u32,
+    /// By digest, since when each of the counter's conditions has been in force without a break.
+    pub conditions: BTreeMap<u64, i64>,
     /// The series that it feeds, each with when it was added. Markers tell that better, where the job has them.
     pub periods: BTreeMap<String, Option<Hole>>,
 }
@@ -104,6 +106,14 @@ pub struct MarkerList {
     pub is_behind_proxy: bool,
     /// By partition, as users see it named.
     pub names: BTreeMap<String, String>,
+}
+
+impl CounterRecord {
+    /// Of a condition that the job has now. One that is not listed is at least as old as the last change of any.
+    pub fn in_force_since(&self, job: &str, condition: u64) -> i64 {
+        let listed = self.owners.get(job).and_then(|owner| owner.conditions.get(&condition));
+        listed.copied().or(self.changed.map(|change| change.at)).unwrap_or(i64::MIN)
+    }
 }
 
 impl JobRecord {

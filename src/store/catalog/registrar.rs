@@ -226,7 +226,10 @@ impl Registrar {
         if record.owners.get(&self.definition.job).is_some_and(|owner| owner.selection != declared.selection) {
             record.changed = Some(Hole::until(now, now));
         }
+        let with_age = |condition: &u64| (*condition, record.in_force_since(&self.definition.job, *condition));
+        let conditions = declared.conditions.iter().map(with_age).collect();
         let owner = record.owners.entry(self.definition.job.clone()).or_default();
+        owner.conditions = conditions;
         owner.selection = declared.selection;
         owner.is_shared = declared.is_shared;
         record.is_indexed = entered.is_indexed && (entered.leads || record.is_indexed);

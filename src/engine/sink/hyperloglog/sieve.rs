@@ -15,11 +15,10 @@ use crate::clients::redis::{Link, Request, own_key, push_argument, reply};
 use crate::engine::batch::Expiry;
 use crate::runtime::error::Result;
 use crate::runtime::hash::hash;
-use crate::store::hyperloglog::{Sketch, Union, register_of};
+use crate::store::hyperloglog::{Sketch, Union, is_stored_as_in_redis, register_of};
 
 /// Fewer elements take fewer bytes than the sketch does.
 const WORTH_READING: usize = 512;
-const PROBE_ELEMENTS: usize = 16;
 
 /// Makes the key, with its expiry, where it is missing.
 fn read(key: &[u8], expiry: Expiry) -> Request {
@@ -35,23 +34,23 @@ fn read(key: &[u8], expiry: Expiry) -> Request {
 /// False also where the user lacks a right. None where the server takes no writes for now.
 pub async fn probe(link: &Link) -> Result<Option<bool>> {
     let key = own_key(0, format_args!("probe:{:016x}", fastrand::u64(..)));
-    let elements: Vec<_> = (0..PROBE_ELEMENTS).map(|length| "element-".repeat(2)[..length].to_owned()).collect();
-    let command = |command: &redis::Cmd| Request::for_key(&key).with(command);
-    let read = read(key.as_bytes(), Expiry::After(EXPIRES_SOON_MILLIS));
-    let mut replies = link.send_one(&read).await?;
-    if replies == [Value::Nil] {
-        for request in [&command(redis::cmd("PFADD").arg(&key).arg(&elements)), &read] {
-            replies.extend(link.send_one(request).await?);
+    let can_read = async {
+        if !is_stored_as_in_redis(link).await? {
+            return Ok(false);
         }
-        link.send_one(&command(redis::cmd("DEL").arg(&key))).await?;
+        let read = read(key.as_bytes(), Expiry::After(EXPIRES_SOON_MILLIS));
+        let delete = Request::for_key(&key).with(redis::cmd("DEL").arg(&key));
+        let replies = link.send(&[&read, &read, &delete]).await?.concat();
+        if let Some(error) = reply::first_error(&replies) {
+            return Err(reply::to_error(error));
+        }
+        Ok(replies[..2] == [Value::Nil, Value::BulkString(Sketch::default().encode())])
+    };
+    match can_read.await {
+        Err(error) if link.is_broken() => Err(error),
+        Err(error) if error.is_outage() && !error.is_reply("NOPERM") => Ok(None),
+        outcome => Ok(Some(outcome.unwrap_or(false))),
     }
-    if reply::first_error(&replies).is_some_and(|error| reply::classify(error) == reply::Refusal::NotNow) {
-        return Ok(None);
-    }
-    let stored = reply::parse_last::<Vec<u8>>(replies).unwrap_or_default();
-    let (mut found, mut expected) = (Union::default(), Union::default());
-    elements.iter().for_each(|element| expected.add_hash(hash(element.as_bytes())));
-    Ok(Some(found.add(&stored) && found.registers() == expected.registers()))
 }
 
 pub fn is_worth_reading(key: &Gathered) -> bool {

@@ -1,0 +1,164 @@
+//! Decides, for each bucket, what it is made from, and whether what it would lose is accounted for.
+//!
+//! The judgement goes by the result: every register or member that a swap would take away needs a left-out record. But
+//! one element can hide behind another's register, and a person can have a second record, so what is known of the input
+//! must agree as well.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::contents::Contents;
+use super::left_out::{Finding, LeftOut};
+use super::recount::{BucketRecount, KEYS_AT_ONCE, Recount, by_values, stored_keys};
+use crate::clients::redis::Link;
+use crate::coverage::{Cause, Coverage};
+use crate::runtime::error::Result;
+use crate::store::index::Index;
+use crate::store::layout::{Bucket, NamedCounter, Period, Series, includes};
+
+/// How much of a bucket's past the new count is made from. The least comes first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Basis {
+    /// Some of its records may be in neither the input nor a shorter bucket.
+    Partial,
+    /// All that the stored bucket was made from. What was marked as missing stays so.
+    AsStored,
+    /// All its records, as far as is known.
+    Whole,
+}
+
+/// Why a bucket would shrink.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reason {
+    /// The only one that needs no `--force`.
+    LeftOut,
+    NoRecord,
+    InputIsPartial,
+    Unproven,
+}
+
+pub struct Verdict {
+    pub bucket: Bucket,
+    pub basis: Basis,
+    /// None where nothing is taken away.
+    pub shrinks: Option<Reason>,
+}
+
+pub struct Judge<'j> {
+    pub link: &'j Arc<Link>,
+    pub counter: &'j NamedCounter,
+    pub coverage: &'j Coverage,
+    pub left_out: &'j [LeftOut],
+    /// The buckets within these times have all their records in the input, as far as is known.
+    pub whole_times: Range<i64>,
+    /// Nothing is known to have been deleted from the input, and nothing else has fed the counter.
+    pub input_is_intact: bool,
+    pub now: i64,
+}
+
+/// Why a bucket is marked, in any of its roll-ups. A job that is behind takes nothing from what Redis holds.
+fn causes(counter: &NamedCounter, coverage: &Coverage, bucket: Bucket) -> Vec<Cause> {
+    let mut causes = Vec::new();
+    for rollup in counter.all_rollups() {
+        let series = Series { period: bucket.map(|(period, _)| period), rollup };
+        causes.extend(coverage.lacks(series, counter.times(bucket)).map(|lack| lack.cause));
+    }
+    causes.retain(|cause| *cause != Cause::Progress);
+    causes
+}
+
+/// Whether the bucket may hold records that were counted under another filter. One that has not begun holds records
+/// that are dated ahead, which may be of any age.
+pub fn had_other_filters(counter: &NamedCounter, coverage: &Coverage, bucket: Bucket, now: i64) -> bool {
+    causes(counter, coverage, bucket).contains(&Cause::Changed) || counter.times(bucket).start > now
+}
+
+impl Judge<'_> {
+    /// A week or a month that the input alone can't account for is first given what its shorter buckets hold.
+    pub async fn judge(&self, recount: &mut Recount) -> Result<Vec<Verdict>> {
+        let mut verdicts: Vec<Verdict> = Vec::new();
+        for bucket in Vec::from_iter(recount.buckets.keys().copied()) {
+            let mut own = recount.buckets.remove(&bucket).unwrap_or_default();
+            let is_whole = includes(&self.whole_times, &self.counter.times(bucket));
+            let mut basis = if is_whole { Basis::Whole } else { Basis::Partial };
+            let is_accounted_for =
+                is_whole && self.reason(bucket, &own, basis).is_none_or(|why| why == Reason::LeftOut);
+            if !is_accounted_for && let Some(shorter) = self.shorter_buckets(bucket) {
+                basis = self.add_shorter(bucket, &mut own, shorter, recount, &verdicts).await?;
+            }
+            verdicts.push(Verdict { bucket, basis, shrinks: self.reason(bucket, &own, basis) });
+            recount.buckets.insert(bucket, own);
+        }
+        Ok(verdicts)
+    }
+
+    fn reason(&self, bucket: Bucket, recount: &BucketRecount, basis: Basis) -> Option<Reason> {
+        if !recount.shrinks() {
+            return None;
+        }
+        let best = self.left_out.iter().map(|search| search.finding(bucket, recount)).min();
+        Some(match best.unwrap_or(Finding::Unexplained) {
+            _ if basis == Basis::Partial => Reason::InputIsPartial,
+            Finding::Unexplained => Reason::NoRecord,
+            Finding::PerhapsByChance if !self.input_is_intact => Reason::Unproven,
+            Finding::PerhapsByChance | Finding::Explained => Reason::LeftOut,
+        })
+    }
+
+    /// Those of the next period that it is made up of. Weeks make up no month or year.
+    fn shorter_buckets(&self, bucket: Bucket) -> Option<Vec<Bucket>> {
+        let (period, start) = bucket?;
+        let shorter = *self.counter.every.iter().rfind(|other| **other < period && **other != Period::Week)?;
+        Some(shorter.starts(&(start..period.next(start))).map(|start| Some((shorter, start))).collect())
+    }
+
+    /// Each shorter bucket is taken as the rebuild will leave it.
+    async fn add_shorter(
+        &self,
+        bucket: Bucket,
+        own: &mut BucketRecount,
+        shorter: Vec<Bucket>,
+        recount: &Recount,
+        verdicts: &[Verdict],
+    ) -> Result<Basis> {
+        let own_causes = causes(self.counter, self.coverage, bucket);
+        let (mut basis, mut stored) = (Basis::Whole, BTreeSet::new());
+        for part in shorter {
+            if let Ok(place) = verdicts.binary_search_by_key(&part, |verdict| verdict.bucket) {
+                for (by, key) in &recount.buckets[&part].keys {
+                    own.keep(by.clone(), &key.counted, self.counter);
+                }
+                basis = basis.min(verdicts[place].basis);
+                continue;
+            }
+            let part_causes = causes(self.counter, self.coverage, part);
+            if part_causes.contains(&Cause::Changed) && !own_causes.contains(&Cause::Changed) {
+                // It would bring back those whom an earlier rebuild has taken out of the longer bucket.
+                own.keep_dropped();
+                basis = basis.min(Basis::AsStored);
+                continue;
+            }
+            let lacks_more = part_causes.iter().any(|cause| !own_causes.contains(cause));
+            if lacks_more || self.counter.has_expired(part, self.now) {
+                basis = Basis::Partial;
+            } else if !part_causes.is_empty() {
+                basis = basis.min(Basis::AsStored);
+            }
+            stored.insert(part);
+        }
+        let keys: Vec<_> =
+            stored_keys(self.link, self.counter, self.coverage, &stored).await?.into_values().flatten().collect();
+        for keys in keys.chunks(KEYS_AT_ONCE) {
+            for (key, contents) in keys.iter().zip(Contents::read(self.link, self.counter, keys).await?) {
+                match contents {
+                    Some(contents) => own.keep(by_values(self.counter, key), &contents, self.counter),
+                    None if Index::of(self.counter).was_emptied(self.link, key).await? => {}
+                    None => basis = Basis::Partial,
+                }
+            }
+        }
+        own.subtract_counted();
+        Ok(basis)
+    }
+}
