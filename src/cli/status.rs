@@ -143,7 +143,8 @@ fn repairs(plan: &Plan, rows: &[Row], metrics: &Metrics) -> Result<Vec<u64>> {
             let mut watches = vec![Watch::Off; sink];
             watches.push(Watch::On(watch::shards_named(&link, sink, commit.marker_slots(sink))));
             let keys = progress::places(&watches, &MarkerName::Lasting(name.clone()), Some(commit));
-            let markers = redis.wait(watch::read_markers(&link, &keys.iter().collect::<Vec<_>>()))?;
+            let markers =
+                redis.wait(watch::read_markers(&link, &keys.iter().collect::<Vec<_>>(), watches[sink].shards()))?;
             let found: Vec<_> =
                 keys.iter().zip(markers).filter_map(|(key, marker)| Some((key.shard, marker?))).collect();
             repairs[place] =

@@ -150,7 +150,7 @@ fn add_progress(standing: &Standing, now: i64, coverage: &mut Coverage) {
             return coverage.notes.push("recovery is off, so how far the job has got is unknown".into());
         }
     }
-    let fronts: Option<Vec<_>> = standing.each_marker().map(|(_, marker)| marker.details.as_ref()?.front).collect();
+    let fronts: Option<Vec<_>> = standing.each_marker().map(|(_, marker)| marker.front).collect();
     let has_all = !standing.markers.is_empty() && standing.markers.values().all(Option::is_some);
     let Some(fronts) = fronts.filter(|_| has_all) else {
         coverage.is_indexed = false;
@@ -182,7 +182,7 @@ struct Feed<'f> {
 
 impl Feed<'_> {
     fn add_marker(&mut self, partition: &str, marker: &Marker, definitions: &BTreeMap<u32, Vec<u32>>) {
-        let Some(past) = marker.details.as_ref().map(|details| &details.past) else { return };
+        let past = &marker.past;
         let has_it = |digest: u32| definitions.get(&digest).is_some_and(|feeds| feeds.contains(&self.id));
         if past.job.is_some_and(|(digest, _)| has_it(digest)) {
             let added = past.edits.iter().rfind(|edit| !edit.earlier.iter().copied().all(has_it)).map(|edit| edit.hole);

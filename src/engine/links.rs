@@ -17,6 +17,7 @@ use crate::runtime::telemetry::{Backoff, Service};
 use crate::store::catalog::{Reading, Registrar, Role};
 use crate::store::eviction::Eviction;
 use crate::store::layout::NamedCounter;
+use crate::store::migration::ConsumerMarkers;
 use crate::store::watch::{self, Opened, Watcher};
 
 /// A link that has lasted this long ends its outage. One that breaks sooner goes on backing off.
@@ -82,6 +83,7 @@ pub struct Links {
     connections: Connections,
     sinks: Vec<Watched>,
     registrars: Vec<Registrar>,
+    consumer_markers: ConsumerMarkers,
     is_complete: bool,
     withdraws: bool,
     connected_at: Instant,
@@ -91,7 +93,7 @@ pub struct Links {
 }
 
 impl Links {
-    pub fn new(job: &Arc<Job>, inputs: &Inputs) -> Self {
+    pub fn new(job: &Arc<Job>, inputs: &Inputs, consumer_markers: ConsumerMarkers) -> Self {
         let client = |endpoint| Client::new(endpoint, &job.metrics);
         let mut connections = Connections::default();
         // A dry run connects to nothing.
@@ -116,6 +118,7 @@ impl Links {
         let definitions = job.definitions.iter().take(connections.counters.len());
         Self {
             registrars: definitions.map(|definition| Registrar::new(definition.clone(), role, &job.metrics)).collect(),
+            consumer_markers,
             is_complete: false,
             withdraws: false,
             sinks: connections.counters.iter().map(|_| Watched::default()).collect(),
@@ -243,8 +246,7 @@ impl Links {
         self.connected_at = Instant::now();
         let recovers = !self.sinks.is_empty() && self.sinks.iter().all(|sink| sink.watcher.is_some());
         self.job.metrics.recovery_enabled.set(recovers.into());
-        let keys = |(sink, watcher): (usize, &Watcher)| watcher.witness().into_iter().map(move |key| (sink, key));
-        let event = Event::Connected { watches: self.watches(), witness: self.watchers().flat_map(keys).collect() };
+        let event = Event::Connected(self.watches());
         self.inputs.send(Input::Connected(self.connections.clone(), event));
         Ok(())
     }
@@ -292,8 +294,12 @@ impl Links {
         for (sink, watcher) in self.watchers() {
             let (places, own): (Vec<_>, Vec<_>) =
                 keys.iter().enumerate().filter(|(_, key)| key.shard.sink == sink).unzip();
-            for (place, marker) in places.into_iter().zip(watch::read_markers(&watcher.link, &own).await?) {
-                markers[place] = marker;
+            let shards = watcher.shards();
+            for (place, marker) in places.into_iter().zip(watch::read_markers(&watcher.link, &own, &shards).await?) {
+                markers[place] = match marker {
+                    Some(marker) => Some(marker),
+                    None => self.consumer_markers.read(&watcher.link, &keys[place], &shards).await?,
+                };
             }
         }
         Ok(markers)
@@ -304,21 +310,19 @@ impl Links {
         let watchers =
             self.sinks.iter_mut().enumerate().filter_map(|(number, sink)| Some((number, sink.watcher.as_mut()?)));
         let on_each = watchers.map(async |(sink, watcher)| {
-            let keeper = checkpoint.keeper.iter().flatten().filter(|(own, _)| *own == sink);
-            let sees_keeper = watcher.sees(&keeper.map(|(_, key)| key.clone()).collect::<Vec<_>>()).await?;
             watcher
                 .checkpoint(&checkpoint.markers.iter().filter(|(key, _)| key.shard.sink == sink).collect::<Vec<_>>())
                 .await?;
             if checkpoint.is_last {
                 watcher.link.check().await?;
             }
-            Ok::<_, Error>(sees_keeper)
+            Ok::<_, Error>(())
         });
-        let sees_keeper = !try_join_all(on_each).await?.contains(&false);
+        try_join_all(on_each).await?;
         if self.connected_at.elapsed() > STABLE {
             self.backoff.reset();
         }
-        Ok(Event::Checkpointed { watches, sees_keeper })
+        Ok(Event::Checkpointed(watches))
     }
 }
 

@@ -94,9 +94,10 @@ pub fn run(setup: Setup, stop: &Stop) -> Result<Reading> {
     let began = Instant::now();
     let times = job.times.clone().unwrap_or(i64::MIN..i64::MAX);
     let mut read = Reading { began: now(began).wall, times, ..Reading::default() };
+    let consumer_markers = opening.consumer_markers.clone();
     let mut source = SourceThread::start(&source, opening, &sender)?;
     let outcome = runtime.block_on(async {
-        let linking = tokio::spawn(Links::new(&job, &sender).serve(requests));
+        let linking = tokio::spawn(Links::new(&job, &sender, consumer_markers).serve(requests));
         let engine = Engine {
             progress: Progress::new(rules, now(began), fastrand::u64(..)),
             check: match checks_fields {
@@ -240,7 +241,7 @@ impl Engine<'_> {
             Input::Opened(open_reader) => self.open_reader = Some(open_reader),
             Input::MarkerNames(names) => self.job.name_markers(names),
             Input::Connected(connections, event) => {
-                if let Event::Connected { watches, .. } = &event {
+                if let Event::Connected(watches) = &event {
                     self.has_several_shards = watches.iter().any(|watch| watch.shards().len() > 1);
                 }
                 self.connections = connections;
@@ -252,23 +253,17 @@ impl Engine<'_> {
                 match &event {
                     Event::Disconnected(cause) => _ = self.link_failure.get_or_insert_with(|| cause.clone()),
                     Event::Claimed(claims) => {
-                        let mut follows_first_release = false;
                         for (partition, claim) in claims {
                             reading::note_claim(self.read, partition, claim);
                             if let Committed::Ours(commit) = &claim.committed {
                                 self.check.recall(&commit.fields);
-                                follows_first_release |= !commit.markers.is_empty() && commit.past.job.is_none();
                             }
-                        }
-                        // 0.1.0 keeps no index.
-                        if follows_first_release {
-                            let _ = self.links.send(Request::DistrustIndex);
                         }
                         self.tell_fields();
                     }
                     _ => {}
                 }
-                let is_measure = matches!(event, Event::Measured { .. });
+                let is_measure = matches!(event, Event::Measured(_));
                 self.feed(event);
                 if is_measure {
                     self.show_lags();
@@ -331,11 +326,7 @@ impl Engine<'_> {
 
     fn carry_out(&mut self, action: Action) {
         match action {
-            Action::Claim { .. }
-            | Action::Measure(_)
-            | Action::List { .. }
-            | Action::Commit { .. }
-            | Action::Release(_) => {
+            Action::Claim(_) | Action::Measure(_) | Action::List { .. } | Action::Commit(_) | Action::Release(_) => {
                 self.source.ask(action);
             }
 
@@ -388,9 +379,6 @@ impl Engine<'_> {
 
     /// Each kind has a line of its own here, since repeats are held back by the line that logs them.
     fn report(&mut self, notice: &Notice) {
-        if let Some(names) = matches!(notice, Notice::Reading(_)).then(|| self.progress.stream_markers()).flatten() {
-            self.job.name_markers(names);
-        }
         let metrics = &self.job.metrics;
         match notice {
             Notice::Reading(partitions) if self.reading.as_ref() == Some(partitions) => {}
@@ -424,10 +412,7 @@ impl Engine<'_> {
                 metrics.repair_records.set(0);
                 self.lives = SharedLives::default();
             }
-            Notice::RecordsLost { records, partition, .. } => {
-                if matches!(partition, Partition::Share(_)) {
-                    self.job.note_loss();
-                }
+            Notice::RecordsLost { records, .. } => {
                 tracing::error!("{notice}");
                 metrics.records_lost.inc_by(*records);
             }

@@ -116,23 +116,21 @@ impl Driver {
 
     fn carry_out(&mut self, action: Action) {
         let event = match action {
-            Action::Claim { requests, witness } => {
-                Event::Claimed(self.call(Call::Claim, |source| source.claim(&requests, &witness)).0.each)
-            }
+            Action::Claim(requests) => Event::Claimed(self.call(Call::Claim, |source| source.claim(&requests)).0.each),
             Action::Measure(partitions) => {
                 let (extents, _) = self.call(Call::Measure, |source| source.measure(&partitions));
                 // A claim or a commit that failed may have had its partition taken away since, and is not made again.
                 if extents.trouble.is_none() {
                     self.outages.iter_mut().for_each(Backoff::rest);
                 }
-                Event::Measured { extents: extents.each, keeper: self.source.keeper() }
+                Event::Measured(extents.each)
             }
             Action::List { young_since } => {
                 let (listings, _) = self.call(Call::Measure, |source| source.list(young_since).map(Partial::from));
                 Event::Listed(listings.whole().ok())
             }
-            Action::Commit { commits, keeper } => {
-                let (accepted, _) = self.call(Call::Commit, |source| source.commit(&commits, keeper.as_ref()));
+            Action::Commit(commits) => {
+                let (accepted, _) = self.call(Call::Commit, |source| source.commit(&commits));
                 let metric =
                     if accepted.trouble.is_some() { &self.metrics.commit_failures } else { &self.metrics.commits };
                 metric.inc();

@@ -129,6 +129,7 @@ impl Run {
             resets: asks_for_reset && mode.commits(),
             keys: names(Metadata::Key) || program.key.is_some() || plan.sinks.dead_letters.is_some(),
             headers: names(Metadata::Headers) || may_have_frames || plan.sinks.dead_letters.is_some(),
+            consumer_markers: Default::default(),
             metrics: metrics.clone(),
             cancel: Cancel::default(),
         };

@@ -14,7 +14,7 @@ use super::start::{Commits, Decision, Start, Starting};
 use super::survey::{Found, shortfall};
 use super::windows::{AtEnd, Scope, Windows};
 use super::{
-    Action, Cause, Claim, ClaimRequest, Commit, Committed, Duty, Gap, Marker, MarkerKey, MarkerName, Notice, Partition,
+    Action, Cause, Claim, ClaimRequest, Commit, Committed, Gap, Marker, MarkerKey, MarkerName, Notice, Partition,
     Position, Progress, Purpose, Read, ReadId, Refill, RunMode, Shard, ShardId, State, Watch,
 };
 use crate::runtime::error::Error;
@@ -23,7 +23,9 @@ pub const CLAIM_RETRY: Duration = Duration::from_millis(500);
 
 impl Progress {
     pub(super) fn claim(&mut self) {
-        let Some(link) = self.link.up().filter(|_| self.claiming_since.is_none()) else { return };
+        if self.link.up().is_none() || self.claiming_since.is_some() {
+            return;
+        }
         let mut requests = Vec::new();
         for (partition, owned) in &mut self.partitions {
             if matches!(owned.stage, Stage::Unclaimed { not_before } if not_before <= self.now.elapsed) {
@@ -33,7 +35,7 @@ impl Progress {
         }
         if !requests.is_empty() {
             self.claiming_since = Some(self.now.wall);
-            self.actions.push(Action::Claim { requests, witness: link.witness.clone() });
+            self.actions.push(Action::Claim(requests));
         }
     }
 
@@ -79,15 +81,6 @@ impl Progress {
             if let Some(name) = &claim.marker {
                 let commit = if let Committed::Ours(commit) = &claim.committed { Some(commit) } else { None };
                 keys.extend(places(&link.watches, &MarkerName::Lasting(name.clone()), commit));
-            }
-            match &claim.duty {
-                Duty::Own => {}
-                Duty::Share => keys.clear(),
-                Duty::Keep { consumers, .. } => {
-                    for (name, commit) in consumers {
-                        keys.extend(places(&link.watches, &MarkerName::Lasting(name.clone()), Some(commit)));
-                    }
-                }
             }
             owned.stage =
                 if keys.is_empty() { Stage::Surveyed(claim, BTreeMap::new()) } else { Stage::Surveying(claim) };
@@ -156,7 +149,7 @@ impl Progress {
             partition,
             claim: &claim,
             found: claim.marker.clone().map_or(&[][..], |name| under(&MarkerName::Lasting(name))),
-            can_repair: !shards.is_empty(),
+            shards: &shards,
             generation: self.random.u32(..),
             now: self.now.wall,
             notices: &mut notices,
@@ -171,9 +164,9 @@ impl Progress {
             }
         };
         let marker = marker_name(&claim, start.commits, &owned.temporary);
-        let mut gaps = find_gaps(partition, &claim, &start, &marker, &found, &shards, &mut notices);
+        let mut gaps = find_gaps(partition, &start, under(&marker), &shards, &mut notices);
         if let Some(refill) = self.refill.as_ref().filter(|_| self.rules.state == State::None) {
-            add_refill(refill, partition, &claim, &mut start, under(&marker), &mut gaps);
+            add_refill(refill, partition, &mut start, under(&marker), &mut gaps);
         }
         // Today's job is about to write all of history, on every shard.
         let lacks_all =
@@ -189,12 +182,8 @@ impl Progress {
         let is_current = |at: &ShardId| shards.iter().any(|shard| shard.id == *at);
         let superseded = under(&marker).iter().filter(|(at, _)| !is_current(at));
         let superseded = superseded.map(|(at, _)| MarkerKey { shard: *at, name: marker.clone() }).collect();
-        let duty = claim.duty;
-        let (counted, reads) = match duty {
-            Duty::Own | Duty::Share => (start.from, true),
-            Duty::Keep { .. } => (claim.extent.unacknowledged.unwrap_or(start.from), false),
-        };
-        let read = reads.then(|| Read {
+        let counted = start.from;
+        let read = Read {
             id: ReadId(self.ids.next()),
             partition: partition.clone(),
             // A record that the log has deleted can't be compared.
@@ -206,20 +195,19 @@ impl Progress {
             fresh: owned.memory.fresh.max(counted.fresh()),
             edited: 0,
             skipped: Vec::new(),
-        });
+        };
         owned.stage = Stage::Active(Box::new(Active {
-            duty: duty.clone(),
             start,
             marker: marker.clone(),
             extent: claim.extent,
             measured_at: claimed_at,
             caught_up_at: under(&marker)
                 .iter()
-                .filter_map(|(_, marker)| marker.details.as_ref()?.front)
+                .filter_map(|(_, marker)| marker.front)
                 .map(|front| front.read_up_to)
                 .min()
                 .unwrap_or(0),
-            read: read.as_ref().map(|read| read.id),
+            read: Some(read.id),
             counted,
             vouched: None,
             committed: None,
@@ -231,9 +219,8 @@ impl Progress {
             refusals: 0,
         }));
         self.has_news = true;
-        self.measuring.is_wanted |= !matches!(duty, Duty::Own);
         self.actions.extend(notices.into_iter().map(Action::Report));
-        read
+        Some(read)
     }
 
     fn read_live(&mut self, reads: Vec<Read>) {
@@ -300,32 +287,20 @@ pub fn places(watches: &[Watch], name: &MarkerName, commit: Option<&Commit>) -> 
 
 fn find_gaps(
     partition: &Partition,
-    claim: &Claim,
     start: &Start,
-    marker: &MarkerName,
-    found: &BTreeMap<MarkerName, Vec<Found>>,
+    found: &[Found],
     shards: &[Shard],
     notices: &mut Vec<Notice>,
 ) -> BTreeMap<ShardId, Gaps> {
     let history = &start.history;
-    let mut compared = vec![(marker.clone(), history)];
-    let frontier = match &claim.duty {
-        Duty::Share => return BTreeMap::new(),
-        Duty::Own => history.position,
-        Duty::Keep { frontier, consumers } => {
-            compared.extend(consumers.iter().map(|(name, commit)| (MarkerName::Lasting(name.clone()), commit)));
-            Position::at(*frontier)
-        }
-    };
+    let frontier = history.position;
     let mut all = BTreeMap::new();
     let mut new_losses = Vec::new();
     for shard in shards {
         let gaps: &mut Gaps = all.entry(shard.id).or_default();
-        for (name, commit) in &compared {
-            let shortfall = shortfall(shard, commit, frontier, found.get(name).map_or(&[], Vec::as_slice));
-            gaps.extend(&shortfall.gaps);
-            new_losses.extend(shortfall.new_loss.map(|from| from.offset));
-        }
+        let shortfall = shortfall(shard, history, found);
+        gaps.extend(&shortfall.gaps);
+        new_losses.extend(shortfall.new_loss.map(|from| from.offset));
         if let Some(doubt) = start.doubt {
             gaps.add(doubt);
         }
@@ -351,17 +326,6 @@ fn find_gaps(
         }
         None => {}
     }
-    // Where one Redis holds the stream and the counts, an old snapshot takes both back, and so leaves no gap.
-    let added = claim.extent.first.entries.map(|removed| removed + claim.extent.records);
-    let gone = history.position.entries.zip(added).map_or(0, |(counted, added)| counted.saturating_sub(added));
-    let markers = found.get(marker).map_or(&[][..], Vec::as_slice);
-    if gone > 0 && shards.iter().any(|shard| shortfall(shard, history, history.position, markers).new_loss.is_some()) {
-        notices.push(Notice::RecordsLost {
-            partition: partition.clone(),
-            records: gone,
-            reason: Irreparable::RolledBack,
-        });
-    }
     all
 }
 
@@ -369,19 +333,18 @@ fn find_gaps(
 fn add_refill(
     refill: &Refill,
     partition: &Partition,
-    claim: &Claim,
     start: &mut Start,
     found: &[Found],
     gaps: &mut BTreeMap<ShardId, Gaps>,
 ) {
     let history = &mut start.history;
-    let in_markers = found.iter().filter_map(|(_, marker)| Some(marker.details.as_ref()?.past.refilled));
+    let in_markers = found.iter().map(|(_, marker)| marker.past.refilled);
     if in_markers.fold(history.past.refilled, i64::min) >= refill.id {
         return;
     }
     history.past.refilled = refill.id;
     let from = Position::at(refill.from.get(&partition.to_string()).copied().unwrap_or(0).max(history.origin));
-    let to = if let Duty::Keep { frontier, .. } = claim.duty { Position::at(frontier) } else { history.position };
+    let to = history.position;
     gaps.values_mut().for_each(|gaps| gaps.add(Gap { from, to, cause: Cause::Doubt }));
 }
 

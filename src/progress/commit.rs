@@ -4,19 +4,17 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::gaps::Gaps;
-use super::owned::{Active, Marked, Owned, Then, Vouched};
+use super::owned::{Active, Marked, Then, Vouched};
 use super::start::{Commits, Start};
-use super::stored::{Details, digest_of_slots};
 use super::{
-    Action, Checkpoint, Commit, Duty, Extent, Fields, Front, Marker, MarkerKey, Notice, Partition, Progress, Shard,
-    ShardId, State, Up, Watch, Witness,
+    Action, Checkpoint, Commit, Extent, Fields, Front, Marker, MarkerKey, Partition, Progress, Shard, ShardId, State,
+    Up, Watch,
 };
 use crate::runtime::error::Error;
 
 pub const INTERVAL: Duration = Duration::from_secs(1);
 /// Many partitions are measured less often, so that idle ones cost next to nothing.
 const MEASURE_COST: Duration = Duration::from_millis(2);
-/// A keeper's witness is renewed by its measures, and must not lapse.
 const LONGEST_MEASURE_INTERVAL: Duration = Duration::from_secs(3);
 const RETRY: Duration = Duration::from_millis(500);
 /// A rebalance or a change of coordinator refuses commits for a moment.
@@ -28,7 +26,6 @@ const MARKER_RENEWAL: Duration = Duration::from_secs(30);
 #[derive(Default)]
 pub struct InFlight {
     began_at: i64,
-    keeper: Option<Witness>,
     vouched: Vec<(Partition, Vouched)>,
 }
 
@@ -44,8 +41,6 @@ pub struct Measuring {
     /// When the one in flight was asked for.
     pub asked_at: Option<i64>,
     pub next: Duration,
-    /// Sooner than that.
-    pub is_wanted: bool,
 }
 
 #[derive(Default)]
@@ -57,24 +52,17 @@ pub struct Committing {
 
 impl Progress {
     pub(super) fn measure(&mut self) {
-        let is_due = self.measuring.is_wanted || self.measuring.next <= self.now.elapsed && self.is_running();
+        let is_due = self.measuring.next <= self.now.elapsed && self.is_running();
         if !is_due || self.measuring.asked_at.is_some() || !self.rules.is_log || !self.is_assigned {
             return;
         }
         let interval = (MEASURE_COST * self.partitions.len() as u32).clamp(INTERVAL, LONGEST_MEASURE_INTERVAL);
-        self.measuring =
-            Measuring { asked_at: Some(self.now.wall), next: self.now.elapsed + interval, is_wanted: false };
-        // A keeper that has lost its link does not keep its stream, and so lets its witness lapse.
-        let is_measured = |partition: &Partition, owned: &Owned| {
-            owned.active().is_some() || !matches!(partition, Partition::Stream(_))
-        };
-        let measured = self.partitions.iter().filter(|(partition, owned)| is_measured(partition, owned));
-        self.actions.push(Action::Measure(measured.map(|(partition, _)| partition.clone()).collect()));
+        self.measuring = Measuring { asked_at: Some(self.now.wall), next: self.now.elapsed + interval };
+        self.actions.push(Action::Measure(self.partitions.keys().cloned().collect()));
     }
 
-    pub(super) fn on_measured(&mut self, extents: Vec<(Partition, Extent)>, keeper: Option<Witness>) {
+    pub(super) fn on_measured(&mut self, extents: Vec<(Partition, Extent)>) {
         let asked_at = self.measuring.asked_at.take().unwrap_or(self.now.wall);
-        self.keeper = keeper;
         let mut replaced = Vec::new();
         for (partition, extent) in extents {
             let Some(active) = self.partitions.get_mut(&partition).and_then(|owned| owned.active_mut()) else {
@@ -89,9 +77,6 @@ impl Progress {
             }
             active.measured_at = asked_at;
             active.extent = Extent { log: extent.log.or(active.extent.log), ..extent };
-            if let (Duty::Keep { .. }, Some(unacknowledged)) = (&active.duty, extent.unacknowledged) {
-                active.counted = unacknowledged;
-            }
             if let Some((read, windows)) = active.read.zip(self.live.as_mut().and_then(|live| live.windows())) {
                 windows.note_end(read, extent.end, asked_at);
             }
@@ -107,7 +92,6 @@ impl Progress {
     /// What the next checkpoint would vouch for.
     fn due(&self, active: &Active, link: &Up) -> Vouched {
         let is_held = match self.fields {
-            _ if matches!(active.duty, Duty::Keep { .. }) => false,
             Fields::Suspect(_) => true,
             Fields::Awaited(_) => !self.is_ending(),
             Fields::Unknown | Fields::Checked(_) => false,
@@ -135,10 +119,7 @@ impl Progress {
     /// Whether the markers say all that is known, and for a partition that is done with, the primaries were confirmed.
     pub(super) fn is_vouched(&self, active: &Active) -> bool {
         let Some(link) = self.link.up() else { return false };
-        let sees_keeper = active.has_markers() || link.keeper_seen == self.keeper;
-        matches!(active.marked, Marked::At(_))
-            && sees_keeper
-            && active.vouched.as_ref() == Some(&self.due(active, link))
+        matches!(active.marked, Marked::At(_)) && active.vouched.as_ref() == Some(&self.due(active, link))
     }
 
     pub(super) fn checkpoint(&mut self) {
@@ -148,7 +129,7 @@ impl Progress {
             let is_done_with = (self.is_ending() || active.leaving.is_some()) && self.is_drained(active);
             active.vouched.is_none() || is_done_with && !self.is_vouched(active)
         };
-        if now < link.next_checkpoint && (now < link.not_before || !self.actives().any(is_urgent)) {
+        if now < link.next_checkpoint && !self.actives().any(is_urgent) {
             return;
         }
         let mut markers = Vec::new();
@@ -161,16 +142,15 @@ impl Progress {
                     .vouched
                     .as_ref()
                     .is_some_and(|vouched| vouched.commit == due.commit && vouched.is_last == due.is_last);
-            if !is_current && active.has_markers() && (!active.is_unmoved(&due.commit) || self.has_counted_all()) {
+            if !is_current && (!active.is_unmoved(&due.commit) || self.has_counted_all()) {
                 let front = self.front(active, &due.commit.position);
                 markers.extend(link.shards().map(|shard| marker(active, &due.commit, front, shard, link.owned_at)));
             }
             vouched.push((partition.clone(), due, is_current));
         }
         let is_last = vouched.iter().any(|(_, due, _)| due.is_last);
-        let others = self.keeper.clone().filter(|keeper| *keeper != link.witness);
-        self.actions.push(Action::Checkpoint(Checkpoint { markers, keeper: others, is_last }));
-        let mut in_flight = InFlight { began_at: self.now.wall, keeper: self.keeper.clone(), ..InFlight::default() };
+        self.actions.push(Action::Checkpoint(Checkpoint { markers, is_last }));
+        let mut in_flight = InFlight { began_at: self.now.wall, ..InFlight::default() };
         for (partition, due, is_current) in vouched {
             if let Some(active) = self.active_mut(&partition).filter(|_| !is_current) {
                 active.marked = Marked::Sent;
@@ -183,29 +163,15 @@ impl Progress {
         }
     }
 
-    pub(super) fn on_checkpointed(&mut self, watches: Vec<Watch>, sees_keeper: bool) {
+    pub(super) fn on_checkpointed(&mut self, watches: Vec<Watch>) {
         let Some(link) = self.link.up_mut() else { return };
         let Some(checkpoint) = link.checkpoint.take() else { return };
-        if sees_keeper {
-            link.keeper_seen = checkpoint.keeper;
-            link.keeper_misses = 0;
-        } else {
-            link.not_before = self.now.elapsed + RETRY;
-            link.keeper_misses += 1;
-            self.measuring.is_wanted = true;
-            if link.keeper_misses == 2 * LAST_COMMIT_ATTEMPTS {
-                self.actions.push(Action::Report(Notice::KeeperElsewhere));
-            }
-        }
         for (partition, vouched) in checkpoint.vouched {
             let Some(owned) = self.partitions.get_mut(&partition) else { continue };
-            let Some(active) = owned.active_mut().filter(|active| sees_keeper || active.has_markers()) else {
+            let Some(active) = owned.active_mut() else {
                 continue;
             };
-            assert!(
-                matches!(active.duty, Duty::Keep { .. }) || !active.counted.is_behind(&vouched.counted),
-                "nothing is vouched for before it is counted"
-            );
+            assert!(!active.counted.is_behind(&vouched.counted), "nothing is vouched for before it is counted");
             let is_caught_up = vouched.counted == vouched.commit.position;
             let from = if is_caught_up { vouched.counted } else { active.start.from };
             let mut resumed =
@@ -242,8 +208,10 @@ impl Progress {
     }
 
     pub(super) fn commit(&mut self) {
-        let Some(link) = self.link.up() else { return };
-        if self.committing.in_flight.is_some() || self.now.elapsed < self.committing.not_before {
+        if self.link.up().is_none()
+            || self.committing.in_flight.is_some()
+            || self.now.elapsed < self.committing.not_before
+        {
             return;
         }
         let mut commits = Vec::new();
@@ -255,7 +223,7 @@ impl Progress {
             }
         }
         if !commits.is_empty() {
-            self.actions.push(Action::Commit { commits: commits.clone(), keeper: link.keeper_seen.clone() });
+            self.actions.push(Action::Commit(commits.clone()));
             self.committing.in_flight = Some(commits);
         }
     }
@@ -270,12 +238,9 @@ impl Progress {
             if accepted.binary_search(&partition).is_err() {
                 active.refusals += u32::from(is_ending || active.leaving.is_some());
                 self.committing.not_before = self.now.elapsed + RETRY;
-                self.measuring.is_wanted |= !active.has_markers();
                 continue;
             }
             active.committed = Some(commit);
-            // The keeper's last marker is to cover what its own consumer has just acknowledged.
-            self.measuring.is_wanted |= is_ending && !active.has_markers();
             if !active.superseded.is_empty() {
                 self.actions.push(Action::Forget(std::mem::take(&mut active.superseded)));
             }
@@ -285,19 +250,15 @@ impl Progress {
 }
 
 fn marker(active: &Active, commit: &Commit, front: Front, shard: &Shard, owned_at: i64) -> (MarkerKey, Marker) {
-    let details = Details {
-        slots: shard.slots.clone(),
-        owned_at,
-        origin: commit.origin,
-        past: commit.past.clone(),
-        front: Some(front),
-    };
     let marker = Marker {
         generation: commit.generation,
         end: commit.position,
         gaps: active.gaps.get(&shard.id).map_or_else(Vec::new, |gaps| gaps.all().to_vec()),
-        slots: digest_of_slots(&shard.slots),
-        details: Some(details),
+        slots: shard.slots.clone(),
+        owned_at,
+        origin: Some(commit.origin),
+        past: commit.past.clone(),
+        front: Some(front),
     };
     (MarkerKey { shard: shard.id, name: active.marker.clone() }, marker)
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::notice::Irreparable;
 use super::owned::Active;
 use super::stored::Past;
-use super::{Action, Duty, Notice, Offset, Outline, Partition, Position, Progress, RunMode, State};
+use super::{Action, Notice, Offset, Outline, Partition, Position, Progress, RunMode, State};
 
 /// Commit metadata is small. Past these, the oldest edits are taken as one, and then as of an unknown job.
 const MAX_EDITS: usize = 16;
@@ -128,7 +128,7 @@ impl Progress {
     }
 
     pub(super) fn on_refill(&mut self, refill: Refill) {
-        let is_due = |active: &Active| active.has_markers() && active.start.history.past.refilled < refill.id;
+        let is_due = |active: &Active| active.start.history.past.refilled < refill.id;
         if !self.rules.mode.commits() || !self.is_running() || self.refill.as_ref() == Some(&refill) {
             return;
         }
@@ -139,10 +139,10 @@ impl Progress {
         self.refill = Some(refill);
     }
 
-    /// How far each partition's counts are behind the present, where that is known. Of a shared stream its keeper tells.
+    /// How far each partition's counts are behind the present, where that is known.
     pub fn lags_in_seconds(&self) -> impl Iterator<Item = (&Partition, i64)> {
         self.partitions.iter().filter_map(|(partition, owned)| {
-            let active = owned.active().filter(|active| active.has_markers())?;
+            let active = owned.active()?;
             let Front { read_up_to: as_of, is_behind, .. } = self.front(active, &active.counted);
             (as_of > 0).then_some((partition, if is_behind { (self.now.wall - as_of) / 1000 } else { 0 }))
         })
@@ -151,10 +151,8 @@ impl Progress {
     pub(super) fn front(&self, active: &Active, counted: &Position) -> Front {
         let is_behind = counted.fresh() < active.extent.end && !self.has_counted_all();
         let caught_up_at = if counted.fresh() >= active.extent.end { active.measured_at } else { active.caught_up_at };
-        // A shared stream's position is its oldest entry that is still pending.
-        let pending = i64::from(matches!(active.duty, Duty::Keep { .. }));
         // One record with a wrong clock says nothing of how far the job has got.
-        let times = [counted.latest_time().map(|time| time - pending), counted.last.map(|last| last.timestamp)];
+        let times = [counted.latest_time(), counted.last.map(|last| last.timestamp)];
         let latest = times.into_iter().flatten().find(|time| *time <= self.now.wall).unwrap_or(0);
         Front {
             read_up_to: latest.max(caught_up_at),

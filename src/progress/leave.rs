@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::claim::{CLAIM_RETRY, places};
 use super::commit::LAST_COMMIT_ATTEMPTS;
 use super::owned::{Active, Leaving, Stage, Then};
-use super::{Action, Duty, Ending, Fields, Goal, MarkerName, Notice, Partition, Progress, State};
+use super::{Action, Ending, Fields, Goal, MarkerName, Notice, Partition, Progress, State};
 use crate::runtime::error::{Error, Result};
 
 /// The rest of the group waits meanwhile: this long for Redis, and as long again for the commit.
@@ -101,7 +101,7 @@ impl Progress {
             };
             let waited = self.now.elapsed - leaving.since;
             let is_safe = match leaving.then {
-                Then::ClaimAgain => !matches!(active.duty, Duty::Own) || self.is_vouched(active),
+                Then::ClaimAgain => self.is_vouched(active),
                 Then::Release => self.is_settled(active) || active.refusals >= LAST_COMMIT_ATTEMPTS,
             };
             if self.is_drained(active) && is_safe || waited >= 2 * REBALANCE_DRAIN {
@@ -211,10 +211,8 @@ impl Progress {
     }
 
     fn is_quiet(&self) -> bool {
-        let awaits_measure = self.measuring.is_wanted || self.measuring.asked_at.is_some();
-        let has_keeper = self.actives().any(|active| matches!(active.duty, Duty::Keep { .. }));
         let is_settled = |active: &Active| self.is_drained(active) && self.is_settled(active);
-        !(awaits_measure && has_keeper) && self.committing.in_flight.is_none() && self.actives().all(is_settled)
+        self.committing.in_flight.is_none() && self.actives().all(is_settled)
     }
 
     fn completion(&mut self) -> Option<Result<Ending>> {

@@ -36,7 +36,6 @@ mod survey;
 mod windows;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 pub use claim::places;
@@ -51,7 +50,7 @@ use pass::Pass;
 pub use protocol::*;
 use repair::Repair;
 pub use rules::{BatchStart, Rules, RunMode, State, WindowRules};
-pub use stored::{Cause, Commit, Fingerprint, Gap, Marker, Position, WindowPosition};
+pub use stored::{Cause, Commit, FORMAT_VERSION, Fingerprint, Gap, Marker, Past, Position, WindowPosition};
 
 use crate::runtime::error::Error;
 
@@ -76,8 +75,6 @@ pub struct Progress {
     repair: Repair,
     fields: Fields,
     refill: Option<Refill>,
-    /// The witness that a shared stream's keeper has published.
-    keeper: Option<Witness>,
     /// When the claim that is in flight was asked for.
     claiming_since: Option<i64>,
     measuring: Measuring,
@@ -102,18 +99,12 @@ enum Link {
 
 struct Up {
     watches: Vec<Watch>,
-    witness: Witness,
     /// When the shards were last known to own their slots.
     owned_at: i64,
     survey: Option<Vec<(Partition, MarkerKey)>>,
     /// One at a time, since each ends the watch and begins the next.
     checkpoint: Option<InFlight>,
     next_checkpoint: Duration,
-    /// Even for one that is urgent.
-    not_before: Duration,
-    /// The keeper's witness, as the last checkpoint found it on this link.
-    keeper_seen: Option<Witness>,
-    keeper_misses: u32,
 }
 
 #[derive(Default)]
@@ -138,7 +129,6 @@ impl Progress {
             repair: Repair::default(),
             fields: Fields::Unknown,
             refill: None,
-            keeper: None,
             claiming_since: None,
             measuring: Measuring::default(),
             committing: Committing::default(),
@@ -197,14 +187,14 @@ impl Progress {
                 self.actions.push(Action::Forget(keys.collect()));
             }
             Event::Claimed(claims) => self.on_claimed(claims),
-            Event::Measured { extents, keeper } => self.on_measured(extents, keeper),
+            Event::Measured(extents) => self.on_measured(extents),
             Event::Listed(listings) => self.on_listed(listings),
             Event::Committed { accepted, refusal } => self.on_committed(accepted, refusal),
 
-            Event::Connected { watches, witness } => self.on_connected(watches, witness),
+            Event::Connected(watches) => self.on_connected(watches),
             Event::Disconnected(cause) => self.on_disconnected(cause),
             Event::Surveyed(markers) => self.on_surveyed(markers),
-            Event::Checkpointed { watches, sees_keeper } => self.on_checkpointed(watches, sees_keeper),
+            Event::Checkpointed(watches) => self.on_checkpointed(watches),
 
             Event::Read { pass, batch } if self.is_live(pass) => self.on_live_read(batch),
             Event::Read { pass, batch } if self.repair.pass(pass).is_some() => self.on_repair_read(batch),
@@ -296,18 +286,14 @@ impl Progress {
         }
     }
 
-    fn on_connected(&mut self, watches: Vec<Watch>, witness: Witness) {
+    fn on_connected(&mut self, watches: Vec<Watch>) {
         assert!(matches!(self.link, Link::Connecting), "a link is made only when it is asked for");
         self.link = Link::Up(Box::new(Up {
             watches,
-            witness,
             owned_at: self.now.wall,
             survey: None,
             checkpoint: None,
             next_checkpoint: self.now.elapsed + commit::INTERVAL,
-            not_before: Duration::ZERO,
-            keeper_seen: None,
-            keeper_misses: 0,
         }));
     }
 
@@ -405,23 +391,13 @@ impl Progress {
         self.partitions.get_mut(partition)?.active_mut()
     }
 
-    /// The streams that this process keeps the markers of. None unless it has them all in hand.
-    pub fn stream_markers(&self) -> Option<Vec<(Partition, Arc<str>)>> {
-        let streams = self.partitions.iter().filter(|(partition, _)| matches!(partition, Partition::Stream(_)));
-        let name = |(partition, owned): (&Partition, &Owned)| match &owned.active()?.marker {
-            MarkerName::Lasting(name) => Some((partition.clone(), Arc::clone(name))),
-            MarkerName::Temporary(_) => None,
-        };
-        streams.map(name).collect::<Option<Vec<_>>>().filter(|names| !names.is_empty())
-    }
-
     /// Each partition that is being read, with the records after its commit.
     pub fn lags(&self) -> impl Iterator<Item = (&Partition, u64)> {
         self.partitions.iter().filter_map(|(partition, owned)| {
-            let active = owned.active().filter(|active| !matches!(active.duty, Duty::Keep { .. }))?;
+            let active = owned.active()?;
             let vouched = active.vouched.as_ref().map(|vouched| &vouched.commit).filter(|_| !self.rules.mode.commits());
             let commit = active.committed.as_ref().or(vouched).unwrap_or(&active.start.history);
-            Some((partition, active.extent.lag.unwrap_or_else(|| active.extent.records_after(&commit.position))))
+            Some((partition, active.extent.records_after(&commit.position)))
         })
     }
 }
@@ -430,7 +406,7 @@ impl Progress {
 pub fn records_to_repair(watches: &[Watch], commit: &Commit, extent: &Extent, found: &[(ShardId, Marker)]) -> u64 {
     let mut gaps = gaps::Gaps::default();
     for shard in watches.iter().flat_map(Watch::shards) {
-        gaps.extend(&survey::shortfall(shard, commit, commit.position, found).gaps);
+        gaps.extend(&survey::shortfall(shard, commit, found).gaps);
     }
     repair::records_in(gaps.all().iter(), extent)
 }

@@ -46,11 +46,6 @@ pub enum Notice {
         partition: Partition,
         resume: Offset,
     },
-    /// Consumers acknowledged them after the last marker was written, so they may have been lost with it.
-    TrimmedUnchecked {
-        partition: Partition,
-        before: Offset,
-    },
     /// A backfill covers only part of it.
     WindowCut(Window),
     /// The source has deleted some of its records.
@@ -58,7 +53,6 @@ pub enum Notice {
     WindowsLeft {
         count: usize,
     },
-    KeeperElsewhere,
     LastCommitFailed(Error),
 }
 
@@ -128,12 +122,6 @@ impl fmt::Display for Notice {
                  that it has deleted already are not counted",
                 partition.show(*resume)
             ),
-            Self::TrimmedUnchecked { partition, before } => write!(
-                f,
-                "{partition}: entries just before {} were trimmed before a marker covered them; if Redis lost writes \
-                 in those seconds, they are not counted",
-                partition.show(*before)
-            ),
             Self::WindowCut(window) => write!(
                 f,
                 "the window from {} is left out, since the backfill covers only part of it",
@@ -147,10 +135,6 @@ impl fmt::Display for Notice {
             Self::WindowsLeft { count } => {
                 write!(f, "the input ends inside {count} windows, which are left for the next run")
             }
-            Self::KeeperElsewhere => f.write_str(
-                "entries are not acknowledged for now, since the replica that keeps the markers is on another Redis \
-                 primary, or has yet to notice a loss",
-            ),
             Self::LastCommitFailed(error) => error.fmt(f),
         }
     }

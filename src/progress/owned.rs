@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::gaps::Gaps;
 use super::start::{Commits, Memory, Start};
 use super::survey::Found;
-use super::{Claim, Commit, Duty, Extent, Gap, MarkerKey, MarkerName, Offset, Position, ReadId, ShardId};
+use super::{Claim, Commit, Extent, Gap, MarkerKey, MarkerName, Offset, Position, ReadId, ShardId};
 
 pub struct Owned {
     pub stage: Stage,
@@ -28,14 +28,13 @@ pub enum Stage {
 }
 
 pub struct Active {
-    pub duty: Duty,
     pub start: Start,
     pub marker: MarkerName,
     pub extent: Extent,
     /// When `extent` was asked for, and the last such time whose end has been counted.
     pub measured_at: i64,
     pub caught_up_at: i64,
-    /// None for a keeper, and once the read is finished and acknowledged.
+    /// None once the read is finished and acknowledged.
     pub read: Option<ReadId>,
     pub counted: Position,
     pub vouched: Option<Vouched>,
@@ -92,18 +91,10 @@ impl Owned {
 }
 
 impl Active {
-    pub fn has_markers(&self) -> bool {
-        !matches!(self.duty, Duty::Share)
-    }
-
     /// The commit for `counted`, but for the markers' slots and the fields.
     pub fn commit_for(&self, counted: Position) -> Commit {
         let mut commit = self.start.history.clone();
-        // An operator may move a shared stream's group back, and its keeper only follows.
-        if matches!(self.duty, Duty::Keep { .. }) {
-            commit.position = counted;
-            commit.reach_back_to(&counted);
-        } else if !counted.is_behind(&commit.position) {
+        if !counted.is_behind(&commit.position) {
             commit.position = counted;
             commit.reach_back_to(&self.start.from);
         }

@@ -8,14 +8,8 @@ pub type Offset = u128;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Partition {
-    Kafka {
-        topic: Arc<str>,
-        number: i32,
-    },
-    /// All of a stream.
+    Kafka { topic: Arc<str>, number: i32 },
     Stream(Arc<str>),
-    /// The entries of a stream that its group gives to this consumer.
-    Share(Arc<str>),
     Keys,
     File(Arc<str>),
 }
@@ -23,7 +17,7 @@ pub enum Partition {
 impl Partition {
     pub fn name(&self) -> &str {
         match self {
-            Self::Kafka { topic: name, .. } | Self::Stream(name) | Self::Share(name) | Self::File(name) => name,
+            Self::Kafka { topic: name, .. } | Self::Stream(name) | Self::File(name) => name,
             Self::Keys => "keys",
         }
     }
@@ -35,7 +29,7 @@ impl Partition {
     /// An offset, an entry's id or a line, as users write it.
     pub fn show(&self, offset: Offset) -> String {
         match self {
-            Self::Stream(_) | Self::Share(_) => format!("{}-{}", offset >> 64, offset as u64),
+            Self::Stream(_) => format!("{}-{}", offset >> 64, offset as u64),
             _ => offset.to_string(),
         }
     }
@@ -43,7 +37,7 @@ impl Partition {
     pub fn at(&self, offset: Offset) -> String {
         let unit = match self {
             Self::Kafka { .. } => "offset",
-            Self::Stream(_) | Self::Share(_) => "entry",
+            Self::Stream(_) => "entry",
             Self::Keys => "key number",
             Self::File(_) => "line",
         };
@@ -56,7 +50,7 @@ impl fmt::Display for Partition {
         let name = self.name().escape_debug();
         match self {
             Self::Kafka { number, .. } => write!(f, "topic {name} partition {number}"),
-            Self::Stream(_) | Self::Share(_) => write!(f, "stream {name}"),
+            Self::Stream(_) => write!(f, "stream {name}"),
             Self::Keys => f.write_str("the scan's"),
             Self::File(_) => write!(f, "{name}"),
         }

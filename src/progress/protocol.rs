@@ -43,10 +43,7 @@ pub enum Event {
     Retired(Vec<Arc<str>>),
     /// One that is left out is out of reach for now.
     Claimed(Vec<(Partition, Claim)>),
-    Measured {
-        extents: Vec<(Partition, Extent)>,
-        keeper: Option<Witness>,
-    },
+    Measured(Vec<(Partition, Extent)>),
     /// None where the source is out of reach.
     Listed(Option<Vec<Listing>>),
     Committed {
@@ -54,19 +51,13 @@ pub enum Event {
         refusal: Option<Error>,
     },
 
-    Connected {
-        watches: Vec<Watch>,
-        witness: Witness,
-    },
+    Connected(Vec<Watch>),
     /// A socket broke, a primary changed or the witness was touched: Redis may have lost writes.
     Disconnected(Error),
     /// What each lookup found, in their order.
     Surveyed(Vec<Option<Marker>>),
-    /// No shard has lost anything since the link was made. `watches` are as they were before this checkpoint began.
-    Checkpointed {
-        watches: Vec<Watch>,
-        sees_keeper: bool,
-    },
+    /// No shard has lost anything since the link was made. The watches are as they were before this checkpoint began.
+    Checkpointed(Vec<Watch>),
 
     /// The workers have been through a batch. Nothing of it is written before [`Action::Deliver`].
     Read {
@@ -97,22 +88,16 @@ pub enum Event {
 
 #[derive(Debug, Clone)]
 pub enum Action {
-    /// Answered by [`Event::Claimed`]. A keeper publishes `witness` before it looks at its stream.
-    Claim {
-        requests: Vec<ClaimRequest>,
-        witness: Witness,
-    },
+    /// Answered by [`Event::Claimed`].
+    Claim(Vec<ClaimRequest>),
     /// Answered by [`Event::Measured`].
     Measure(Vec<Partition>),
     /// All the source's partitions, whoever owns them. Answered by [`Event::Listed`].
     List {
         young_since: i64,
     },
-    /// Answered by [`Event::Committed`]. A share's is refused unless `keeper` is still the one that is published.
-    Commit {
-        commits: Vec<(Partition, Commit)>,
-        keeper: Option<Witness>,
-    },
+    /// Answered by [`Event::Committed`].
+    Commit(Vec<(Partition, Commit)>),
     Release(Vec<Partition>),
 
     /// Gives up any earlier link. Answered by [`Event::Connected`], however long that takes.
@@ -200,7 +185,6 @@ pub struct ClaimRequest {
 /// What the source knows of a partition that this process is about to work on.
 #[derive(Debug, Clone)]
 pub struct Claim {
-    pub duty: Duty,
     pub committed: Committed,
     /// Where the startup mode puts it.
     pub startup: Position,
@@ -211,21 +195,6 @@ pub struct Claim {
     pub marker: Option<Arc<str>>,
     /// The answer to [`ClaimRequest::since`].
     pub since: Option<Offset>,
-}
-
-#[derive(Debug, Clone)]
-pub enum Duty {
-    /// Reads the partition in order, keeps its markers and commits it.
-    Own,
-    /// Counts this consumer's share of a stream. It has no markers, and its commit acknowledges the entries.
-    Share,
-    /// Keeps a shared stream's markers, and repairs it, on behalf of all its consumers. One process does.
-    Keep {
-        /// The first entry that the group had not given out, once the witness was published.
-        frontier: Offset,
-        /// The markers and commits that each consumer kept for itself under 0.1.0.
-        consumers: Vec<(Arc<str>, Commit)>,
-    },
 }
 
 #[derive(Debug, Clone)]
@@ -247,10 +216,6 @@ pub struct Extent {
     pub records: u64,
     /// See [`super::Past::log`].
     pub log: Option<u32>,
-    /// Of a shared stream: the oldest entry that its group has not acknowledged.
-    pub unacknowledged: Option<Position>,
-    /// Where the source knows it better than the offsets tell.
-    pub lag: Option<u64>,
 }
 
 #[derive(Debug, Clone)]
@@ -261,12 +226,6 @@ pub struct Listing {
     pub young: Offset,
     pub end: Offset,
 }
-
-/// The keys, one on each shard and with its sink's number, by which a link notices a flush or a reload.
-///
-/// They exist only on the servers that the link leads to. A consumer that can't see its keeper's is writing to a
-/// deposed primary.
-pub type Witness = Vec<(usize, String)>;
 
 /// Whether a sink with counters is watched for losses.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -288,6 +247,13 @@ pub struct Shard {
     pub steady_since: Option<i64>,
     /// It has evicted keys, and may evict a marker, whose absence then proves nothing.
     pub evicts: bool,
+}
+
+impl Shard {
+    /// Whether a marker in that slot is on this shard.
+    pub fn holds(&self, slot: u16) -> bool {
+        if self.is_behind_proxy { self.id.slot == slot } else { self.slots.contains(slot) }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -315,8 +281,6 @@ pub enum MarkerName {
 pub struct Checkpoint {
     /// Those that have changed. The witness is checked even with none.
     pub markers: Vec<(MarkerKey, Marker)>,
-    /// Another process's witness, to look for.
-    pub keeper: Option<Witness>,
     /// Nobody may be left to notice a failover afterwards, so the primaries are confirmed once more.
     pub is_last: bool,
 }

@@ -16,8 +16,8 @@ use super::owned::Active;
 use super::pass::{Holding, Pass};
 use super::windows::{AtEnd, Windows};
 use super::{
-    Action, Cause, Duty, Gap, Listing, Notice, Offset, Outline, Partition, PassId, Position, Progress, Purpose, Reach,
-    Read, ReadId, Shard, State, WindowRules,
+    Action, Cause, Gap, Listing, Notice, Offset, Outline, Partition, PassId, Position, Progress, Purpose, Reach, Read,
+    ReadId, Shard, State, WindowRules,
 };
 use crate::clients::slots::Slots;
 
@@ -247,11 +247,7 @@ impl Progress {
             let Some(active) = owned.active_mut().filter(|active| active.vouched.is_some()) else { continue };
             let first = active.extent.first;
             if active.all_gaps().any(|gap| gap.from.offset < first.offset) {
-                // Only a keeper's doubts can be of writes that nobody will make again.
-                let is_trimmed = active.all_gaps().any(|gap| active.extent.deleted_from(gap) > 0);
-                let unchecked = (is_trimmed && matches!(active.duty, Duty::Keep { .. }))
-                    .then(|| Notice::TrimmedUnchecked { partition: partition.clone(), before: first.offset });
-                self.actions.extend(deleted(partition, active).or(unchecked).map(Action::Report));
+                self.actions.extend(deleted(partition, active).map(Action::Report));
                 active.change_gaps(|_, gaps| gaps.fill(0, first));
             }
         }

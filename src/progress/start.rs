@@ -5,10 +5,10 @@
 
 use super::holes::Hole;
 use super::notice::Irreparable;
-use super::survey::Found;
+use super::survey::{Found, shortfall};
 use super::{
-    BatchStart, Cause, Claim, Commit, Committed, Duty, Gap, Notice, Offset, Partition, Position, Rules, RunMode, State,
-    WindowPosition,
+    BatchStart, Cause, Claim, Commit, Committed, Gap, Notice, Offset, Partition, Position, Rules, RunMode, Shard,
+    State, WindowPosition,
 };
 use crate::runtime::error::{Error, Result};
 
@@ -59,8 +59,8 @@ pub struct Starting<'s> {
     pub partition: &'s Partition,
     pub claim: &'s Claim,
     pub found: &'s [Found],
-    /// Whether any shard is watched, and so can be repaired.
-    pub can_repair: bool,
+    /// Those that are watched, and so can be repaired.
+    pub shards: &'s [Shard],
     /// For a new history.
     pub generation: u32,
     pub now: i64,
@@ -69,11 +69,6 @@ pub struct Starting<'s> {
 
 impl Starting<'_> {
     pub fn decide(mut self, memory: &mut Memory) -> Result<Decision> {
-        if matches!(self.claim.duty, Duty::Share) {
-            // Its position counts the entries that this read has taken. The stream's history is the keeper's.
-            let from = Position { entries: Some(0), ..Position::default() };
-            return Ok(Decision::Start(Box::new(self.anew(from, Commits::Always))));
-        }
         let mut start = match memory.vouched.clone().filter(|vouched| self.still_holds(vouched)) {
             Some(vouched) => *vouched,
             None => self.first_start()?,
@@ -87,8 +82,11 @@ impl Starting<'_> {
                 memory.rewritten_after = Some(start.from.last.map_or(0, |last| last.timestamp));
                 return Ok(Decision::ClaimAgain);
             };
+            self.report_rollback(&start.history);
             self.rewrite(&mut start, newer);
             *memory = Memory { bounds: memory.bounds, vouched: Some(start.clone().into()), ..Memory::default() };
+        } else {
+            self.report_rollback(&start.history);
         }
         self.pass_deleted_records(&mut start)?;
         let history = &mut start.history;
@@ -97,13 +95,21 @@ impl Starting<'_> {
         Ok(Decision::Start(Box::new(start)))
     }
 
+    /// Where one Redis holds a stream and its counts, an old snapshot takes both back, and so leaves nothing to repair from.
+    fn report_rollback(&mut self, history: &Commit) {
+        let extent = &self.claim.extent;
+        let added = extent.first.entries.map(|removed| removed + extent.records);
+        let records = history.position.entries.zip(added).map_or(0, |(counted, added)| counted.saturating_sub(added));
+        if records > 0 && self.shards.iter().any(|shard| shortfall(shard, history, self.found).new_loss.is_some()) {
+            let partition = self.partition.clone();
+            self.notices.push(Notice::RecordsLost { partition, records, reason: Irreparable::RolledBack });
+        }
+    }
+
     /// Enters in the history where it began, or that the job has been edited.
     fn note_job(&self, history: &mut Commit) {
         let (job, first) = (self.rules.job, self.claim.extent.first);
-        let next = match self.claim.duty {
-            Duty::Keep { frontier, .. } => Position::at(frontier),
-            _ => history.position,
-        };
+        let next = history.position;
         match history.past.job {
             Some((earlier, _)) if earlier == job => {}
             Some((earlier, _)) => {
@@ -192,9 +198,9 @@ impl Starting<'_> {
         let (_, marker) = self.found.iter().max_by_key(|(_, marker)| marker.end.rank())?;
         let mut history = Commit::starting_at(self.claim.extent.first, marker.generation);
         history.position = marker.end;
-        if let Some(details) = &marker.details {
-            history.origin = details.origin;
-            history.past = details.past.clone();
+        if let Some(origin) = marker.origin {
+            history.origin = origin;
+            history.past = marker.past.clone();
         }
         for (at, _) in self.found {
             history.markers.resize(history.markers.len().max(at.sink + 1), Vec::new());
@@ -221,7 +227,10 @@ impl Starting<'_> {
         let Some(mut history) = history.filter(|history| !self.is_of_another_log(history)) else {
             return Commit::starting_at(position, self.generation);
         };
-        let skipped = history.position.fresh()..position.offset;
+        // A commit may have moved the group though there was no room to store the rest of it.
+        let markers = self.found.iter().filter(|(_, marker)| marker.generation == history.generation);
+        let counted = markers.map(|(_, marker)| marker.end.fresh()).fold(history.position.fresh(), Offset::max);
+        let skipped = counted..position.offset;
         let past = &mut history.past;
         past.skipped.retain_mut(|earlier| {
             earlier.end = earlier.end.min(position.offset);
@@ -243,7 +252,7 @@ impl Starting<'_> {
     fn is_past_the_end(&self, start: &Start) -> Result<bool> {
         let (next, end) = (start.from.fresh(), self.claim.extent.end);
         let was_read = next > start.history.origin && start.from == start.history.position;
-        if !self.rules.is_log || !matches!(self.claim.duty, Duty::Own) || next <= end {
+        if !self.rules.is_log || next <= end {
             return Ok(false);
         }
         let is_kafka = matches!(self.partition, Partition::Kafka { .. });
@@ -278,7 +287,7 @@ impl Starting<'_> {
     fn rewrite(&mut self, start: &mut Start, newer: Offset) {
         let history = &mut start.history;
         let first = Position::at(history.origin.min(newer).max(self.claim.extent.first.offset));
-        let is_repairable = self.can_repair && self.rules.state == State::None;
+        let is_repairable = !self.shards.is_empty() && self.rules.state == State::None;
         // With one record more, so that the next commit has a fingerprint again.
         let newer = if is_repairable { newer.saturating_sub(1) } else { newer };
         let resume = if is_repairable || self.rules.has_windows() { newer.max(first.offset) } else { first.offset };

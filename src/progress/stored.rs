@@ -1,7 +1,6 @@
 //! What is stored of a partition's progress: its commit at the source, and its marker on each shard of Redis.
 //!
-//! Both are format 1. Every field that 0.1.0 lacks is optional, and what 0.1.0 reads is true without them, so the two
-//! releases can share a group during a rolling update or a rollback.
+//! Both are format 1. A field that is added must be optional, so that what earlier releases stored still reads.
 
 use std::ops::Range;
 
@@ -11,9 +10,8 @@ use super::Offset;
 use super::holes::{Edit, Front, Hole};
 use crate::clients::slots::Slots;
 use crate::runtime::error::{Error, Result};
-use crate::runtime::hash::hash;
 
-const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 1;
 /// What Azure's Event Hubs allows a commit. Kafka allows four times that.
 const MAX_METADATA_BYTES: usize = 1024;
 
@@ -25,7 +23,7 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 pub struct Position {
     /// Where reading restarts.
     pub offset: Offset,
-    /// How many entries come before it, since a stream's ids don't tell. Of a share, how many this consumer took.
+    /// How many entries come before it, since a stream's ids don't tell.
     #[serde(default, skip_serializing_if = "is_default", rename = "taken")]
     pub entries: Option<u64>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -221,68 +219,14 @@ pub struct Marker {
     pub generation: u32,
     pub end: Position,
     pub gaps: Vec<Gap>,
-    /// The digest of `details.slots`.
-    pub slots: u32,
-    /// None where 0.1.0 wrote it.
-    pub details: Option<Details>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Details {
     /// It speaks only of the keys in these.
     pub slots: Slots,
     /// When the shard was last known to own them, in milliseconds since 1970.
     pub owned_at: i64,
-    pub origin: Offset,
+    /// Where the history began, if the marker says.
+    pub origin: Option<Offset>,
     pub past: Past,
     pub front: Option<Front>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct StoredMarker {
-    pfpipe: u32,
-    generation: u32,
-    /// Where the first gap begins, since 0.1.0 knows no gaps.
-    position: Position,
-    slots: u32,
-    /// Only 0.1.0 has a use for it, and reads no marker that lacks it.
-    nonce: u32,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    end: Option<Position>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    gaps: Vec<Gap>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    details: Option<Details>,
-}
-
-impl Marker {
-    pub fn encode(&self) -> String {
-        let unbroken = self.gaps.iter().map(|gap| gap.from).chain([self.end]).min_by_key(Position::rank);
-        let position = unbroken.unwrap_or(self.end);
-        let stored = StoredMarker {
-            pfpipe: FORMAT_VERSION,
-            generation: self.generation,
-            position,
-            slots: self.slots,
-            nonce: 0,
-            end: (position != self.end).then_some(self.end),
-            gaps: self.gaps.clone(),
-            details: self.details.clone(),
-        };
-        serde_json::to_string(&stored).unwrap_or_default()
-    }
-
-    /// One that can't be read is as good as missing.
-    pub fn decode(stored: &[u8]) -> Option<Self> {
-        let StoredMarker { generation, position, slots, end, gaps, details, .. } =
-            serde_json::from_slice(stored).ok()?;
-        Some(Self { generation, end: end.unwrap_or(position), gaps, slots, details })
-    }
-}
-
-pub fn digest_of_slots(slots: &Slots) -> u32 {
-    let bounds = slots.runs().iter().flat_map(|(first, last)| [*first, *last]);
-    hash(&bounds.flat_map(u16::to_le_bytes).collect::<Vec<_>>()) as u32
 }
 
 #[cfg(test)]
@@ -321,14 +265,5 @@ mod tests {
     fn foreign_metadata_is_ignored_and_a_later_format_is_refused() {
         assert_eq!(Commit::decode(b"\xffAQAAAX"), Ok(None));
         assert!(Commit::decode(br#"{"pfpipe":2}"#).unwrap_err().to_string().contains("later pfpipe"));
-    }
-
-    #[test]
-    fn a_marker_with_a_gap_tells_0_1_0_only_of_what_comes_before_the_gap() {
-        let gap = Gap { from: Position::at(10), to: Position::at(50), cause: Cause::Loss };
-        let marker = Marker { generation: 7, end: Position::at(90), gaps: vec![gap], slots: 1, details: None };
-        let stored = marker.encode();
-        assert!(stored.starts_with(r#"{"pfpipe":1,"generation":7,"position":{"offset":10},"slots":1,"nonce":0,"#));
-        assert_eq!(Marker::decode(stored.as_bytes()), Some(marker));
     }
 }

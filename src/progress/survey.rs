@@ -3,7 +3,6 @@
 use std::cmp::Reverse;
 
 use super::gaps::Gaps;
-use super::stored::digest_of_slots;
 use super::{Cause, Commit, Gap, Marker, Position, Shard, ShardId};
 use crate::clients::slots::Slots;
 
@@ -20,18 +19,16 @@ pub struct Shortfall {
     pub new_loss: Option<Position>,
 }
 
-/// `frontier` is where writes may have got to before this link was watching: the commit, unless others write too.
-pub fn shortfall(shard: &Shard, commit: &Commit, frontier: Position, found: &[Found]) -> Shortfall {
+pub fn shortfall(shard: &Shard, commit: &Commit, found: &[Found]) -> Shortfall {
     let mut shortfall = Shortfall::default();
     if commit.marker_slots(shard.id.sink).is_empty() {
-        shortfall.doubt(by_offset_unless(commit.past.job.is_some(), commit.position), frontier);
         return shortfall;
     }
     let mut candidates: Vec<_> = found
         .iter()
         .filter(|(at, marker)| at.sink == shard.id.sink && marker.generation == commit.generation)
         .collect();
-    candidates.sort_by_key(|(at, marker)| (!holds(shard, at.slot), Reverse(marker.end.rank())));
+    candidates.sort_by_key(|(at, marker)| (!shard.holds(at.slot), Reverse(marker.end.rank())));
     let mut unvouched = shard.slots.clone();
     for (at, marker) in candidates {
         let vouched = vouched_slots(shard, commit, *at, marker);
@@ -42,48 +39,32 @@ pub fn shortfall(shard: &Shard, commit: &Commit, frontier: Position, found: &[Fo
         for gap in &marker.gaps {
             shortfall.gaps.add(*gap);
         }
-        let end = by_offset_unless(marker.details.is_some(), marker.end);
         if marker.end.is_behind(&commit.position) {
-            shortfall.lose(end, frontier);
-        } else {
-            shortfall.doubt(end, frontier);
+            shortfall.lose(marker.end, commit.position);
         }
         // The history has reached further back since this marker was written.
-        if marker.details.as_ref().is_some_and(|details| details.origin > commit.origin) {
+        if marker.origin > Some(commit.origin) {
             shortfall.doubt(commit.origin(), marker.end);
         }
     }
     // The shard came back empty, or from before it took in other shards' keys.
     if !unvouched.is_empty() && !shard.evicts {
-        shortfall.lose(commit.origin(), frontier);
+        shortfall.lose(commit.origin(), commit.position);
     }
     shortfall
 }
 
-/// 0.1.0 counted the entries that one consumer had taken, which says nothing of how many come before the position.
-fn by_offset_unless(counts_entries: bool, position: Position) -> Position {
-    Position { entries: position.entries.filter(|_| counts_entries), ..position }
-}
-
-fn holds(shard: &Shard, slot: u16) -> bool {
-    if shard.is_behind_proxy { shard.id.slot == slot } else { shard.slots.contains(slot) }
-}
-
 /// The slots of `shard` for which the marker is true.
 fn vouched_slots(shard: &Shard, commit: &Commit, at: ShardId, marker: &Marker) -> Slots {
-    let named = match &marker.details {
-        Some(details) => details.slots.clone(),
-        None if marker.slots == digest_of_slots(&shard.slots) => shard.slots.clone(),
-        None => Slots::default(),
-    };
     // No marker has been here yet, so the others are all that is known.
     let is_new_behind_proxy = shard.is_behind_proxy && !commit.marker_slots(at.sink).contains(&shard.id.slot);
     // The keys have moved here since the marker was written, and this server has lost nothing in that time.
-    let has_moved_here_safely = shard
-        .steady_since
-        .zip(marker.details.as_ref())
-        .is_some_and(|(steady_since, details)| steady_since < details.owned_at - TOPOLOGY_DELAY);
-    if holds(shard, at.slot) || is_new_behind_proxy || has_moved_here_safely { named } else { Slots::default() }
+    let has_moved_here_safely = shard.steady_since.is_some_and(|since| since < marker.owned_at - TOPOLOGY_DELAY);
+    if shard.holds(at.slot) || is_new_behind_proxy || has_moved_here_safely {
+        marker.slots.clone()
+    } else {
+        Slots::default()
+    }
 }
 
 impl Shortfall {

@@ -5,4 +5,5 @@ pub mod eviction;
 pub mod hyperloglog;
 pub mod index;
 pub mod layout;
+pub mod migration;
 pub mod watch;

@@ -80,7 +80,7 @@ fn a_repair_is_not_charged_to_the_limit_on_new_keys() {
 }
 
 #[test]
-fn streams_that_keep_appearing_do_not_start_a_repair_over_and_one_replica_makes_it() {
+fn streams_that_keep_appearing_do_not_start_a_repair_over() {
     let (stream, sink) = (Stream::new(Flavor::Redis7), Redis::start());
     stream.add(10_000);
     let proxy = Proxy::to(sink.port);

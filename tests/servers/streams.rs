@@ -2,18 +2,31 @@
 
 use crate::support::*;
 
+const BY_PATTERN: &str = "--set=source.stream-pattern=events*";
+
+/// The replica's latest word on what it reads.
+fn streams_read(process: &Process) -> Option<usize> {
+    let log = process.log();
+    let line = log.lines().rfind(|line| line.contains("reading stream") || line.contains("standing by"))?;
+    Some(line.matches("stream events").count())
+}
+
 #[test]
-fn entries_are_acknowledged_only_once_they_are_counted() {
+fn the_group_moves_only_over_entries_that_are_counted() {
     for flavor in Flavor::ALL {
         let (stream, sink) = (Stream::new(flavor), Redis::start());
-        let process = stream.job_into(sink.port, "sink.recovery: off").start(&[]);
+        let port = free_port();
+        let process =
+            stream.job_into(sink.port, &format!("sink.recovery: off\nhttp.listen: 127.0.0.1:{port}")).start(&[]);
         stream.add(10);
         stream.wait_until_acknowledged();
         sink.pause();
         stream.add(500);
-        eventually("they are read", || stream.group("pending") == Some(500));
-        sleep_ms(2500);
-        assert_eq!(stream.group("pending"), Some(500));
+        // It takes seconds to call Redis slow, in which it would have committed them.
+        eventually("they are read, and wait for Redis", || {
+            http::metric(port, &["pfpipe_waiting", "redis"]).iter().any(|waiting| *waiting > 0.0)
+        });
+        assert_eq!((stream.group("lag"), stream.group("pending")), (Some(500), Some(0)));
         sink.unpause();
         stream.wait_until_acknowledged();
         stream.expected.assert_matches(&[&sink]);
@@ -65,15 +78,30 @@ fn entries_trimmed_before_they_were_read_are_reported_and_the_job_goes_on() {
 }
 
 #[test]
-fn a_dead_consumers_entries_are_all_counted_though_they_fall_due_one_at_a_time() {
-    let stream = Stream::new(Flavor::Redis7);
-    stream.add(10);
-    stream.redis.tell("XGROUP CREATE events job 0");
-    for _ in 0..10 {
-        stream.redis.tell("XREADGROUP GROUP job gone COUNT 1 STREAMS events >");
-        sleep_ms(180);
+fn entries_that_any_consumer_left_pending_are_counted_and_then_acknowledged() {
+    for flavor in Flavor::ALL {
+        let stream = Stream::new(flavor);
+        stream.add(3000);
+        stream.redis.tell("XGROUP CREATE events job 0");
+        ["gone", "also-gone"]
+            .iter()
+            .for_each(|name| stream.redis.tell(&format!("XREADGROUP GROUP job {name} COUNT 1400 STREAMS events >")));
+        stream.job("").run(&["--bounded"]).exits(0).says("read 3000 records");
+        stream.assert_matches_once_acknowledged();
+        assert_eq!((stream.group("consumers"), stream.group("lag")), (Some(0), Some(0)));
     }
-    stream.job("sink.batch.max-size: 1").run(&["--bounded"]).exits(0).says("read 10 records");
+}
+
+#[test]
+fn one_pending_entry_that_was_trimmed_is_the_only_one_reported_though_later_ones_were_acknowledged() {
+    let stream = Stream::new(Flavor::Redis7);
+    (1..=5).for_each(|id| stream.redis.tell(&format!("XADD events {id} k lost e lost")));
+    stream.redis.tell("XGROUP CREATE events job 0");
+    stream.redis.tell("XREADGROUP GROUP job gone STREAMS events >");
+    stream.redis.tell("XACK events job 2 3 4 5");
+    stream.add(2);
+    stream.redis.tell("XTRIM events MAXLEN 2");
+    stream.job("").run(&["--bounded"]).exits(0).says("  1 lost at the source");
     stream.assert_matches_once_acknowledged();
 }
 
@@ -90,7 +118,7 @@ fn an_entry_without_the_payload_field_meets_the_error_policy() {
         stream.redis.tell("XADD events 1-2 other x");
         stream.job(&format!("{payload}\non-error: {policy}")).run(&["--bounded"]).exits(code).says(said);
         stream.expected.add("k0", "u0");
-        assert_eq!(stream.group("pending"), Some(u8::from(code == 3)));
+        assert_eq!(stream.group("lag"), Some(u8::from(code == 3)));
         assert_eq!(stream.redis.ask::<usize>("XLEN dead"), usize::from(policy.contains("dead")));
         stream.redis.tell("DEL dead");
         stream.expected.assert_matches(&[&stream.redis]);
@@ -117,24 +145,22 @@ fn after_a_restart_the_stream_is_whole_and_the_process_is_quiet() {
 }
 
 #[test]
-fn kill_9_of_one_of_two_consumers_again_and_again_loses_nothing() {
+fn kill_9_of_one_of_two_replicas_again_and_again_loses_nothing() {
     for recovery in ["sink.recovery: off", ""] {
         let (stream, mut random) = (Stream::new(Flavor::Redis7), fastrand::Rng::with_seed(5));
         let job = stream.job(&format!("sink.flush-buffer.timeout: 1000\n{recovery}"));
-        let _steady = job.start(&[]);
+        let _steady = job.start(&[BY_PATTERN]);
         under_load(
-            || stream.add(20),
+            || ["events", "events2"].iter().for_each(|name| stream.add_to(name, 10)),
             || {
                 for _ in 0..6 {
-                    let doomed = job.start(&[]);
+                    let doomed = job.start(&[BY_PATTERN]);
                     doomed.wait_for_log("reading");
                     sleep_ms(random.u64(200..2000));
                 }
             },
         );
-        stream.assert_matches_once_acknowledged();
-        let consumers = || stream.redis.ask::<Vec<redis::Value>>("XINFO CONSUMERS events job").len();
-        eventually("the dead consumers are removed", || consumers() == 1);
+        stream.expected.wait_until_matches(&[&stream.redis]);
     }
 }
 
@@ -197,7 +223,7 @@ fn a_stream_that_is_rolled_back_with_its_counts_is_counted_again() {
 }
 
 #[test]
-fn entries_that_reach_a_consumer_on_a_socket_that_it_gave_up_are_counted() {
+fn entries_that_another_consumer_takes_from_under_the_running_job_are_counted() {
     let stream = Stream::new(Flavor::Redis7);
     let process = stream.job("source.consumer: me").start(&[]);
     stream.add(3);
@@ -279,4 +305,104 @@ fn entries_that_an_old_snapshot_takes_along_with_their_counts_are_reported_as_lo
     stream.redis.kill();
     stream.redis.restart();
     process.wait_for_log("at least 500 entries can't be replayed");
+}
+
+#[test]
+fn replicas_share_the_streams_and_hand_them_over_without_reading_an_entry_twice() {
+    let stream = Stream::new(Flavor::Redis8);
+    let job = stream.job("pipeline: [foreach: {command: RPUSH, args: [\"'seen'\", e]}]");
+    let start = || job.start(&[BY_PATTERN, "--set=source.claim-after=30s"]);
+    let add = || ["events", "events1", "events2"].iter().for_each(|name| stream.add_to(name, 5));
+    add();
+    let last = under_load(add, || {
+        let mut replicas = vec![start()];
+        for shares in [&[3][..], &[2, 1], &[1, 1, 1], &[1, 1, 1, 0]] {
+            replicas.resize_with(shares.len(), start);
+            eventually("each has its part", || replicas.iter().map(streams_read).eq(shares.iter().copied().map(Some)));
+        }
+        let last = replicas.pop().unwrap();
+        replicas.into_iter().for_each(|replica| _ = replica.terminate().exits(0));
+        eventually("the spare one has them all", || streams_read(&last) == Some(3));
+        last
+    });
+    stream.expected.wait_until_matches(&[&stream.redis]);
+    last.terminate().exits(0);
+    assert_eq!(stream.redis.ask::<u64>("LLEN seen"), 3 * stream.redis.ask::<u64>("XLEN events"));
+}
+
+#[test]
+fn a_frozen_replicas_stream_is_taken_over_and_it_gives_way_when_it_wakes() {
+    let (stream, sink) = (Stream::new(Flavor::Valkey), Redis::start());
+    let job = stream.job_into(sink.port, "");
+    let first = job.start(&[]);
+    first.wait_for_log("reading");
+    let second = job.start(&[]);
+    second.wait_for_log("standing by");
+    under_load(
+        || stream.add(20),
+        || {
+            first.signal(libc::SIGSTOP);
+            second.wait_for_log("reading");
+        },
+    );
+    stream.wait_until_acknowledged();
+    stream.expected.assert_matches(&[&sink]);
+    first.signal(libc::SIGCONT);
+    stream.add(20);
+    eventually("one of them reads", || streams_read(&first).unwrap() + streams_read(&second).unwrap() == 1);
+    stream.wait_until_acknowledged();
+    sink.tell("FLUSHALL");
+    stream.expected.wait_until_matches(&[&sink]);
+}
+
+#[test]
+fn a_bounded_run_borrows_the_streams_of_the_live_job() {
+    let stream = Stream::new(Flavor::Redis7);
+    let job = stream.job("");
+    let live = job.start(&[]);
+    live.wait_for_log("reading");
+    stream.add(100);
+    job.run(&["--bounded"]).exits(0);
+    stream.expected.assert_matches(&[&stream.redis]);
+    stream.add(100);
+    stream.assert_matches_once_acknowledged();
+    job.run(&["--bounded", "--reset"]).exits(1).says("has live members");
+}
+
+#[test]
+fn a_running_job_follows_a_group_that_an_operator_moves_back() {
+    let stream = Stream::new(Flavor::Redis7);
+    let _process = stream.job("").start(&[]);
+    stream.add(30);
+    stream.assert_matches_once_acknowledged();
+    stream.redis.keys().iter().filter(|key| *key != "events").for_each(|key| stream.redis.tell(&format!("DEL {key}")));
+    stream.redis.tell("XGROUP SETID events job 0");
+    stream.expected.wait_until_matches(&[&stream.redis]);
+}
+
+#[test]
+fn a_source_user_with_no_right_to_pfpipes_keys_still_counts_and_commits() {
+    let stream = Stream::new(Flavor::Redis7);
+    stream.redis.tell("ACL SETUSER narrow on >secret ~events +@all");
+    let job = stream.job("source.username: narrow\nsource.password: secret");
+    for _ in 0..2 {
+        stream.add(10);
+        job.run(&["--bounded"]).exits(0).says("read 10 records").says("refuses pfpipe's keys");
+    }
+    stream.assert_matches_once_acknowledged();
+}
+
+#[test]
+fn entries_that_were_committed_while_the_source_was_full_are_not_taken_for_skipped() {
+    let (stream, sink) = (Stream::new(Flavor::Redis7), Redis::start());
+    let job = stream.job_into(sink.port, "");
+    for limit in [0, 1, 0] {
+        stream.redis.tell("CONFIG SET maxmemory 0");
+        stream.add(100);
+        stream.redis.tell(&format!("CONFIG SET maxmemory {limit}"));
+        job.run(&["--bounded"]).exits(0).says("read 100 records").hides("moved");
+    }
+    sink.tell("FLUSHALL");
+    job.run(&["--bounded"]).exits(0);
+    stream.expected.assert_matches(&[&sink]);
 }

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use redis::{Cmd, FromRedisValue, Value};
+use redis::Value;
 
-use super::{Client, Endpoint, Link, Request, reply};
+use super::{Client, Endpoint, Link, Request};
 use crate::runtime::error::{Error, Result};
 use crate::runtime::telemetry::Metrics;
 use crate::runtime::threads::{Cancel, Runtime, tokio_runtime};
@@ -42,10 +42,5 @@ impl Blocking {
     pub fn send(&self, requests: &[Request]) -> Result<Vec<Vec<Value>>> {
         let link = self.link()?;
         self.wait(link.send(&requests.iter().collect::<Vec<_>>()))
-    }
-
-    /// Runs one command on the server that holds `key`.
-    pub fn query<T: FromRedisValue>(&self, key: impl AsRef<[u8]>, command: &Cmd) -> Result<T> {
-        reply::parse_last(self.send(&[Request::for_key(key).with(command)])?.pop().unwrap_or_default())
     }
 }

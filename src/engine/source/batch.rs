@@ -61,10 +61,6 @@ impl Batch {
         self.messages.len() >= BULK_MESSAGES && newest.is_none_or(|newest| newest < now - BACKLOG_AGE_MILLIS)
     }
 
-    pub fn is_full(&self) -> bool {
-        self.bytes.len() >= TARGET_BYTES || self.messages.len() >= TARGET_MESSAGES
-    }
-
     pub fn clear(&mut self) {
         self.bytes.clear();
         self.bytes.shrink_to(4 * TARGET_BYTES);

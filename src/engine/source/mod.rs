@@ -18,13 +18,14 @@ pub use batch::{Batch, Message};
 use crate::clients::kafka::Properties;
 use crate::clients::redis::Endpoint;
 use crate::progress::{
-    Claim, ClaimRequest, Commit, Committed, Duty, Event, Extent, Listing, Offset, Partition, Position, Read, ReadId,
-    RunMode, State, Witness,
+    Claim, ClaimRequest, Commit, Committed, Event, Extent, Listing, Offset, Partition, Position, Read, ReadId, RunMode,
+    State,
 };
 use crate::record::value::Type;
 use crate::runtime::error::{Error, Result};
 use crate::runtime::telemetry::Metrics;
 use crate::runtime::threads::Cancel;
+use crate::store::migration::ConsumerMarkers;
 
 /// A source as a job describes it, with nothing connected yet.
 pub trait Connector: fmt::Display + Send + Sync {
@@ -107,6 +108,7 @@ pub struct Opening {
     /// Whether keys and headers are worth copying.
     pub keys: bool,
     pub headers: bool,
+    pub consumer_markers: ConsumerMarkers,
     pub metrics: Metrics,
     pub cancel: Cancel,
 }
@@ -121,6 +123,7 @@ impl Opening {
             resets: false,
             keys: false,
             headers: false,
+            consumer_markers: ConsumerMarkers::default(),
             metrics: metrics.clone(),
             cancel: Cancel::default(),
         }
@@ -169,9 +172,8 @@ pub trait Source {
     /// Upkeep, done several times a second. It tells of partitions that come and go, even if it then fails.
     fn poll(&mut self, events: &mut Vec<Event>) -> Result<()>;
 
-    fn claim(&mut self, requests: &[ClaimRequest], _witness: &Witness) -> Result<Partial<(Partition, Claim)>> {
+    fn claim(&mut self, requests: &[ClaimRequest]) -> Result<Partial<(Partition, Claim)>> {
         let claim = Claim {
-            duty: Duty::Own,
             committed: Committed::Nothing,
             startup: Position::default(),
             until: None,
@@ -191,17 +193,12 @@ pub trait Source {
         None
     }
 
-    /// The witness of a shared stream's keeper, as of the last `measure`.
-    fn keeper(&self) -> Option<Witness> {
-        None
-    }
-
     fn list(&mut self, _young_since: i64) -> Result<Vec<Listing>> {
         Ok(Vec::new())
     }
 
     /// Gives the partitions whose commits it has accepted.
-    fn commit(&mut self, _commits: &[(Partition, Commit)], _keeper: Option<&Witness>) -> Result<Partial<Partition>> {
+    fn commit(&mut self, _commits: &[(Partition, Commit)]) -> Result<Partial<Partition>> {
         Ok(Partial::default())
     }
 

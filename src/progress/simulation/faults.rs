@@ -11,6 +11,8 @@ pub enum Fault {
     Stop,
     /// One driver of one replica does nothing for a while.
     Stall,
+    /// A whole replica does nothing for a while, and its leases run out.
+    Freeze,
     Rebalance,
     /// The group gives a replica's work to others, and it hears of that only later.
     Expulsion,
@@ -35,7 +37,7 @@ impl Schedule {
     pub fn choose_faults(&mut self) -> Vec<Fault> {
         use Fault::*;
         let world = &mut self.world;
-        let mut faults = vec![Crash, Stop, Stall, Rebalance, Expulsion, LogAway, CommitsRefused, SocketCut];
+        let mut faults = vec![Crash, Stop, Stall, Freeze, Rebalance, Expulsion, LogAway, CommitsRefused, SocketCut];
         faults.extend([Restart, Reload, Failover, Reshard]);
         if world.scenario.is_plain() {
             faults.push(Retention);
@@ -61,12 +63,14 @@ impl Schedule {
             (Fault::Crash, _) => self.kill(member),
             (Fault::Stop, Some(process)) => process.inbox.push_back(Event::Stop),
             (Fault::Stall, Some(process)) => process.stalled_until[world.random.usize(..4)] = until,
+            (Fault::Freeze, Some(process)) => process.frozen_until = until,
             (Fault::Rebalance, _) => world.kafka.seats[log].target = member,
-            (Fault::Expulsion, Some(process)) if !world.scenario.mode.is_bounded() => {
-                let lost = world.kafka.expel(member).into_iter().map(|log| world.scenario.whole(log));
+            (Fault::Expulsion, Some(process))
+                if !world.scenario.mode.is_bounded() && world.scenario.source == Source::Kafka =>
+            {
+                let lost = world.kafka.expel(member).into_iter().map(|log| world.scenario.partition(log));
                 process.news.push(Event::Lost(lost.collect()));
                 world.kafka.seats[log].target += 1;
-                world.streams.expel(member);
             }
             (Fault::LogAway, _) => world.logs[log].away_until = until,
             (Fault::CommitsRefused, _) => world.commits_refused_until = until,
@@ -80,19 +84,18 @@ impl Schedule {
             (Fault::Reshard, _) => self.reshard(node),
             (Fault::Save, _) => (0..world.redis.nodes.len()).for_each(|node| world.redis.save(node)),
             (Fault::Retention, _) => {
-                let deletable = match world.scenario.source {
-                    // What goes before a history begins was never due to be counted.
-                    Source::Kafka if matches!(world.kafka.seats[log].committed, Committed::Nothing) => return Ok(()),
-                    Source::Kafka => world.logs[log].end(),
-                    Source::SharedStreams => world.streams.streams[log].unacknowledged(),
-                };
-                world.logs[log].first = world.random.usize(world.logs[log].first..=deletable);
+                // What goes before a history begins was never due to be counted.
+                if world.scenario.source == Source::Streams
+                    || !matches!(world.kafka.seats[log].committed, Committed::Nothing)
+                {
+                    world.logs[log].first = world.random.usize(world.logs[log].first..=world.logs[log].end());
+                }
             }
             (Fault::Truncation, _) => self.truncate(log)?,
             (Fault::TopicRemade, _) => self.remake(log),
             (Fault::OffsetsExpire | Fault::GroupMovedBack, _) => self.move_group(fault, log)?,
             (Fault::Leap, _) => self.leap()?,
-            (Fault::Stop | Fault::Stall | Fault::Expulsion | Fault::SocketCut, _) => {}
+            (Fault::Stop | Fault::Stall | Fault::Freeze | Fault::Expulsion | Fault::SocketCut, _) => {}
         }
         Ok(())
     }
@@ -167,7 +170,7 @@ impl Schedule {
         self.catch_up()?;
         self.world.now += TTL * 6 / 10;
         // The guarantee leaves out a key that expires in a snapshot while several replicas feed it.
-        if self.replicas.len() > 1 && self.world.scenario.source == Source::Kafka {
+        if self.replicas.len() > 1 {
             (0..self.world.redis.nodes.len()).for_each(|node| self.world.redis.nodes[node].snapshot = Data::default());
         }
         Ok(())

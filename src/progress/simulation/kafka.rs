@@ -2,7 +2,7 @@
 
 use super::log::Log;
 use super::scenario::{Scenario, log_of};
-use crate::progress::{Claim, ClaimRequest, Commit, Committed, Duty, Event, Offset, Partition, Position};
+use crate::progress::{Claim, ClaimRequest, Commit, Committed, Event, Offset, Partition, Position};
 
 #[derive(Clone)]
 pub struct Seat {
@@ -34,10 +34,10 @@ impl Group {
             let target = members[if is_all_or_none { first_target } else { seat.target } % members.len()];
             if seat.owner.is_none() && target == member && may_assign {
                 *seat = Seat { owner: Some(member), is_revoked: false, ..seat.clone() };
-                assigned.push(scenario.whole(log));
+                assigned.push(scenario.partition(log));
             } else if seat.owner == Some(member) && target != member && !seat.is_revoked {
                 seat.is_revoked = true;
-                revoked.push(scenario.whole(log));
+                revoked.push(scenario.partition(log));
             }
         }
         let revoked = (!revoked.is_empty()).then_some(Event::Revoked(revoked));
@@ -63,7 +63,6 @@ impl Group {
     pub fn claim(&self, request: &ClaimRequest, log: &Log, is_bounded: bool) -> Claim {
         let number = log_of(&request.partition);
         Claim {
-            duty: Duty::Own,
             committed: self.seats[number].committed.clone(),
             startup: Position::at(log.first as Offset),
             until: is_bounded.then_some(log.end() as Offset),

@@ -38,7 +38,6 @@ impl Log {
             end: self.end() as Offset,
             records: (self.end() - self.first) as u64,
             log: Some(self.identity),
-            ..Extent::default()
         }
     }
 

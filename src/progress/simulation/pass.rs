@@ -8,11 +8,10 @@ use super::oracle::WindowResult;
 use super::redis::Write;
 use super::scenario::{Safeguard, TTL, log_of, window_of};
 use super::schedule::World;
-use super::stream::Consumer;
 use crate::engine::batch::Expiry;
 use crate::progress::{
-    BatchId, Delivery, Fingerprint, Lives, Offset, Outline, Partition, Position, Purpose, Reach, Read, ReadId, Results,
-    Run, Stamp, TicketId, Window,
+    BatchId, Delivery, Fingerprint, Lives, Offset, Outline, Position, Purpose, Reach, Read, ReadId, Results, Run,
+    Stamp, TicketId, Window,
 };
 
 pub struct Pass {
@@ -69,22 +68,20 @@ impl Pass {
     }
 
     /// None where there is nothing to tell.
-    pub fn read(&mut self, id: BatchId, member: usize, consumer: &mut Consumer, world: &mut World) -> Option<Outline> {
+    pub fn read(&mut self, id: BatchId, world: &mut World) -> Option<Outline> {
         let mut batch = Outline { id, runs: Vec::new(), stamps: Vec::new() };
         let mut records = Vec::new();
         for cursor in self.cursors.values_mut() {
             let log = log_of(&cursor.read.partition);
             let is_waiting = cursor.is_paused || world.logs[log].away_until > world.now || world.random.u8(..3) == 0;
             let (first, reach) = (records.len(), cursor.reach);
-            let offsets = match cursor.read.partition {
-                _ if cursor.is_stopped => {
-                    cursor.reach = Reach::Stopped;
-                    Vec::new()
-                }
-                _ if is_waiting => continue,
-                Partition::Share(_) => cursor.take_share(member, consumer, world),
-                _ => cursor.take_in_order(world),
-            };
+            let (mut offsets, mut deleted) = (Vec::new(), 0);
+            if cursor.is_stopped {
+                cursor.reach = Reach::Stopped;
+            } else if !is_waiting {
+                deleted = cursor.pass_trimmed_entries(world);
+                offsets = cursor.take_in_order(world);
+            }
             for offset in offsets {
                 let (record, offset) = (world.logs[log].records[offset], offset as Offset);
                 records.push(Some(record).filter(|_| !cursor.read.skipped.iter().any(|skip| skip.contains(&offset))));
@@ -96,7 +93,7 @@ impl Pass {
                     more_windows: Vec::new(),
                 });
             }
-            if records.len() > first || cursor.reach != reach {
+            if records.len() > first || cursor.reach != reach || deleted > 0 {
                 let messages = first..records.len();
                 batch.runs.push(Run {
                     read: cursor.read.id,
@@ -104,7 +101,7 @@ impl Pass {
                     first: None,
                     after: cursor.next,
                     reach: cursor.reach,
-                    deleted: 0,
+                    deleted,
                 });
             }
         }
@@ -168,6 +165,17 @@ impl Pass {
 }
 
 impl Cursor {
+    /// Gives how many. A stream's reader goes on past them, where Kafka's is out of range.
+    fn pass_trimmed_entries(&mut self, world: &World) -> u64 {
+        let (log, next) = (&world.logs[log_of(&self.read.partition)], self.next.offset);
+        let first = (log.first as Offset).min(self.read.until.unwrap_or(Offset::MAX));
+        if !log.is_stream || first <= next {
+            return 0;
+        }
+        self.next = log.position(first as usize);
+        (first - next) as u64
+    }
+
     fn take_in_order(&mut self, world: &mut World) -> Vec<usize> {
         let (log, next) = (&world.logs[log_of(&self.read.partition)], self.next.offset as usize);
         let until = self.read.until.map_or(usize::MAX, |until| until as usize);
@@ -194,16 +202,5 @@ impl Cursor {
             _ => Reach::Behind,
         };
         (next..end).collect()
-    }
-
-    fn take_share(&mut self, member: usize, consumer: &mut Consumer, world: &mut World) -> Vec<usize> {
-        let log = log_of(&self.read.partition);
-        let (taken, _) = consumer.receipts.entry(log).or_default();
-        let before = taken.len();
-        for _ in 0..world.random.usize(1..4) {
-            taken.extend(world.streams.streams[log].give(member, taken, &world.logs[log]));
-        }
-        self.next.entries = Some(taken.len() as u64);
-        taken[before..].to_vec()
     }
 }

@@ -7,11 +7,11 @@ use super::pass::{Pass, TooOld};
 use super::redis::{Link, Write};
 use super::scenario::{Safeguard, Source, log_of};
 use super::schedule::World;
-use super::stream::Consumer;
+use super::stream::Lessee;
 use crate::clients::slots::Slots;
 use crate::progress::{
-    Action, BatchId, Checkpoint, Claim, ClaimRequest, Commit, Duty, Ending, Event, Extent, Listing, Lives, Notice, Now,
-    Offset, Partition, PassId, Progress, TicketId, Witness,
+    Action, BatchId, Checkpoint, Claim, ClaimRequest, Commit, Ending, Event, Extent, Listing, Lives, Notice, Now,
+    Offset, Partition, PassId, Progress, TicketId,
 };
 use crate::runtime::error::{Error, Result};
 
@@ -42,23 +42,24 @@ pub struct Process {
     checkpoint: Option<(Event, usize)>,
     passes: BTreeMap<PassId, Pass>,
     lives: Lives,
-    consumer: Consumer,
-    /// Whether the machine has been given the streams to keep.
-    keeps: bool,
+    lessee: Lessee,
+    /// Of streams: the commits whose leases have been checked, and that are yet to be written.
+    checked: Option<Vec<(Partition, Commit)>>,
     batches: u64,
     /// For each driver.
     pub stalled_until: [i64; 4],
+    pub frozen_until: i64,
     pub outcome: Option<Result<Ending>>,
 }
 
 impl Process {
     pub fn start(member: usize, world: &mut World) -> Self {
-        let logs = 0..world.logs.len();
         let first = match world.scenario.source {
-            Source::Kafka => world.kafka.rebalance(&world.scenario, &world.members, member).pop(),
-            Source::SharedStreams => {
-                Some(Event::Assigned(logs.map(|log| Partition::Share(log.to_string().into())).collect()))
+            Source::Kafka => {
+                let assigned = world.kafka.rebalance(&world.scenario, &world.members, member).pop();
+                Some(assigned.unwrap_or(Event::Assigned(Vec::new())))
             }
+            Source::Streams => None,
         };
         let now = Now { elapsed: Duration::ZERO, wall: world.now };
         Self {
@@ -66,15 +67,16 @@ impl Process {
             progress: Progress::new(world.scenario.rules(), now, world.random.u64(..)),
             elapsed: Duration::ZERO,
             inbox: VecDeque::new(),
-            news: vec![first.unwrap_or(Event::Assigned(Vec::new()))],
+            news: Vec::from_iter(first),
             to_source: VecDeque::new(),
             to_redis: VecDeque::new(),
             link: None,
             checkpoint: None,
             passes: BTreeMap::new(),
             lives: Lives::default(),
-            consumer: Consumer::default(),
-            keeps: false,
+            lessee: Lessee::default(),
+            checked: None,
+            frozen_until: 0,
             batches: 0,
             stalled_until: [0; 4],
             outcome: None,
@@ -92,6 +94,7 @@ impl Process {
     pub fn is_at_rest(&self, world: &World) -> bool {
         self.link.as_ref().is_some_and(|link| link.is_sound(&world.redis))
             && self.news.is_empty()
+            && self.checked.is_none()
             && self.progress.is_running()
             && self.progress.has_all_partitions
             && self.progress.actives().all(|active| active.all_gaps().next().is_none() && active.vouched.is_some())
@@ -127,11 +130,7 @@ impl Process {
 
     fn carry_out(&mut self, action: Action, world: &mut World) {
         match action {
-            Action::Claim { .. }
-            | Action::Measure(_)
-            | Action::List { .. }
-            | Action::Commit { .. }
-            | Action::Release(_) => {
+            Action::Claim(_) | Action::Measure(_) | Action::List { .. } | Action::Commit(_) | Action::Release(_) => {
                 self.to_source.push_back(action);
             }
             Action::Connect | Action::Survey(_) | Action::Checkpoint(_) | Action::Forget(_) => {
@@ -141,9 +140,6 @@ impl Process {
             Action::ClosePass(pass) => _ = self.passes.remove(&pass).expect("an open pass"),
             Action::StartReads { pass, reads } => {
                 for read in reads {
-                    if matches!(read.partition, Partition::Share(_)) {
-                        self.consumer.receipts.remove(&log_of(&read.partition));
-                    }
                     self.pass(pass).start(read, world);
                 }
             }
@@ -164,11 +160,9 @@ impl Process {
                 self.send(pass, ticket, writes, world);
             }
             Action::DropBatch { pass, batch } => _ = self.pass(pass).batches.remove(&batch).expect("a kept batch"),
-            Action::Report(
-                Notice::RecordsLost { partition, .. }
-                | Notice::Rewritten { partition, .. }
-                | Notice::TrimmedUnchecked { partition, .. },
-            ) => world.oracle.note_report(log_of(&partition)),
+            Action::Report(Notice::RecordsLost { partition, .. } | Notice::Rewritten { partition, .. }) => {
+                world.oracle.note_report(log_of(&partition))
+            }
             Action::Flush(_) | Action::Report(_) => {}
             Action::Exit(outcome) => self.outcome = Some(outcome),
         }
@@ -189,7 +183,7 @@ impl Process {
     fn read(&mut self, world: &mut World) {
         for (id, pass) in self.passes.iter_mut().filter(|(_, pass)| pass.tickets.len() < 6) {
             self.batches += 1;
-            let batch = pass.read(BatchId(self.batches), self.member, &mut self.consumer, world);
+            let batch = pass.read(BatchId(self.batches), world);
             self.inbox.extend(batch.map(|batch| Event::Read { pass: *id, batch }));
         }
     }
@@ -220,7 +214,7 @@ impl Process {
             (Action::Connect, link) => {
                 *link = world.redis.connect(world.now);
                 let Some(link) = link else { return self.to_redis.push_front(action) };
-                Some(Event::Connected { watches: link.watches(), witness: link.witness.clone() })
+                Some(Event::Connected(link.watches()))
             }
             (Action::Survey(keys), Some(link)) => {
                 keys.iter().map(|key| link.marker(&mut world.redis, key)).collect::<Option<_>>().map(Event::Surveyed)
@@ -246,17 +240,14 @@ impl Process {
             if checkpoint.is_last {
                 world.oracle.note_last_check_begins(&world.redis, world.now);
             }
-            let keeper = checkpoint.keeper.as_ref().filter(|_| world.has(Safeguard::KeeperWitness));
-            let sees_keeper = keeper.is_none_or(|keeper| link.sees(&mut world.redis, keeper));
-            (Event::Checkpointed { watches: link.watches(), sees_keeper }, 0)
+            (Event::Checkpointed(link.watches()), 0)
         });
         let mut markers = checkpoint.markers.clone();
         for (_, marker) in &mut markers {
-            let details = marker.details.as_mut()?;
             match world.without {
                 Some(Safeguard::GapsInMarkers) => marker.gaps.clear(),
-                Some(Safeguard::SlotsInMarkers) => details.slots = Slots::all(),
-                Some(Safeguard::OriginInMarkers) => details.origin = marker.end.offset,
+                Some(Safeguard::SlotsInMarkers) => marker.slots = Slots::all(),
+                Some(Safeguard::OriginInMarkers) => marker.origin = Some(marker.end.offset),
                 _ => {}
             }
         }
@@ -273,26 +264,27 @@ impl Process {
     }
 
     fn drive_source(&mut self, world: &mut World) {
+        if let Some(commits) = self.checked.take() {
+            let accepted = commits.iter().map(|(partition, _)| partition.clone()).collect();
+            commits.into_iter().for_each(|(partition, commit)| self.lessee.commit(&partition, commit, world));
+            return self.inbox.push_back(Event::Committed { accepted, refusal: None });
+        }
         let answer = match self.to_source.pop_front() {
             None => return self.poll(world),
-            Some(Action::Claim { requests, witness }) => {
-                let claim =
-                    |request: &ClaimRequest| Some((request.partition.clone(), self.claim(request, &witness, world)?));
+            Some(Action::Claim(requests)) => {
+                let claim = |request: &ClaimRequest| Some((request.partition.clone(), self.claim(request, world)?));
                 Event::Claimed(requests.iter().filter_map(claim).collect())
             }
             Some(Action::Measure(partitions)) => {
                 let extent = |partition: Partition| self.measure(&partition, world).map(|extent| (partition, extent));
-                Event::Measured {
-                    extents: partitions.into_iter().filter_map(extent).collect(),
-                    keeper: world.streams.witness.clone(),
-                }
+                Event::Measured(partitions.into_iter().filter_map(extent).collect())
             }
             Some(Action::List { young_since }) => {
                 let listing = |(number, log): (usize, &super::log::Log)| {
                     let (first, young, end) =
                         (log.position(log.first), log.first_since(young_since), log.end() as Offset);
                     (log.away_until <= world.now).then(|| Listing {
-                        partition: world.scenario.whole(number),
+                        partition: world.scenario.partition(number),
                         first,
                         young,
                         end,
@@ -300,14 +292,26 @@ impl Process {
                 };
                 Event::Listed(world.logs.iter().enumerate().map(listing).collect())
             }
-            Some(Action::Commit { commits, keeper }) => {
-                let accept = |(partition, commit): (Partition, Commit)| {
-                    self.commit(&partition, commit, &keeper, world).then_some(partition)
-                };
-                Event::Committed { accepted: commits.into_iter().filter_map(accept).collect(), refusal: None }
+            Some(Action::Commit(mut commits)) => {
+                commits.retain_mut(|(partition, commit)| self.may_commit(partition, commit, world));
+                if world.scenario.source == Source::Streams {
+                    self.checked = Some(commits);
+                    return;
+                }
+                commits.retain(|(partition, commit)| world.kafka.commit(self.member, partition, commit.clone()));
+                Event::Committed {
+                    accepted: commits.into_iter().map(|(partition, _)| partition).collect(),
+                    refusal: None,
+                }
             }
             Some(Action::Release(partitions)) => {
-                return partitions.iter().for_each(|one| world.kafka.release(self.member, one));
+                for partition in &partitions {
+                    match world.scenario.source {
+                        Source::Kafka => world.kafka.release(self.member, partition),
+                        Source::Streams => self.lessee.release(self.member, partition, world),
+                    }
+                }
+                return;
             }
             Some(other) => panic!("{other:?} is not for the source"),
         };
@@ -316,58 +320,37 @@ impl Process {
 
     fn poll(&mut self, world: &mut World) {
         self.inbox.extend(self.news.drain(..));
-        if world.scenario.source == Source::Kafka {
-            return self.inbox.extend(world.kafka.rebalance(&world.scenario, &world.members, self.member));
-        }
-        if self.keeps == self.consumer.is_keeper {
-            if !self.keeps {
-                self.consumer.published = None;
-                world.streams.office.get_or_insert(self.member);
-            }
-            self.consumer.is_keeper = world.streams.office == Some(self.member);
-        }
-        if self.keeps != self.consumer.is_keeper {
-            self.keeps = self.consumer.is_keeper;
-            let kept = (0..world.logs.len()).map(|log| world.scenario.whole(log)).collect();
-            self.inbox.push_back(if self.keeps { Event::Assigned(kept) } else { Event::Lost(kept) });
-        }
+        self.inbox.extend(match world.scenario.source {
+            Source::Kafka => world.kafka.rebalance(&world.scenario, &world.members, self.member),
+            Source::Streams => self.lessee.poll(self.member, world),
+        });
     }
 
-    fn claim(&mut self, request: &ClaimRequest, witness: &Witness, world: &mut World) -> Option<Claim> {
+    fn claim(&mut self, request: &ClaimRequest, world: &mut World) -> Option<Claim> {
         let log = Some(&world.logs[log_of(&request.partition)]).filter(|log| log.away_until <= world.now)?;
-        let mut claim = match request.partition {
-            Partition::Kafka { .. } => world.kafka.claim(request, log, world.scenario.mode.is_bounded()),
-            Partition::Stream(_) if !world.streams.publish(&mut self.consumer, witness) => return None,
-            _ => world.streams.claim(&request.partition, log),
+        let mut claim = match world.scenario.source {
+            Source::Kafka => world.kafka.claim(request, log, world.scenario.mode.is_bounded()),
+            Source::Streams => self.lessee.claim(self.member, &request.partition, world)?,
         };
-        match (world.without, &mut claim.duty) {
-            (Some(Safeguard::LogIdentity), _) => claim.extent.log = None,
-            (Some(Safeguard::KeeperFrontier), Duty::Keep { frontier, .. }) => *frontier = claim.startup.offset,
-            _ => {}
-        }
+        claim.extent.log = claim.extent.log.filter(|_| world.has(Safeguard::LogIdentity));
         Some(claim)
     }
 
-    fn measure(&mut self, partition: &Partition, world: &World) -> Option<Extent> {
-        let log = Some(&world.logs[log_of(partition)]).filter(|log| log.away_until <= world.now)?;
-        match partition {
-            Partition::Kafka { .. } if world.has(Safeguard::LogIdentity) => Some(log.extent()),
-            Partition::Kafka { .. } => Some(Extent { log: None, ..log.extent() }),
-            Partition::Stream(_) if !world.streams.confirm(&mut self.consumer) => None,
-            _ => Some(world.streams.extent(partition, log)),
+    fn measure(&mut self, partition: &Partition, world: &mut World) -> Option<Extent> {
+        if world.scenario.source == Source::Streams && !self.lessee.check(self.member, partition, world) {
+            return None;
         }
+        let extent = Some(&world.logs[log_of(partition)]).filter(|log| log.away_until <= world.now)?.extent();
+        Some(Extent { log: extent.log.filter(|_| world.has(Safeguard::LogIdentity)), ..extent })
     }
 
-    fn commit(&mut self, partition: &Partition, mut commit: Commit, seen: &Option<Witness>, world: &mut World) -> bool {
+    fn may_commit(&mut self, partition: &Partition, commit: &mut Commit, world: &mut World) -> bool {
         match world.without {
             Some(Safeguard::Markers) => commit.markers.clear(),
             Some(Safeguard::WindowRestart) => commit.position.offset = commit.position.fresh(),
             _ => {}
         }
-        match partition {
-            _ if world.commits_refused_until > world.now => false,
-            Partition::Kafka { .. } => world.kafka.commit(self.member, partition, commit),
-            _ => world.streams.commit(&mut self.consumer, partition, commit, seen),
-        }
+        world.commits_refused_until <= world.now
+            && (world.scenario.source == Source::Kafka || self.lessee.check(self.member, partition, world))
     }
 }

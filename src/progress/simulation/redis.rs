@@ -5,13 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::scenario::KEYS;
 use crate::clients::slots::Slots;
 use crate::engine::batch::Expiry;
-use crate::progress::{Marker, MarkerKey, Shard, ShardId, Watch, Witness};
+use crate::progress::{Marker, MarkerKey, Shard, ShardId, Watch};
 
 #[derive(Clone, Default)]
 pub struct Data {
     counters: BTreeMap<u16, Counter>,
     markers: BTreeMap<MarkerKey, Marker>,
-    witnesses: BTreeSet<String>,
 }
 
 #[derive(Clone, Default)]
@@ -47,13 +46,11 @@ pub struct Node {
 pub struct Cluster {
     pub nodes: Vec<Node>,
     servers: Vec<Server>,
-    links: u64,
 }
 
 pub struct Link {
     sockets: Vec<Socket>,
     pub is_broken: bool,
-    pub witness: Witness,
     pub refreshed_at: i64,
 }
 
@@ -67,7 +64,7 @@ struct Socket {
 impl Cluster {
     /// With one more node that has no slots yet.
     pub fn new(primaries: usize) -> Self {
-        let mut cluster = Self { nodes: Vec::new(), servers: Vec::new(), links: 0 };
+        let mut cluster = Self { nodes: Vec::new(), servers: Vec::new() };
         for server in 0..=primaries {
             cluster.servers.push(Server { data: Data::default(), is_running: true, reloads: 0, steady_since: Some(0) });
             cluster.nodes.push(Node { slots: Slots::default(), server, snapshot: Data::default(), away_until: 0 });
@@ -130,7 +127,6 @@ impl Cluster {
         if self.primaries().any(|(_, node)| node.away_until > now) {
             return None;
         }
-        self.links += 1;
         let socket = |(number, node): (usize, &Node)| {
             let server = &self.servers[node.server];
             let shard = Shard {
@@ -143,13 +139,7 @@ impl Cluster {
             Socket { node: number, server: node.server, reloads: server.reloads, shard }
         };
         let sockets: Vec<_> = self.primaries().map(socket).collect();
-        let mut witness = Witness::new();
-        for socket in &sockets {
-            let key = format!("{} {}", socket.node, self.links);
-            self.servers[socket.server].data.witnesses.insert(key.clone());
-            witness.push((0, key));
-        }
-        Some(Link { sockets, is_broken: false, witness, refreshed_at: now })
+        Some(Link { sockets, is_broken: false, refreshed_at: now })
     }
 }
 
@@ -238,13 +228,6 @@ impl Link {
         if let Some(data) = self.on_slot(cluster, key.shard.slot) {
             data.markers.remove(key);
         }
-    }
-
-    pub fn sees(&mut self, cluster: &mut Cluster, witness: &Witness) -> bool {
-        witness.iter().all(|(_, key)| {
-            let node = key.split(' ').next().unwrap().parse().unwrap();
-            self.on_node(cluster, node).is_some_and(|data| data.witnesses.contains(key))
-        })
     }
 
     /// One shard's transaction of a checkpoint.

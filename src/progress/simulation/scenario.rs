@@ -13,7 +13,7 @@ const WINDOW: i64 = 2000;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Source {
     Kafka,
-    SharedStreams,
+    Streams,
 }
 
 #[derive(Debug, Clone)]
@@ -43,12 +43,11 @@ pub enum Safeguard {
     LogIdentity,
     WindowRestart,
     Lives,
-    KeeperFrontier,
-    KeeperWitness,
+    FollowMovedGroup,
 }
 
 impl Safeguard {
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 14] = [
         Self::AcknowledgeAfterWrite,
         Self::LedgerOrder,
         Self::Watch,
@@ -62,17 +61,16 @@ impl Safeguard {
         Self::LogIdentity,
         Self::WindowRestart,
         Self::Lives,
-        Self::KeeperFrontier,
-        Self::KeeperWitness,
+        Self::FollowMovedGroup,
     ];
 }
 
 impl Scenario {
     pub fn of(seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(!seed);
-        let source = if random.u8(..3) == 0 { Source::SharedStreams } else { Source::Kafka };
+        let source = if random.u8(..3) == 0 { Source::Streams } else { Source::Kafka };
         let is_bounded = source == Source::Kafka && random.u8(..6) == 0;
-        let windows = (source == Source::Kafka && random.u8(..3) == 0).then(|| WindowRules {
+        let windows = (random.u8(..3) == 0).then(|| WindowRules {
             size: WINDOW,
             lateness: 500 * random.i64(0..3),
             idle_timeout: random.bool().then_some(1000),
@@ -103,9 +101,7 @@ impl Scenario {
             }
             Safeguard::WindowRestart => self.windows.is_some(),
             Safeguard::Lives => self.has_ttl,
-            Safeguard::KeeperFrontier | Safeguard::KeeperWitness => {
-                self.source == Source::SharedStreams && self.replicas > 1
-            }
+            Safeguard::FollowMovedGroup => self.source == Source::Streams && self.replicas > 1,
             _ => true,
         }
     }
@@ -123,11 +119,10 @@ impl Scenario {
         }
     }
 
-    /// All of a log, as opposed to one consumer's share.
-    pub fn whole(&self, log: usize) -> Partition {
+    pub fn partition(&self, log: usize) -> Partition {
         match self.source {
             Source::Kafka => Partition::Kafka { topic: "events".into(), number: log as i32 },
-            Source::SharedStreams => Partition::Stream(log.to_string().into()),
+            Source::Streams => Partition::Stream(log.to_string().into()),
         }
     }
 }

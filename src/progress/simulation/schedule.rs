@@ -27,7 +27,7 @@ pub struct World {
     pub now: i64,
     pub logs: Vec<Log>,
     pub kafka: kafka::Group,
-    pub streams: stream::Group,
+    pub streams: stream::Streams,
     /// The replicas that run.
     pub members: Vec<usize>,
     pub commits_refused_until: i64,
@@ -63,14 +63,14 @@ impl World {
 impl Schedule {
     pub fn new(seed: u64, without: Option<Safeguard>, is_traced: bool) -> Self {
         let scenario = Scenario::of(seed);
-        let log = |_| Log { is_stream: scenario.source == Source::SharedStreams, ..Log::default() };
+        let log = |_| Log { is_stream: scenario.source == Source::Streams, ..Log::default() };
         let world = World {
             without,
             random: fastrand::Rng::with_seed(seed),
             now: 1_000_000,
             logs: (0..scenario.partitions).map(log).collect(),
             kafka: kafka::Group::new(scenario.partitions),
-            streams: stream::Group::new(scenario.partitions),
+            streams: stream::Streams::new(scenario.partitions),
             members: Vec::new(),
             commits_refused_until: 0,
             redis: Cluster::new(scenario.primaries),
@@ -129,7 +129,9 @@ impl Schedule {
 
     fn step(&mut self) -> Result<(), String> {
         for member in 0..self.replicas.len() {
-            let Some(process) = &mut self.replicas[member] else { continue };
+            let Some(process) = self.replicas[member].as_mut().filter(|one| one.frozen_until <= self.world.now) else {
+                continue;
+            };
             for driver in DRIVERS {
                 if self.world.random.u8(..4) > 0 {
                     process.drive(driver, &mut self.world);
@@ -203,9 +205,11 @@ impl Schedule {
         let world = &self.world;
         let has_committed = match world.scenario.source {
             Source::Kafka => world.kafka.has_committed(&world.logs),
-            Source::SharedStreams => world.streams.has_committed(&world.logs),
+            Source::Streams => world.streams.has_committed(&world.logs),
         };
-        let is_stalled = |process: &Process| process.stalled_until.iter().any(|until| *until > world.now);
+        let is_stalled = |process: &Process| {
+            process.stalled_until.iter().chain([&process.frozen_until]).any(|until| *until > world.now)
+        };
         !world.scenario.mode.is_bounded()
             && has_committed
             && world.logs.iter().all(|log| log.away_until <= world.now)

@@ -1,125 +1,149 @@
-//! The consumer group of some shared streams, with the keeper's leases.
+//! Streams with their leases and commits, and what one replica believes of them.
+//!
+//! Unlike Kafka, Redis does not fence a commit. A replica checks its lease, and may be frozen before it writes.
 
 use std::collections::BTreeMap;
 
 use super::log::Log;
-use super::scenario::log_of;
-use crate::progress::{Claim, Commit, Committed, Duty, Extent, Offset, Partition, Position, Witness};
+use super::scenario::{Safeguard, log_of};
+use super::schedule::World;
+use crate::progress::{Claim, Commit, Committed, Event, Offset, Partition, Position};
 
-pub struct Stream {
-    pub delivered: usize,
-    /// Each entry with its consumer, or none where that one is gone and anyone may claim it.
-    pub pending: BTreeMap<usize, Option<usize>>,
-    pub commit: Commit,
+const LEASE: i64 = 1500;
+
+pub struct Streams {
+    holders: Vec<Option<usize>>,
+    commits: Vec<Commit>,
+    /// When each replica's leases end.
+    alive_until: BTreeMap<usize, i64>,
 }
 
-pub struct Group {
-    pub streams: Vec<Stream>,
-    pub office: Option<usize>,
-    pub witness: Option<Witness>,
-}
-
-/// What one consumer believes.
 #[derive(Default)]
-pub struct Consumer {
-    pub is_keeper: bool,
-    pub published: Option<Witness>,
-    /// For each stream, the entries that its present read has taken, and how many of them it has acknowledged.
-    pub receipts: BTreeMap<usize, (Vec<usize>, usize)>,
+pub struct Lessee {
+    held: BTreeMap<usize, Held>,
+    has_told: bool,
+    /// For the next poll.
+    events: Vec<Event>,
 }
 
-impl Stream {
-    pub fn unacknowledged(&self) -> usize {
-        self.pending.keys().next().copied().unwrap_or(self.delivered)
-    }
-
-    /// What is pending under the consumer or a dead one comes before what is new.
-    pub fn give(&mut self, consumer: usize, taken: &[usize], log: &Log) -> Option<usize> {
-        let is_due = |(entry, owner): &(&usize, &Option<usize>)| {
-            owner.is_none_or(|owner| owner == consumer) && !taken.contains(entry)
-        };
-        let entry = match self.pending.iter().find(is_due) {
-            Some((entry, _)) => *entry,
-            None if self.delivered < log.end() => self.delivered,
-            None => return None,
-        };
-        self.delivered = self.delivered.max(entry + 1);
-        self.pending.insert(entry, Some(consumer));
-        Some(entry)
-    }
+#[derive(Default)]
+struct Held {
+    is_draining: bool,
+    group_at: Option<Offset>,
 }
 
-impl Group {
+impl Streams {
     pub fn new(streams: usize) -> Self {
-        let start = Position { entries: Some(0), ..Position::default() };
-        let stream = |_| Stream { delivered: 0, pending: BTreeMap::new(), commit: Commit::starting_at(start, 0) };
-        Self { streams: (0..streams).map(stream).collect(), office: None, witness: None }
+        let start = Commit::starting_at(Position { entries: Some(0), ..Position::default() }, 0);
+        Self { holders: vec![None; streams], commits: vec![start; streams], alive_until: BTreeMap::new() }
     }
 
-    pub fn expel(&mut self, consumer: usize) {
-        for owner in self.streams.iter_mut().flat_map(|stream| stream.pending.values_mut()) {
-            *owner = owner.filter(|owner| *owner != consumer);
+    /// A replica that starts again has a new name, so its old leases are nobody's.
+    pub fn expel(&mut self, member: usize) {
+        self.alive_until.remove(&member);
+        self.holders.iter_mut().for_each(|holder| *holder = holder.filter(|holder| *holder != member));
+    }
+
+    fn is_taken_from(&self, member: usize, log: usize, now: i64) -> bool {
+        self.holders[log].is_some_and(|holder| holder != member && self.alive_until.get(&holder) > Some(&now))
+    }
+
+    pub fn has_committed(&self, logs: &[Log]) -> bool {
+        self.holders.iter().all(Option::is_some)
+            && self.commits.iter().zip(logs).all(|(commit, log)| commit.position.fresh() == log.end() as Offset)
+    }
+}
+
+impl Lessee {
+    pub fn poll(&mut self, member: usize, world: &mut World) -> Vec<Event> {
+        let (now, count, needs_all) = (world.now, world.logs.len(), world.scenario.windows.is_some());
+        world.streams.alive_until.insert(member, now + LEASE);
+        let alive =
+            Vec::from_iter(world.streams.alive_until.iter().filter(|(_, end)| **end > now).map(|(one, _)| *one));
+        let place = alive.iter().position(|other| *other == member).unwrap();
+        let kept = Vec::from_iter(self.held.iter().filter(|(_, held)| !held.is_draining).map(|(log, _)| *log));
+        let quota = match needs_all {
+            true => count * usize::from(place == 0 || !kept.is_empty()),
+            false => count / alive.len() + usize::from(place < count % alive.len()),
+        };
+        if let Some(extra @ [_, ..]) = kept.get(quota..) {
+            extra.iter().for_each(|log| self.held.get_mut(log).unwrap().is_draining = true);
+            self.events.push(Event::Revoked(extra.iter().map(|log| world.scenario.partition(*log)).collect()));
         }
-        if self.office == Some(consumer) {
-            (self.office, self.witness) = (None, None);
+        let is_free = |log: &usize| !self.held.contains_key(log) && !world.streams.is_taken_from(member, *log, now);
+        let mut taken = Vec::from_iter((0..count).filter(is_free).take(quota.saturating_sub(kept.len())));
+        if needs_all && taken.len() + kept.len() < count {
+            taken.clear();
+        }
+        for log in &taken {
+            world.streams.holders[*log] = Some(member);
+            self.held.insert(*log, Held::default());
+        }
+        if !std::mem::replace(&mut self.has_told, true) || !taken.is_empty() {
+            self.events.push(Event::Assigned(taken.iter().map(|log| world.scenario.partition(*log)).collect()));
+        }
+        std::mem::take(&mut self.events)
+    }
+
+    pub fn release(&mut self, member: usize, partition: &Partition, world: &mut World) {
+        let log = log_of(partition);
+        if self.held.get(&log).is_some_and(|held| held.is_draining) {
+            self.give_up(member, log, world);
         }
     }
 
-    /// False where the consumer is not, or no longer, the keeper.
-    pub fn publish(&mut self, consumer: &mut Consumer, witness: &Witness) -> bool {
-        if consumer.is_keeper && consumer.published.as_ref() != Some(witness) {
-            consumer.published = Some(witness.clone());
-            self.witness = Some(witness.clone());
+    fn give_up(&mut self, member: usize, log: usize, world: &mut World) {
+        self.held.remove(&log);
+        world.streams.holders[log].take_if(|holder| *holder == member);
+    }
+
+    /// False where the stream is no longer this replica's.
+    fn check_lease(&mut self, member: usize, log: usize, world: &mut World) -> bool {
+        if self.held.contains_key(&log) && world.streams.is_taken_from(member, log, world.now) {
+            let lost = if world.scenario.windows.is_some() { self.held.keys().copied().collect() } else { vec![log] };
+            lost.iter().for_each(|log| self.give_up(member, *log, world));
+            self.events.push(Event::Lost(lost.iter().map(|log| world.scenario.partition(*log)).collect()));
         }
-        self.confirm(consumer)
-    }
-
-    pub fn confirm(&self, consumer: &mut Consumer) -> bool {
-        consumer.is_keeper &= consumer.published.is_some() && consumer.published == self.witness;
-        consumer.is_keeper
-    }
-
-    pub fn extent(&self, partition: &Partition, log: &Log) -> Extent {
-        let unacknowledged = log.position(self.streams[log_of(partition)].unacknowledged());
-        Extent { unacknowledged: Some(unacknowledged), ..log.extent() }
-    }
-
-    pub fn claim(&self, partition: &Partition, log: &Log) -> Claim {
-        let stream = &self.streams[log_of(partition)];
-        let keep = Duty::Keep { frontier: stream.delivered as Offset, consumers: Vec::new() };
-        let is_share = matches!(partition, Partition::Share(_));
-        Claim {
-            duty: if is_share { Duty::Share } else { keep },
-            committed: Committed::Ours(stream.commit.clone()),
-            startup: log.position(stream.unacknowledged()),
-            until: None,
-            extent: self.extent(partition, log),
-            marker: (!is_share).then(|| partition.name().into()),
-            since: None,
+        if self.held.contains_key(&log) {
+            world.streams.holders[log] = Some(member);
         }
+        self.held.contains_key(&log)
     }
 
-    pub fn commit(&mut self, consumer: &mut Consumer, to: &Partition, commit: Commit, seen: &Option<Witness>) -> bool {
-        let stream = &mut self.streams[log_of(to)];
-        if !matches!(to, Partition::Share(_)) {
-            stream.commit = commit;
-            return true;
-        }
-        if self.witness.is_some() && self.witness != *seen {
+    /// Before a measure or a commit. False also where another replica's late commit has moved the group.
+    pub fn check(&mut self, member: usize, partition: &Partition, world: &mut World) -> bool {
+        let log = log_of(partition);
+        if !self.check_lease(member, log, world) {
             return false;
         }
-        let (taken, acknowledged) = consumer.receipts.entry(log_of(to)).or_default();
-        while (*acknowledged as u64) < commit.position.entries.unwrap_or(0) {
-            stream.pending.remove(&taken[*acknowledged]);
-            *acknowledged += 1;
+        let (held, at) = (self.held.get_mut(&log).unwrap(), world.streams.commits[log].position.offset);
+        let has_moved = !held.is_draining && held.group_at.is_some_and(|expected| expected != at);
+        if has_moved && world.has(Safeguard::FollowMovedGroup) {
+            *held = Held::default();
+            self.events.extend([Event::Lost(vec![partition.clone()]), Event::Assigned(vec![partition.clone()])]);
+            return false;
         }
         true
     }
 
-    pub fn has_committed(&self, logs: &[Log]) -> bool {
-        let is_done = |(stream, log): (&Stream, &Log)| {
-            stream.unacknowledged() == log.end() && stream.commit.position.offset == log.end() as Offset
-        };
-        self.witness.is_some() && self.streams.iter().zip(logs).all(is_done)
+    pub fn claim(&mut self, member: usize, partition: &Partition, world: &mut World) -> Option<Claim> {
+        let number = Some(log_of(partition)).filter(|log| self.check_lease(member, *log, world))?;
+        let (commit, log) = (world.streams.commits[number].clone(), &world.logs[number]);
+        self.held.get_mut(&number)?.group_at = Some(commit.position.offset);
+        Some(Claim {
+            startup: log.position(log.first),
+            until: None,
+            extent: log.extent(),
+            marker: Some(partition.name().into()),
+            since: Some(commit.position.offset),
+            committed: Committed::Ours(commit),
+        })
+    }
+
+    /// Whoever has the lease by now.
+    pub fn commit(&mut self, partition: &Partition, commit: Commit, world: &mut World) {
+        let log = log_of(partition);
+        self.held.entry(log).and_modify(|held| held.group_at = Some(commit.position.offset));
+        world.streams.commits[log] = commit;
     }
 }

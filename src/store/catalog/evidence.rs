@@ -49,7 +49,7 @@ impl Lookup {
 /// The feeds of each definition that a marker names.
 async fn definitions(link: &Link, job: &str, standing: &Standing) -> Result<BTreeMap<u32, Vec<u32>>> {
     let mut definitions = BTreeMap::new();
-    for past in standing.each_marker().filter_map(|(_, marker)| Some(&marker.details.as_ref()?.past)) {
+    for past in standing.each_marker().map(|(_, marker)| &marker.past) {
         for digest in past
             .job
             .map(|(digest, _)| digest)

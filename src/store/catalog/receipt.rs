@@ -75,7 +75,7 @@ impl Reading {
     /// The job remembers a log that was made again, and the last record of one that is empty now.
     pub fn by_markers(mut self, standing: Option<&Standing>) -> Self {
         for (partition, marker) in standing.iter().flat_map(|standing| standing.each_marker()) {
-            if marker.details.as_ref().is_some_and(|details| details.past.forgone > 0) {
+            if marker.past.forgone > 0 {
                 self.trimmed.insert(partition.clone());
             }
             let has_read_all = self.ends.get(partition) == Some(&marker.end.offset);

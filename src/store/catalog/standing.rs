@@ -26,7 +26,7 @@ impl Standing {
         let Some(record) = record else { return Ok(None) };
         let list = list.unwrap_or_default();
         let keys = marker_keys(&list);
-        let mut found = watch::read_markers(link, &keys.iter().collect::<Vec<_>>()).await?.into_iter();
+        let mut found = watch::read_markers(link, &keys.iter().collect::<Vec<_>>(), &[]).await?.into_iter();
         let primaries = link.primaries();
         let mut markers = BTreeMap::new();
         for partition in list.names.keys() {
@@ -50,8 +50,7 @@ impl Standing {
     pub fn awaits_refill(&self) -> bool {
         let Some(refill) = &self.refill else { return false };
         self.each_marker().any(|(partition, marker)| {
-            marker.details.as_ref().is_none_or(|details| details.past.refilled < refill.id)
-                && marker.end.offset > refill.from.get(partition).copied().unwrap_or(0)
+            marker.past.refilled < refill.id && marker.end.offset > refill.from.get(partition).copied().unwrap_or(0)
         })
     }
 }
@@ -59,9 +58,8 @@ impl Standing {
 /// Among the markers on the primary that speak of all its slots.
 fn freshest(primary: &Primary, slots: &[u16], found: &[Option<Marker>]) -> Option<Marker> {
     let here = slots.iter().zip(found).filter(|(slot, _)| primary.slots.contains(**slot));
-    let with_details = here.filter_map(|(_, marker)| marker.as_ref().zip(marker.as_ref()?.details.as_ref()));
-    let vouching = with_details.filter(|(_, details)| details.slots.includes(&primary.slots));
-    vouching.max_by_key(|(_, details)| details.owned_at).map(|(marker, _)| marker.clone())
+    let markers = here.filter_map(|(_, marker)| marker.as_ref());
+    markers.filter(|marker| marker.slots.includes(&primary.slots)).max_by_key(|marker| marker.owned_at).cloned()
 }
 
 /// Partition by partition.

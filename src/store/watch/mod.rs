@@ -11,6 +11,7 @@
 //! Behind a proxy, which hides its shards and their failovers, witnesses are spread over the slots and only compared.
 
 mod layout;
+mod marker;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -71,9 +72,9 @@ pub fn marker_key(key: &MarkerKey) -> String {
 }
 
 /// Reads markers without watching anything.
-pub async fn read_markers(link: &Link, keys: &[&MarkerKey]) -> Result<Vec<Option<Marker>>> {
+pub async fn read_markers(link: &Link, keys: &[&MarkerKey], shards: &[Shard]) -> Result<Vec<Option<Marker>>> {
     let stored = get_all(link, keys.iter().map(|key| marker_key(key))).await?;
-    Ok(stored.into_iter().map(|stored| Marker::decode(&stored?)).collect())
+    Ok(stored.into_iter().map(|stored| marker::decode(&stored?, shards)).collect())
 }
 
 pub async fn get_all(link: &Link, keys: impl Iterator<Item = impl AsRef<[u8]>>) -> Result<Vec<Option<Vec<u8>>>> {
@@ -144,7 +145,7 @@ impl Watcher {
     /// Behind a balancer, two sockets to one address may lead to two servers.
     async fn confirm_one_server(&self) -> Result<()> {
         let began = Instant::now();
-        while !self.sees(&self.witness()).await? {
+        while !self.sees_own_witness().await? {
             if began.elapsed() > READ_DELAY_LIMIT {
                 return Err(Error::outage("what is written to Redis can't be read back; is it several servers?"));
             }
@@ -172,10 +173,9 @@ impl Watcher {
         own_key(slot, format_args!("witness:{:016x}", self.id))
     }
 
-    /// Whether a link's witness is on the servers that this one writes to.
-    pub async fn sees(&self, witness: &[String]) -> Result<bool> {
+    async fn sees_own_witness(&self) -> Result<bool> {
         let may_be_evicted = self.servers.iter().any(|server| server.evicted.is_some());
-        Ok(may_be_evicted || get_all(&self.link, witness.iter().cloned()).await?.iter().all(Option::is_some))
+        Ok(may_be_evicted || get_all(&self.link, self.witness().into_iter()).await?.iter().all(Option::is_some))
     }
 
     pub fn shards(&self) -> Vec<Shard> {
@@ -234,8 +234,8 @@ impl Watcher {
 
     fn marker_sets(&self, shard: usize, markers: &[&(MarkerKey, Marker)]) -> Vec<redis::Cmd> {
         let own = markers.iter().filter(|(key, _)| key.shard.slot == self.layout.slots()[shard]);
-        let set = |(key, marker): &&(MarkerKey, Marker)| {
-            self.set(shard, &marker_key(key), &marker.encode(), matches!(key.name, MarkerName::Temporary(_)))
+        let set = |(key, own): &&(MarkerKey, Marker)| {
+            self.set(shard, &marker_key(key), &marker::encode(own), matches!(key.name, MarkerName::Temporary(_)))
         };
         own.map(set).collect()
     }

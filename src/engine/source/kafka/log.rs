@@ -12,8 +12,7 @@ use super::{partition, topic_partition};
 use crate::clients::kafka::TopicPartition;
 use crate::engine::source::{Bound, Partial, Source};
 use crate::progress::{
-    Claim, ClaimRequest, Commit, Committed, Duty, Event, Extent, Listing, Offset, Partition, Position, RunMode, State,
-    Witness,
+    Claim, ClaimRequest, Commit, Committed, Event, Extent, Listing, Offset, Partition, Position, RunMode, State,
 };
 use crate::runtime::error::{Error, Result};
 
@@ -273,7 +272,7 @@ impl Source for Log {
         self.reassign(is_lost, events).and(discovered)
     }
 
-    fn claim(&mut self, requests: &[ClaimRequest], _: &Witness) -> Result<Partial<(Partition, Claim)>> {
+    fn claim(&mut self, requests: &[ClaimRequest]) -> Result<Partial<(Partition, Claim)>> {
         let asked: Vec<_> = requests.iter().map(|request| topic_partition(&request.partition)).collect();
         let Partial { each: extents, trouble } = self.cluster.extents(&asked)?;
         let reachable: Vec<_> = extents.iter().map(|(one, _)| one.clone()).collect();
@@ -299,7 +298,6 @@ impl Source for Log {
             let since =
                 since.get(&partition(one)).map(|millis| self.cluster.first_since(&extents[place..=place], *millis));
             let claim = Claim {
-                duty: Duty::Own,
                 committed: stored.map_or(Ok(Committed::Nothing), Stored::read)?,
                 startup: Position::at(startup),
                 // A partition that the bound says nothing of is not read.
@@ -341,7 +339,7 @@ impl Source for Log {
         Ok(extents.iter().zip(self.cluster.first_since(&extents, young_since)?).map(listing).collect())
     }
 
-    fn commit(&mut self, commits: &[(Partition, Commit)], _: Option<&Witness>) -> Result<Partial<Partition>> {
+    fn commit(&mut self, commits: &[(Partition, Commit)]) -> Result<Partial<Partition>> {
         let taken_away = || Error::outage("Kafka: the group has taken this member's partitions away");
         let mut offsets: Vec<_> =
             commits.iter().map(|(one, commit)| (topic_partition(one), Stored::of(commit))).collect();

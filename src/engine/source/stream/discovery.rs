@@ -23,7 +23,7 @@ pub struct Discovery {
 
 impl Discovery {
     pub fn new(server: &Server) -> Self {
-        Self { under_way: None, not_before: Instant::now() + server.config().discovery }
+        Self { under_way: None, not_before: Instant::now() + server.config.discovery }
     }
 
     /// For a start, which can't go on without them.
@@ -42,15 +42,14 @@ impl Discovery {
             return Ok(None);
         }
         let outcome = self.go_on(server);
-        let pause =
-            if let Ok(None) = outcome { PAGE_INTERVAL * PAGES_AT_ONCE as u32 } else { server.config().discovery };
+        let pause = if let Ok(None) = outcome { PAGE_INTERVAL * PAGES_AT_ONCE as u32 } else { server.config.discovery };
         self.not_before = Instant::now() + pause;
         outcome
     }
 
     /// After an error it starts over.
     fn go_on(&mut self, server: &Server) -> Result<Option<Found>> {
-        let (mut scan, mut found) = match (&server.config().names, self.under_way.take()) {
+        let (mut scan, mut found) = match (&server.config.names, self.under_way.take()) {
             (Names::Listed(listed), _) => return Ok(Some(listed.iter().map(|name| name.as_str().into()).collect())),
             (Names::Pattern(_), Some(under_way)) => under_way,
             (Names::Pattern(glob), None) => {

@@ -1,33 +1,33 @@
 //! The `redis-stream` source. It never trims or deletes an entry.
 //!
-//! Replicas of a job without state share each stream through its consumer group, and acknowledge an entry only once
-//! it is counted. A job with state, a query and a backfill read every entry in order instead.
+//! A stream is a partition. One replica at a time has its lease (`leases`, `assignment`), reads it by position
+//! (`reader`), and commits by moving its group (`groups`). Sharing one stream's entries would gain nothing: Redis is the
+//! limit, and `XREADGROUP` with `XACK` costs it twice what `XRANGE` does.
 
-mod consumer;
+mod assignment;
 mod discovery;
-mod in_order;
-mod keeper;
-mod range;
+mod groups;
+mod leased;
+mod leases;
+mod reader;
 mod server;
-mod share;
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use range::Ranges;
-use server::{GROUP_COMMIT, Server};
-use share::{Receipts, Shares};
+use discovery::Discovery;
+use leased::LeasedStreams;
+use reader::StreamReader;
+use server::Server;
 
-use super::{Batch, Bound, Connector, Metadata, OpenReader, Opening, Reader, Source, Status};
-use crate::clients::redis::Endpoint;
-use crate::progress::{Offset, Partition, Read, ReadId, State};
+use super::{Bound, Connector, Metadata, OpenReader, Opening, Reader, Source, Status};
+use crate::clients::redis::{Client, Endpoint};
+use crate::progress::{Offset, Partition};
 use crate::runtime::error::Result;
+use crate::runtime::hash::hash;
 use crate::runtime::telemetry::Metrics;
 use crate::runtime::threads::Cancel;
-
-const ENTRIES_AT_ONCE: usize = 2048;
-const BATCHES_AT_ONCE: usize = 8;
 
 #[derive(Clone)]
 pub struct Streams {
@@ -48,6 +48,13 @@ pub enum Names {
 }
 
 impl Names {
+    fn digest(&self) -> u32 {
+        match self {
+            Self::Listed(streams) => hash(streams.join("\0").as_bytes()) as u32,
+            Self::Pattern(glob) => hash(glob.as_bytes()) as u32,
+        }
+    }
+
     pub fn may_include(&self, stream: &str) -> bool {
         match self {
             Self::Listed(names) => names.iter().any(|name| name == stream),
@@ -96,103 +103,34 @@ impl Connector for Streams {
     }
 
     fn open(&self, opening: &Opening) -> Result<(Box<dyn Source>, OpenReader)> {
-        let server = Server::new(self, opening)?;
-        let (identity, receipts) = (server.identity.clone(), Receipts::default());
-        // A bounded run that is told where to start reads from there, whoever has had those entries.
-        let source: Box<dyn Source> = if opening.mode.resumes() && opening.state == State::None {
-            Box::new(consumer::Consumer::new(server, &receipts))
-        } else {
-            Box::new(in_order::InOrder::new(server))
-        };
+        let (config, client) = (Arc::new(self.clone()), Client::new(&self.endpoint, &opening.metrics));
+        let source = LeasedStreams::new(Server::connect(&config, &client, &opening.cancel)?, opening);
         let open_reader = move |cancel: &Cancel| {
-            Ok(Box::new(StreamReader {
-                server: identity.connect(cancel)?,
-                shares: Shares::new(&receipts),
-                ranges: Ranges::default(),
-                count: 8,
-                idle: Duration::ZERO,
-                cancel: cancel.clone(),
-            }) as Box<dyn Reader>)
+            Ok(Box::new(StreamReader::new(Server::connect(&config, &client, cancel)?, cancel)) as Box<dyn Reader>)
         };
-        Ok((source, Arc::new(open_reader)))
+        Ok((Box::new(source), Arc::new(open_reader)))
     }
 
     fn status(&self, metrics: &Metrics) -> Result<Vec<Status>> {
-        let server = Server::new(self, &Opening::to_look(metrics))?;
-        let streams = server.discover()?;
+        let server =
+            Server::connect(&Arc::new(self.clone()), &Client::new(&self.endpoint, metrics), &Cancel::default())?;
+        let streams = Discovery::all_at_once(&server)?;
         let mut rows = Vec::new();
         // The user may have no right to pfpipe's keys.
-        let mut stored = server.all_commits(&streams).unwrap_or_default().into_iter();
-        for (stream, state) in streams.iter().zip(server.sample(&streams)?) {
-            let commit = stored.next().and_then(|mut stored| stored.commits.remove(GROUP_COMMIT));
+        let mut stored = server.stored(&streams).unwrap_or_default().into_iter();
+        for (stream, sample) in streams.iter().zip(server.sample_with_groups(&streams)?) {
+            let commit = stored.next().and_then(|stored| stored.commit);
             rows.push(Status {
                 partition: Partition::Stream(Arc::clone(stream)),
-                exists: state.exists,
-                position: state.group.as_ref().map(|group| group.oldest_unacknowledged().offset),
-                extent: state.extent(),
-                lag: state.lag(),
-                marked: commit.map(|commit| (server.marker_name(server::WHOLE_STREAM, stream, &commit), commit)),
+                exists: sample.exists,
+                position: sample.group.as_ref().map(|group| group.oldest_unacknowledged().offset),
+                extent: sample.extent(),
+                lag: sample.lag(),
+                marked: commit.map(|commit| (server.marker_name(stream, &commit), commit)),
             });
         }
         Ok(rows)
     }
-}
-
-/// The live job's shares, or whole streams in order.
-struct StreamReader {
-    server: Server,
-    shares: Shares,
-    ranges: Ranges,
-    /// Entries that fill a batch.
-    count: usize,
-    /// It grows while there is nothing. A blocking read would hide what is trimmed while it waits.
-    idle: Duration,
-    cancel: Cancel,
-}
-
-impl Reader for StreamReader {
-    fn start(&mut self, reads: &[Arc<Read>]) {
-        for read in reads {
-            match &read.partition {
-                Partition::Share(stream) => self.shares.start(stream, read),
-                partition => self.ranges.start(partition.name().into(), read),
-            }
-        }
-    }
-
-    fn stop(&mut self, read: ReadId) {
-        self.shares.stop(read);
-        self.ranges.stop(read);
-    }
-
-    fn pause(&mut self, read: ReadId, is_paused: bool) {
-        self.ranges.pause(read, is_paused);
-    }
-
-    fn read(&mut self, batch: &mut Batch) -> Result<()> {
-        self.shares.read(&self.server, self.count, batch)?;
-        self.ranges.read(&self.server, self.count, batch)?;
-        self.count =
-            batch.messages_to_fill().map_or(self.count, |count| count.min(ENTRIES_AT_ONCE).min(16 * self.count));
-        let has_ended = batch.runs.iter().any(|run| run.span.reach.is_final());
-        let longest = Duration::from_millis(100 + (self.shares.len() + self.ranges.len()) as u64);
-        self.idle = match batch.messages.is_empty() && !has_ended && !self.shares.have_turns_left() {
-            true => (self.idle * 2).clamp(Duration::from_millis(5), longest),
-            false => Duration::ZERO,
-        };
-        if batch.runs.is_empty() {
-            self.cancel.sleep(self.idle);
-        }
-        Ok(())
-    }
-}
-
-/// How many of the busy streams one read serves, and how many entries it takes of each. `count` entries fill a batch.
-///
-/// Many streams get several batches' worth, so that round trips are shared and each stream's run is worth its cost.
-fn turns(count: usize, streams: usize) -> (usize, usize) {
-    let each = count.div_ceil(streams.max(1)).max(count.min(64));
-    ((BATCHES_AT_ONCE * count / each.max(1)).max(1), each)
 }
 
 /// How often all of so many streams may be looked at closely.
