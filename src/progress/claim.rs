@@ -298,7 +298,7 @@ fn find_gaps(
     let mut new_losses = Vec::new();
     for shard in shards {
         let gaps: &mut Gaps = all.entry(shard.id).or_default();
-        let shortfall = shortfall(shard, history, found);
+        let shortfall = shortfall(shard, shards, history, found);
         gaps.extend(&shortfall.gaps);
         new_losses.extend(shortfall.new_loss.map(|from| from.offset));
         if let Some(doubt) = start.doubt {

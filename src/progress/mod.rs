@@ -405,8 +405,9 @@ impl Progress {
 /// The records that a repair has yet to read of a partition, going by what is stored. For `pfpipe status`.
 pub fn records_to_repair(watches: &[Watch], commit: &Commit, extent: &Extent, found: &[(ShardId, Marker)]) -> u64 {
     let mut gaps = gaps::Gaps::default();
-    for shard in watches.iter().flat_map(Watch::shards) {
-        gaps.extend(&survey::shortfall(shard, commit, found).gaps);
+    let shards: Vec<_> = watches.iter().flat_map(Watch::shards).cloned().collect();
+    for shard in &shards {
+        gaps.extend(&survey::shortfall(shard, &shards, commit, found).gaps);
     }
     repair::records_in(gaps.all().iter(), extent)
 }

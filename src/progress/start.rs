@@ -100,7 +100,9 @@ impl Starting<'_> {
         let extent = &self.claim.extent;
         let added = extent.first.entries.map(|removed| removed + extent.records);
         let records = history.position.entries.zip(added).map_or(0, |(counted, added)| counted.saturating_sub(added));
-        if records > 0 && self.shards.iter().any(|shard| shortfall(shard, history, self.found).new_loss.is_some()) {
+        if records > 0
+            && self.shards.iter().any(|shard| shortfall(shard, self.shards, history, self.found).new_loss.is_some())
+        {
             let partition = self.partition.clone();
             self.notices.push(Notice::RecordsLost { partition, records, reason: Irreparable::RolledBack });
         }

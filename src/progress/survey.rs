@@ -19,7 +19,7 @@ pub struct Shortfall {
     pub new_loss: Option<Position>,
 }
 
-pub fn shortfall(shard: &Shard, commit: &Commit, found: &[Found]) -> Shortfall {
+pub fn shortfall(shard: &Shard, shards: &[Shard], commit: &Commit, found: &[Found]) -> Shortfall {
     let mut shortfall = Shortfall::default();
     if commit.marker_slots(shard.id.sink).is_empty() {
         return shortfall;
@@ -42,8 +42,12 @@ pub fn shortfall(shard: &Shard, commit: &Commit, found: &[Found]) -> Shortfall {
         if marker.end.is_behind(&commit.position) {
             shortfall.lose(marker.end, commit.position);
         }
-        // The history has reached further back since this marker was written.
-        if marker.origin > Some(commit.origin) {
+        // Keys that moved here took along what their shard lacked then. It may since have gone back to this marker.
+        let is_steady =
+            |donor: &Shard| donor.id.sink == at.sink && donor.holds(at.slot) && is_steady_since(donor, marker);
+        let may_be_older_than_move = !shard.is_behind_proxy && !shard.holds(at.slot) && !shards.iter().any(is_steady);
+        // Or the history has reached further back since this marker was written.
+        if may_be_older_than_move || marker.origin > Some(commit.origin) {
             shortfall.doubt(commit.origin(), marker.end);
         }
     }
@@ -54,12 +58,17 @@ pub fn shortfall(shard: &Shard, commit: &Commit, found: &[Found]) -> Shortfall {
     shortfall
 }
 
+/// Whether the server has lost nothing since the marker was written.
+fn is_steady_since(shard: &Shard, marker: &Marker) -> bool {
+    shard.steady_since.is_some_and(|since| since < marker.owned_at - TOPOLOGY_DELAY)
+}
+
 /// The slots of `shard` for which the marker is true.
 fn vouched_slots(shard: &Shard, commit: &Commit, at: ShardId, marker: &Marker) -> Slots {
     // No marker has been here yet, so the others are all that is known.
     let is_new_behind_proxy = shard.is_behind_proxy && !commit.marker_slots(at.sink).contains(&shard.id.slot);
     // The keys have moved here since the marker was written, and this server has lost nothing in that time.
-    let has_moved_here_safely = shard.steady_since.is_some_and(|since| since < marker.owned_at - TOPOLOGY_DELAY);
+    let has_moved_here_safely = is_steady_since(shard, marker);
     if shard.holds(at.slot) || is_new_behind_proxy || has_moved_here_safely {
         marker.slots.clone()
     } else {

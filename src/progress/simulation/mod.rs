@@ -44,6 +44,12 @@ fn every_schedule_ends_caught_up_with_the_right_registers() {
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
+/// A slot moves while its shard is being repaired, and that shard then goes back to a snapshot from before its loss.
+#[test]
+fn a_marker_that_came_back_from_a_snapshot_says_nothing_of_keys_that_had_left() {
+    assert_eq!(run(16_668, None), Ok(()));
+}
+
 #[test]
 fn without_any_one_safeguard_some_schedule_fails() {
     for safeguard in Safeguard::ALL {
