@@ -34,7 +34,7 @@ pub struct Setup {
     pub checks_fields: bool,
 }
 
-/// What all the parts of a running job share. Only its metrics, its facts and one flag change.
+/// What all the parts of a running job share. Only its metrics, its facts and two flags change.
 pub struct Job {
     pub name: String,
     pub program: Arc<Program>,
@@ -47,6 +47,8 @@ pub struct Job {
     pub definitions: Vec<Definition>,
     pub facts: Mutex<Facts>,
     pub has_checked_fields: AtomicBool,
+    /// Whether Redis has acknowledged any element.
+    pub has_written: AtomicBool,
     /// Whether it reads from the earliest record of `times`, and so can fill holes.
     pub reads_again: bool,
     pub on_error: OnError,

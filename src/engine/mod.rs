@@ -117,7 +117,6 @@ pub fn run(setup: Setup, stop: &Stop) -> Result<Reading> {
             threads: &mut threads,
             batches: 0,
             read: &mut read,
-            has_several_shards: false,
             reading: None,
             source_is_slow: None,
             outcome: None,
@@ -172,7 +171,6 @@ struct Engine<'e> {
     threads: &'e mut Vec<Thread>,
     batches: u64,
     read: &'e mut Reading,
-    has_several_shards: bool,
     /// As operators were last told.
     reading: Option<Vec<Partition>>,
     source_is_slow: Option<Waiting>,
@@ -209,7 +207,7 @@ impl Engine<'_> {
             };
             // A failed write may have landed in part.
             if outcome.as_ref().is_err_and(|error| error.kind() != ErrorKind::Runtime)
-                && self.job.metrics.records_out.get() == 0
+                && !self.job.has_written.load(Ordering::Relaxed)
             {
                 let _ = self.links.send(Request::Withdraw);
             }
@@ -220,7 +218,8 @@ impl Engine<'_> {
     async fn finish(&mut self) -> Result<()> {
         self.check.conclude()?;
         // Records that went while it ran are a hole of its own.
-        let reading = (self.job.reads_again && self.job.metrics.records_lost.get() == 0).then(|| self.read.clone());
+        self.read.has_lost_records = self.progress.has_lost_records() || self.job.facts().lost_at.is_some();
+        let reading = (self.job.reads_again && !self.read.has_lost_records).then(|| self.read.clone());
         // A window that the range or a deletion cuts is left out, so only all of the source fills a hole.
         let is_cut =
             |reading: &Reading| self.job.program.windowing.is_some() && reading.whole() != (i64::MIN..i64::MAX);
@@ -241,9 +240,6 @@ impl Engine<'_> {
             Input::Opened(open_reader) => self.open_reader = Some(open_reader),
             Input::MarkerNames(names) => self.job.name_markers(names),
             Input::Connected(connections, event) => {
-                if let Event::Connected(watches) = &event {
-                    self.has_several_shards = watches.iter().any(|watch| watch.shards().len() > 1);
-                }
                 self.connections = connections;
                 self.link_failure = None;
                 self.feed(event);
@@ -333,6 +329,7 @@ impl Engine<'_> {
             Action::Connect => _ = self.links.send(Request::Connect(self.link_failure.take())),
             Action::Survey(keys) => _ = self.links.send(Request::Survey(keys)),
             Action::Checkpoint(checkpoint) => _ = self.links.send(Request::Checkpoint(checkpoint)),
+            Action::DistrustIndex => _ = self.links.send(Request::DistrustIndex),
             Action::Forget(keys) => _ = self.links.send(Request::Forget(keys)),
 
             Action::OpenPass { pass, purpose } => {
@@ -358,6 +355,7 @@ impl Engine<'_> {
                 self.order(pass, Order::Close(ticket, window, results))
             }
             Action::DropBatch { pass, batch } => self.order(pass, Order::Drop(batch)),
+            Action::DropLives => self.lives = SharedLives::default(),
             Action::Flush(pass) => self.order(pass, Order::Flush),
 
             Action::Report(notice) => self.report(&notice),
@@ -398,10 +396,6 @@ impl Engine<'_> {
             Notice::Loss { .. } => {
                 tracing::warn!("{notice}");
                 metrics.replays.inc();
-                // A repair writes only to the shards that lost keys, and the index may be on another.
-                if self.has_several_shards {
-                    let _ = self.links.send(Request::DistrustIndex);
-                }
             }
             Notice::RepairStarted { records } => {
                 tracing::info!("{notice}");
@@ -410,7 +404,6 @@ impl Engine<'_> {
             Notice::RepairEnded => {
                 tracing::info!("{notice}");
                 metrics.repair_records.set(0);
-                self.lives = SharedLives::default();
             }
             Notice::RecordsLost { records, .. } => {
                 tracing::error!("{notice}");

@@ -92,7 +92,13 @@ pub struct Starter<'s> {
     pub tasks: &'s mut JoinSet<()>,
 }
 
-type Measure = fn(&Metrics, usize, Duration);
+/// Called after each flush, with its number of items and how long it took.
+type Measure = fn(&Job, usize, Duration);
+
+fn measure_elements(job: &Job, items: usize, took: Duration) {
+    job.has_written.fetch_or(items > 0, Ordering::Relaxed);
+    measure_results(&job.metrics, items, took);
+}
 
 fn measure_results(metrics: &Metrics, items: usize, took: Duration) {
     metrics.records_out.inc_by(items as u64);
@@ -100,16 +106,16 @@ fn measure_results(metrics: &Metrics, items: usize, took: Duration) {
     metrics.flush_seconds.observe(took.as_secs_f64());
 }
 
-fn measure_rows(metrics: &Metrics, items: usize, took: Duration) {
-    metrics.written_by("").inc_by(items as u64);
-    measure_results(metrics, items, took);
+fn measure_rows(job: &Job, items: usize, took: Duration) {
+    job.metrics.written_by("").inc_by(items as u64);
+    measure_results(&job.metrics, items, took);
 }
 
-fn measure_letters(metrics: &Metrics, items: usize, _: Duration) {
-    metrics.dead_letters.inc_by(items as u64);
+fn measure_letters(job: &Job, items: usize, _: Duration) {
+    job.metrics.dead_letters.inc_by(items as u64);
 }
 
-fn measure_nothing(_: &Metrics, _: usize, _: Duration) {}
+fn measure_nothing(_: &Job, _: usize, _: Duration) {}
 
 impl Starter<'_> {
     pub fn open(mut self, purpose: &Purpose) -> Outlets {
@@ -147,7 +153,7 @@ impl Starter<'_> {
                     Counters::new(writer, Some(Arc::clone(&connection.key_rate)))
                         .for_job(connection.indexed.clone(), job.are_exact.clone()),
                     config.limits,
-                    measure_results,
+                    measure_elements,
                 )
             } else {
                 let in_flight = config.limits.in_flight.min(REPAIR_FLUSHES_IN_FLIGHT);
@@ -163,10 +169,10 @@ impl Starter<'_> {
 
     fn start<S: Sink>(&mut self, sink: S, limits: Limits, measure: Measure) -> Outlet<S::Batch> {
         let (outlet, mut parcels) = mpsc::channel(2);
-        let (metrics, inputs) = (self.job.metrics.clone(), self.inputs.clone());
+        let (job, inputs) = (Arc::clone(self.job), self.inputs.clone());
         self.tasks.spawn(async move {
             let flushed = |tickets: Vec<Ticket>, items: usize, took: Duration| {
-                measure(&metrics, items, took);
+                measure(&job, items, took);
                 tickets.into_iter().for_each(Ticket::acknowledge);
             };
             match sink::drive(sink, limits, &mut parcels, flushed).await {

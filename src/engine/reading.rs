@@ -18,6 +18,7 @@ pub fn note_claim(reading: &mut Reading, partition: &Partition, claim: &Claim) {
 }
 
 pub fn note_batch(reading: &mut Reading, batch: &Batch) {
+    reading.records_read += batch.messages.len() as u64;
     for run in &batch.runs {
         if let Some(oldest) = reading.oldest.get_mut(&run.read.partition.to_string()) {
             *oldest = oldest.or(run.span.first.map(|(_, time)| time));

@@ -143,6 +143,7 @@ impl Run {
             counter_labels: plan.logical.counters().map(Counter::label).collect(),
             are_exact: plan.logical.counters().map(|counter| counter.is_exact).collect(),
             has_checked_fields: AtomicBool::new(false),
+            has_written: AtomicBool::new(false),
             facts: Mutex::default(),
             reads_again,
             on_error: plan.on_error,

@@ -1,446 +1,477 @@
 //! Makes every decision to read, commit, close a window or repair: `on(event) -> actions`, with no I/O and no clock.
 //!
-//! **A record, to its commit.** A partition is claimed and read (`claim`). A batch of its records is delivered under a
-//! ticket (`pass`), which Redis's replies acknowledge (`ledger`). Each second a checkpoint writes the position to the
-//! markers, and proves that Redis has lost nothing meanwhile. Only then is it committed (`commit`).
+//! It is a few small machines. Each owns its fields, and its file says what always holds of them. This file only passes
+//! events to them, and says what one must do when another changes.
+//!
+//! | machine | decides |
+//! |---|---|
+//! | `partitions` | which partitions this process has, where each starts, and what each shard lacks of it |
+//! | `live`, `repair` | what is read and delivered; each runs a `pass`, which holds the ledger and the windows |
+//! | `checkpoints` | when the markers are written, and what they say |
+//! | `commits`, `measures` | what the source is told, and when it is asked for its ends |
+//! | `goal` | when the job ends, and how |
+//!
+//! **A record, to its commit.** A partition is claimed and read. A batch of its records is delivered under a ticket,
+//! which Redis's replies acknowledge. Each second a checkpoint writes the position to the markers, and proves that
+//! Redis has lost nothing meanwhile. Only then is it committed.
 //!
 //! **A loss, to its repair.** Whatever makes Redis lose writes, but for eviction, breaks the link. Every partition is
-//! claimed again, and read on from its last checkpoint (`leave`). The markers have been rolled back with the counts, so their
-//! distance from that checkpoint is what each shard lacks (`survey`). That gap is kept in the markers until a second
-//! pass has filled it (`repair`).
-//!
-//! What always holds:
-//! - a marker claims only writes that were acknowledged on this link, or that an earlier marker claimed;
-//! - a commit is never ahead of the markers that it names, unless Redis has rolled them back;
-//! - the live pass never waits for a repair.
+//! claimed again, and read on from its last checkpoint. The markers have been rolled back with the counts, so their
+//! distance from that checkpoint is what each shard lacks. That gap is kept in the markers until a repair has filled it.
 
-mod claim;
-mod commit;
-mod gaps;
-mod holes;
-mod leave;
-mod ledger;
-mod lives;
+mod checkpoints;
+mod commits;
+mod context;
+mod goal;
+mod history;
+mod live;
+mod measures;
 mod notice;
-mod owned;
 mod partition;
+mod partitions;
 mod pass;
 mod protocol;
 mod repair;
 mod rules;
 #[cfg(test)]
 mod simulation;
-mod start;
+mod situation;
 mod stored;
-mod survey;
-mod windows;
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
-pub use claim::places;
-use commit::{Committing, InFlight, Measuring};
-pub use holes::{Front, Hole, Refill};
-use ledger::Milestone;
-pub use lives::Lives;
+use checkpoints::Checkpoints;
+use commits::{Commits, LAST_COMMIT_ATTEMPTS};
+use context::Context;
+use goal::{Goal, Remaining};
+pub use history::{Front, Hole, Refill};
+use live::Live;
+use measures::Measures;
 pub use notice::Notice;
-use owned::{Active, Owned, Stage};
 pub use partition::{Offset, Partition};
+pub use partitions::places;
+use partitions::{Active, Gaps, Partitions, Then};
 use pass::Pass;
 pub use protocol::*;
-use repair::Repair;
+pub use repair::Lives;
+use repair::{Repair, Surroundings};
 pub use rules::{BatchStart, Rules, RunMode, State, WindowRules};
+use situation::Situation;
 pub use stored::{Cause, Commit, FORMAT_VERSION, Fingerprint, Gap, Marker, Past, Position, WindowPosition};
 
-use crate::runtime::error::Error;
+use crate::runtime::error::{Error, Result};
+
+/// The rest of the group waits for a revoked partition: this long for Redis, and as long again for the commit.
+const REBALANCE_DRAIN: Duration = Duration::from_secs(5);
 
 pub struct Progress {
-    rules: Rules,
-    began: Now,
-    now: Now,
+    cx: Context,
     goal: Goal,
-    link: Link,
-    partitions: BTreeMap<Partition, Owned>,
-    /// Whether the source has said which partitions there are, even if none.
-    is_assigned: bool,
-    /// Whether every partition is active, and none is leaving.
-    has_all_partitions: bool,
-    /// Whether partitions have come or gone since operators were last told.
-    has_news: bool,
-    live: Option<Pass>,
-    /// The live pass's deliveries, while a field looks misspelt.
-    held: Vec<Action>,
-    /// The end of the last window whose results were acknowledged, in any live pass.
-    windows_written: i64,
+    partitions: Partitions,
+    live: Live,
     repair: Repair,
-    fields: Fields,
-    refill: Option<Refill>,
-    /// When the claim that is in flight was asked for.
-    claiming_since: Option<i64>,
-    measuring: Measuring,
-    committing: Committing,
-    ids: Ids,
-    random: fastrand::Rng,
-    actions: Vec<Action>,
+    checkpoints: Checkpoints,
+    commits: Commits,
+    measures: Measures,
 }
-
-#[derive(Clone)]
-enum Goal {
-    Run,
-    End { since: Duration, failure: Option<Error> },
-    Exited,
-}
-
-enum Link {
-    Down,
-    Connecting,
-    Up(Box<Up>),
-}
-
-struct Up {
-    watches: Vec<Watch>,
-    /// When the shards were last known to own their slots.
-    owned_at: i64,
-    survey: Option<Vec<(Partition, MarkerKey)>>,
-    /// One at a time, since each ends the watch and begins the next.
-    checkpoint: Option<InFlight>,
-    next_checkpoint: Duration,
-}
-
-#[derive(Default)]
-struct Ids(u64);
 
 impl Progress {
     /// `seed` is for the names of new generations and temporary markers.
     pub fn new(rules: Rules, now: Now, seed: u64) -> Self {
         Self {
-            rules,
-            began: now,
-            now,
-            goal: Goal::Run,
-            link: Link::Down,
-            partitions: BTreeMap::new(),
-            is_assigned: false,
-            has_all_partitions: false,
-            has_news: false,
-            live: None,
-            held: Vec::new(),
-            windows_written: i64::MIN,
+            cx: Context::new(rules, now, seed),
+            goal: Goal::default(),
+            partitions: Partitions::default(),
+            live: Live::new(),
             repair: Repair::default(),
-            fields: Fields::Unknown,
-            refill: None,
-            claiming_since: None,
-            measuring: Measuring::default(),
-            committing: Committing::default(),
-            ids: Ids::default(),
-            random: fastrand::Rng::with_seed(seed),
-            actions: Vec::new(),
+            checkpoints: Checkpoints::default(),
+            commits: Commits::default(),
+            measures: Measures::default(),
         }
     }
 
     pub fn on(&mut self, event: Event, now: Now) -> Vec<Action> {
-        if matches!(self.goal, Goal::Exited) {
+        if self.goal.has_exited() {
             return Vec::new();
         }
-        self.now = now;
+        self.cx.now = now;
         let is_routine = matches!(event, Event::Read { .. } | Event::Acknowledged { .. });
-        if let Event::Read { pass, batch } = &event {
-            self.date_holes(*pass, batch);
-        }
         self.hear(event);
-        let has_finished_a_read = self.credit_live();
-        self.credit_repair();
+        let has_drained = self.live.credit(&mut self.partitions);
+        self.repair.credit(&mut self.partitions, self.checkpoints.shards(), &self.cx);
+        let is_ending = !self.goal.is_running() || self.cx.rules.mode.is_bounded();
+        let has_a_pass_to_end =
+            self.repair.is_step_finished() || is_ending && self.live.pass().is_some_and(Pass::is_read);
         // Most events only move records along, and must not cost a look at every partition.
-        if !is_routine || has_finished_a_read || self.has_a_pass_to_end() {
-            self.advance();
-        } else {
-            self.note_losses();
+        if !is_routine || has_drained || has_a_pass_to_end {
+            self.read_what_is_ready();
+            self.save_what_is_counted();
+            self.exit_if_done();
         }
-        self.hold_suspect_writes();
-        std::mem::take(&mut self.actions)
+        self.live.hold_suspect_writes(&mut self.cx);
+        std::mem::take(&mut self.cx.actions)
     }
 
+    /// Each partition that is being read, with the records after its commit.
+    pub fn lags(&self) -> impl Iterator<Item = (&Partition, u64)> {
+        self.partitions.each_active().map(|(partition, active)| (partition, active.lag(self.cx.rules.mode.commits())))
+    }
+
+    /// How far each partition's counts are behind the present, where that is known.
+    pub fn lags_in_seconds(&self) -> impl Iterator<Item = (&Partition, i64)> {
+        let (situation, now) = (self.situation(), self.cx.now.wall);
+        self.partitions.each_active().filter_map(move |(partition, active)| {
+            let Front { read_up_to, is_behind, .. } = situation.front(active, &active.counted(), now);
+            (read_up_to > 0).then_some((partition, if is_behind { (now - read_up_to) / 1000 } else { 0 }))
+        })
+    }
+
+    /// The records that are still to be read again after a loss. Of a stream it is an estimate.
+    pub fn repair_records(&self) -> u64 {
+        repair::records_left(&self.partitions)
+    }
+
+    /// Whether this run has found records that can never be counted.
+    pub fn has_lost_records(&self) -> bool {
+        self.partitions.has_lost_records()
+    }
+
+    fn situation(&self) -> Situation<'_> {
+        Situation::of(self.goal.is_running(), &self.live, &self.partitions, &self.cx.rules)
+    }
+
+    fn has_state(&self) -> bool {
+        self.cx.rules.state != State::None
+    }
+}
+
+// Events.
+impl Progress {
     fn hear(&mut self, event: Event) {
+        let Self { cx, goal, partitions, live, repair, checkpoints, commits, measures } = self;
         match event {
             Event::Tick => {}
             Event::Stop => self.stop(),
             Event::Failed(error) => self.fail(error),
             Event::WriteFailed(error) => {
-                self.close_live();
+                live.close(cx);
                 self.fail(error);
             }
-            Event::Fields(fields) => self.fields = fields,
-            Event::Refill(refill) => self.on_refill(refill),
-
-            Event::Assigned(partitions) => self.on_assigned(partitions),
-            Event::Revoked(partitions) => self.on_revoked(partitions),
-            Event::Lost(partitions) => {
-                self.drop_partitions(&partitions);
-                if self.rules.state != State::None {
+            Event::Fields(fields) => live.set_fields(fields),
+            // What is on its way to Redis may have landed before the rebuild's swap, so it is read again too.
+            Event::Refill(refill) => {
+                if cx.rules.mode.commits() && goal.is_running() && partitions.take_refill(refill) {
                     self.rewind();
                 }
             }
-            Event::Deleted(partitions) => self.drop_partitions(&partitions),
-            Event::Retired(names) => {
-                let Some(link) = self.link.up() else { return };
-                let keys = names.into_iter().flat_map(|name| places(&link.watches, &MarkerName::Lasting(name), None));
-                self.actions.push(Action::Forget(keys.collect()));
+
+            Event::Assigned(assigned) => partitions.assign(assigned, cx),
+            Event::Revoked(revoked) => {
+                let (active, idle): (Vec<_>, _) = revoked.into_iter().partition(|one| partitions.active(one).is_some());
+                partitions.release(idle, cx);
+                active.iter().for_each(|partition| self.begin_leaving(partition, Then::Release));
             }
-            Event::Claimed(claims) => self.on_claimed(claims),
-            Event::Measured(extents) => self.on_measured(extents),
-            Event::Listed(listings) => self.on_listed(listings),
-            Event::Committed { accepted, refusal } => self.on_committed(accepted, refusal),
+            Event::Lost(lost) => {
+                self.drop_partitions(&lost);
+                if self.has_state() {
+                    self.rewind();
+                }
+            }
+            Event::Deleted(deleted) => self.drop_partitions(&deleted),
+            Event::Retired(names) => self.forget_markers(names.into_iter().map(MarkerName::Lasting).collect()),
+            Event::Claimed(claims) => partitions.on_claimed(claims, cx).unwrap_or_else(|error| self.fail(error)),
+            Event::Measured(extents) => {
+                let measured = measures.on_measured(extents, partitions, cx);
+                measured.replaced.iter().for_each(|partition| self.claim_again(partition));
+                self.live.note_ends(&measured.ends, measured.asked_at, &mut self.cx);
+            }
+            Event::Listed(listings) => repair.on_listed(listings, cx),
+            Event::Committed { accepted, refusal } => {
+                let situation = Situation::of(goal.is_running(), live, partitions, &cx.rules);
+                commits.on_committed(accepted, refusal, partitions, &situation, cx);
+            }
 
-            Event::Connected(watches) => self.on_connected(watches),
-            Event::Disconnected(cause) => self.on_disconnected(cause),
-            Event::Surveyed(markers) => self.on_surveyed(markers),
-            Event::Checkpointed(watches) => self.on_checkpointed(watches),
+            Event::Connected(watches) => checkpoints.on_connected(watches, cx),
+            Event::Disconnected(cause) => self.on_disconnected(&cause),
+            Event::Surveyed(markers) => partitions.on_surveyed(markers),
+            Event::Checkpointed(watches) => checkpoints.on_checkpointed(watches, partitions, cx),
 
-            Event::Read { pass, batch } if self.is_live(pass) => self.on_live_read(batch),
-            Event::Read { pass, batch } if self.repair.pass(pass).is_some() => self.on_repair_read(batch),
-            Event::Read { .. } => {}
+            Event::Read { pass, batch } if repair.pass_with(pass).is_some() => repair.on_read(batch, partitions, cx),
+            Event::Read { pass, batch } => self.on_live_read(pass, batch),
             Event::Acknowledged { pass, ticket } => {
-                if let Some(pass) = self.live.as_mut().filter(|live| live.id == pass).or(self.repair.pass(pass)) {
+                if let Some(pass) = live.pass_with(pass).or(repair.pass_with(pass)) {
                     pass.acknowledge(ticket);
                 }
             }
             Event::BadRecord { pass, ticket, before, error } => {
-                if let Some(live) = self.live.as_mut().filter(|live| live.id == pass) {
+                if let Some(pass) = live.pass_with(pass) {
                     // With state, a position stands for results that will now never be written.
-                    let before = if self.rules.state == State::None { before } else { Vec::new() };
-                    live.cut_at(ticket, before);
+                    pass.cut_at(ticket, if cx.rules.state == State::None { before } else { Vec::new() });
                     self.fail(error);
-                } else if self.repair.pass(pass).is_some() {
+                } else if repair.pass_with(pass).is_some() {
                     self.fail(error);
                 }
             }
-            Event::TooOld { pass } => self.repair.start_over_with_lives(pass, &mut self.actions),
-            Event::Satisfied { pass } => {
-                if let Some(live) = self.live.as_mut().filter(|live| live.id == pass) {
-                    live.end_early(&mut self.actions);
-                }
-            }
+            Event::TooOld { pass } => repair.start_over_with_lives(pass, cx),
+            Event::Satisfied { pass } => live.pass_with(pass).into_iter().for_each(|pass| pass.end_early(cx)),
         }
-    }
-
-    /// Starts whatever has become due, in the order that a partition goes through them.
-    fn advance(&mut self) {
-        if let Fields::Suspect(misspelt) = &self.fields
-            && self.is_running()
-            && self.rules.mode.is_bounded()
-            && self.live.as_ref().is_some_and(Pass::is_read)
-        {
-            self.fail(misspelt.clone());
-        }
-        if self.is_running() {
-            if matches!(self.link, Link::Down) {
-                self.link = Link::Connecting;
-                self.actions.push(Action::Connect);
-            }
-            self.survey();
-            self.activate();
-            self.credit_live();
-        }
-        self.count_partitions();
-        self.leave();
-        self.count_partitions();
-        if self.is_running() {
-            self.claim();
-            self.report_partitions();
-            self.repair();
-        }
-        self.note_losses();
-        self.checkpoint();
-        self.commit();
-        self.measure();
-        self.finish();
-    }
-
-    fn count_partitions(&mut self) {
-        self.has_all_partitions =
-            self.partitions.values().all(|owned| owned.active().is_some_and(|active| active.leaving.is_none()));
-    }
-
-    /// Once each has begun to be read, or has turned out to be out of reach.
-    fn report_partitions(&mut self) {
-        let is_decided = |owned: &Owned| match &owned.stage {
-            Stage::Active(active) => active.leaving.is_none(),
-            Stage::Unclaimed { not_before } => *not_before > self.now.elapsed,
-            _ => false,
-        };
-        if self.has_news && self.link.up().is_some() && self.partitions.values().all(is_decided) {
-            self.has_news = false;
-            self.actions.push(Action::Report(Notice::Reading(self.lags().map(|(one, _)| one.clone()).collect())));
-        }
-    }
-
-    fn on_assigned(&mut self, partitions: Vec<Partition>) {
-        self.is_assigned = true;
-        self.has_news = true;
-        for partition in partitions {
-            self.partitions.entry(partition).or_insert_with(|| Owned {
-                stage: Stage::Unclaimed { not_before: Duration::ZERO },
-                memory: Default::default(),
-                temporary: MarkerName::Temporary(self.random.u64(..)),
-            });
-        }
-    }
-
-    fn on_connected(&mut self, watches: Vec<Watch>) {
-        assert!(matches!(self.link, Link::Connecting), "a link is made only when it is asked for");
-        self.link = Link::Up(Box::new(Up {
-            watches,
-            owned_at: self.now.wall,
-            survey: None,
-            checkpoint: None,
-            next_checkpoint: self.now.elapsed + commit::INTERVAL,
-        }));
     }
 
     /// What was acknowledged since the last checkpoint may be gone, so it is read again.
-    fn on_disconnected(&mut self, cause: Error) {
-        if self.link.up().is_none() {
+    fn on_disconnected(&mut self, cause: &Error) {
+        if self.checkpoints.watches().is_none() {
             return;
         }
-        if !self.is_running() && !self.actives().all(|active| self.is_committed(active) && self.is_vouched(active)) {
-            self.fail(leave::last_commit_failed(&cause));
+        let situation = self.situation();
+        if !situation.is_running && !self.partitions.actives().all(|active| self.is_saved(active, &situation)) {
+            self.fail(goal::last_commit_failed(cause));
         }
-        self.link = Link::Down;
+        self.checkpoints.on_disconnected();
+        self.partitions.forget_survey();
         self.rewind();
     }
 
-    fn on_live_read(&mut self, batch: Outline) {
-        let Some(live) = &self.live else { return };
-        let mut dislodged = Vec::new();
-        for run in batch.runs.iter().filter(|run| matches!(run.reach, Reach::Dislodged | Reach::Rewritten)) {
-            let Some(partition) = live.partition(run.read) else { continue };
-            if let Some(owned) = self.partitions.get_mut(partition).filter(|_| run.reach == Reach::Rewritten) {
-                owned.memory.rewritten_after = Some(run.after.last.map_or(0, |last| last.timestamp));
-            }
-            dislodged.push(partition.clone());
-        }
-        for partition in &dislodged {
-            self.claim_again(partition);
-        }
-        if let Some(live) = &mut self.live {
-            live.receive(batch, &mut self.actions);
-        }
-    }
-
-    /// Moves each partition's `counted` across what has been acknowledged. True where a leaving one has drained.
-    fn credit_live(&mut self) -> bool {
-        let Some(live) = &mut self.live else { return false };
-        let mut has_drained = false;
-        for milestone in live.take_due() {
-            let (Milestone::Reached(read, _) | Milestone::Finished(read, _)) = milestone;
-            let Some(owned) = live.partition(read).and_then(|partition| self.partitions.get_mut(partition)) else {
+    fn on_live_read(&mut self, id: PassId, batch: Outline) {
+        for run in batch.runs.iter().filter(|run| run.reach.has_moved()) {
+            let Some(partition) = self.live.pass_with(id).and_then(|pass| pass.partition(run.read)).cloned() else {
                 continue;
             };
-            let Stage::Active(active) = &mut owned.stage else { continue };
-            match milestone {
-                Milestone::Reached(_, position) => {
-                    let position = Position { last: position.last.or(active.counted.last), ..position };
-                    assert!(position.offset >= active.counted.offset, "a read never goes back");
-                    active.counted = position;
-                    owned.memory.fresh = owned.memory.fresh.max(position.fresh());
-                    self.windows_written = self.windows_written.max(position.closed());
-                }
-                Milestone::Finished(..) => {
-                    active.read = None;
-                    has_drained |= active.leaving.is_some();
-                }
+            if run.reach == Reach::Rewritten {
+                self.partitions.note_rewritten(&partition, run.after.last.map_or(0, |last| last.timestamp));
+            }
+            self.claim_again(&partition);
+        }
+        if let Some(pass) = self.live.pass_with(id) {
+            pass.receive(batch, &mut self.partitions, &mut self.cx);
+        }
+    }
+}
+
+// What is due after an event. A step that can't be taken yet is tried again after the next one.
+impl Progress {
+    fn read_what_is_ready(&mut self) {
+        let has_read_all = self.cx.rules.mode.is_bounded() && self.live.pass().is_some_and(Pass::is_read);
+        if let Some(misspelt) = self.live.misspelling().filter(|_| has_read_all && self.goal.is_running()) {
+            self.fail(misspelt);
+        }
+        if self.goal.is_running() {
+            self.checkpoints.connect(&mut self.cx);
+            self.activate().unwrap_or_else(|error| self.fail(error));
+        }
+        self.finish_leaving();
+        let Self { cx, partitions, live, repair, checkpoints, .. } = self;
+        if let Some(watches) = checkpoints.watches().filter(|_| self.goal.is_running()) {
+            partitions.claim(cx);
+            partitions.report(cx);
+            repair.advance(&mut Surroundings { partitions, watches, windows_written: live.windows_written(), cx });
+        }
+    }
+
+    fn activate(&mut self) -> Result<()> {
+        let has_state = self.has_state();
+        let Self { cx, partitions, live, checkpoints, .. } = self;
+        let Some(watches) = checkpoints.watches() else { return Ok(()) };
+        partitions.survey(watches, cx);
+        if has_state && partitions.actives().any(|active| active.leaving().is_some()) {
+            return Ok(());
+        }
+        // State that began without one of its partitions would give results from a part.
+        let reads = partitions.activate(checkpoints.shards(), has_state && live.pass().is_none(), cx)?;
+        // A bounded run with no input still has results, such as a count of 0.
+        let is_empty_input = cx.rules.mode.is_bounded() && partitions.is_assigned() && partitions.names().len() == 0;
+        if !reads.is_empty() || is_empty_input && live.pass().is_none() {
+            live.start(reads, partitions, cx);
+            live.credit(partitions);
+        }
+        Ok(())
+    }
+
+    fn save_what_is_counted(&mut self) {
+        let Self { cx, goal, partitions, live, checkpoints, commits, measures, .. } = self;
+        let situation = Situation::of(goal.is_running(), live, partitions, &cx.rules);
+        checkpoints.advance(partitions, &situation, cx);
+        commits.advance(partitions, &situation, cx);
+        if goal.is_running() {
+            measures.advance(partitions, cx);
+        }
+    }
+
+    fn is_saved(&self, active: &Active, situation: &Situation<'_>) -> bool {
+        self.checkpoints.is_current(active, situation) && active.is_committed(situation.has_counted_all)
+    }
+
+    fn forget_markers(&mut self, names: Vec<MarkerName>) {
+        if let Some(watches) = self.checkpoints.watches() {
+            self.cx.act(Action::Forget(names.iter().flat_map(|name| places(watches, name, None)).collect()));
+        }
+    }
+}
+
+// Taking a partition out of work: drain, checkpoint, commit, let go.
+impl Progress {
+    /// The source has moved under the partition, so its start must be decided again.
+    fn claim_again(&mut self, partition: &Partition) {
+        match self.partitions.active(partition) {
+            Some(active) if active.leaving().is_none() && self.has_state() => self.rewind(),
+            Some(active) if active.leaving().is_none() => self.begin_leaving(partition, Then::ClaimAgain),
+            _ => {}
+        }
+    }
+
+    fn begin_leaving(&mut self, partition: &Partition, then: Then) {
+        self.repair.abandon(partition, &mut self.cx);
+        let Some(active) = self.partitions.active_mut(partition) else { return };
+        active.begin_leaving(then, self.cx.now);
+        if let Some((read, pass)) = active.read().zip(self.live.pass_mut()) {
+            pass.drain(read, &mut self.cx);
+        }
+    }
+
+    fn finish_leaving(&mut self) {
+        let (situation, mut overdue, mut done, mut leaving) = (self.situation(), Vec::new(), Vec::new(), 0);
+        for (partition, active) in self.partitions.each_active() {
+            let Some(own) = active.leaving() else { continue };
+            leaving += 1;
+            let (waited, is_drained) = (self.cx.now.elapsed - own.since, situation.is_drained(active));
+            let is_safe = match own.then {
+                Then::ClaimAgain => self.checkpoints.is_current(active, &situation),
+                Then::Release => self.is_saved(active, &situation) || active.refusals() >= LAST_COMMIT_ATTEMPTS,
+            };
+            if is_drained && is_safe || waited >= 2 * REBALANCE_DRAIN {
+                done.push((partition.clone(), own.then));
+            } else if !is_drained && waited >= REBALANCE_DRAIN {
+                overdue.push(partition.clone());
             }
         }
-        has_drained
+        overdue.iter().for_each(|partition| self.abandon_reads(partition));
+        // State is built from all the partitions together, so it starts over once all that leave have left.
+        if self.has_state() {
+            if leaving > 0 && done.len() == leaving {
+                self.rewind();
+            }
+            return;
+        }
+        let mut released = Vec::new();
+        for (partition, then) in done {
+            self.abandon_reads(&partition);
+            match then {
+                Then::ClaimAgain => self.partitions.claim_later(&partition, &self.cx),
+                Then::Release => released.push(partition),
+            }
+        }
+        self.partitions.release(released, &mut self.cx);
     }
 
-    fn has_a_pass_to_end(&self) -> bool {
-        let is_ending = !self.is_running() || self.rules.mode.is_bounded();
-        self.repair.is_step_finished() || self.live.as_ref().is_some_and(|live| is_ending && live.is_read())
-    }
-
-    /// Keeps the live pass's deliveries back while a field looks misspelt, and lets them go in order afterwards.
-    fn hold_suspect_writes(&mut self) {
-        let Some(live) = self.live.as_ref().map(|live| live.id) else { return };
-        if matches!(self.fields, Fields::Suspect(_)) && self.rules.mode.writes() {
-            let is_write = |action: &mut Action| match action {
-                Action::Deliver { pass, .. } | Action::CloseWindow { pass, .. } | Action::DropBatch { pass, .. } => {
-                    *pass == live
-                }
-                _ => false,
-            };
-            self.held.extend(self.actions.extract_if(.., is_write));
-        } else if !self.held.is_empty() {
-            self.actions.splice(..0, self.held.drain(..));
+    /// Forgets partitions at once, with no commit.
+    fn drop_partitions(&mut self, partitions: &[Partition]) {
+        for partition in partitions {
+            self.abandon_reads(partition);
+            self.partitions.remove(partition);
         }
     }
 
-    fn is_running(&self) -> bool {
-        matches!(self.goal, Goal::Run)
+    fn abandon_reads(&mut self, partition: &Partition) {
+        self.repair.abandon(partition, &mut self.cx);
+        let Some(active) = self.partitions.active_mut(partition) else { return };
+        if let Some((read, pass)) = active.read().zip(self.live.pass_mut()) {
+            pass.abandon(read, &mut self.cx);
+        }
+        active.finish_read();
     }
 
-    fn is_live(&self, pass: PassId) -> bool {
-        self.live.as_ref().is_some_and(|live| live.id == pass)
+    /// Drops all that is in flight. Each partition is claimed again, and goes on from its last checkpoint.
+    fn rewind(&mut self) {
+        self.live.close(&mut self.cx);
+        self.repair.interrupt(&mut self.cx);
+        self.partitions.rewind(&mut self.cx);
+    }
+}
+
+// The job's end.
+impl Progress {
+    fn stop(&mut self) {
+        let is_first = self.begin_ending(None);
+        let Some(pass) = self.live.pass_mut().filter(|_| is_first) else { return };
+        self.partitions.actives().filter_map(Active::read).for_each(|read| pass.drain(read, &mut self.cx));
+        // A reader of a pipe may have nothing to say for a long time.
+        if !self.cx.rules.is_log {
+            pass.stop(&mut self.cx);
+        }
     }
 
-    fn actives(&self) -> impl Iterator<Item = &Active> {
-        self.partitions.values().filter_map(Owned::active)
+    fn fail(&mut self, error: Error) {
+        self.begin_ending(Some(error));
+        if let Some(pass) = self.live.pass_mut() {
+            pass.stop(&mut self.cx);
+        }
     }
 
-    fn active_mut(&mut self, partition: &Partition) -> Option<&mut Active> {
-        self.partitions.get_mut(partition)?.active_mut()
+    /// False where the job is ending already.
+    fn begin_ending(&mut self, error: Option<Error>) -> bool {
+        let misspelt = self.live.misspelling();
+        if misspelt.is_some() {
+            self.live.close(&mut self.cx);
+        }
+        let is_first = self.goal.end(misspelt.or(error), &self.cx);
+        if is_first {
+            self.repair.interrupt(&mut self.cx);
+            self.partitions.each_active_mut().for_each(|(_, active)| active.commit_again());
+        }
+        is_first
     }
 
-    /// Each partition that is being read, with the records after its commit.
-    pub fn lags(&self) -> impl Iterator<Item = (&Partition, u64)> {
-        self.partitions.iter().filter_map(|(partition, owned)| {
-            let active = owned.active()?;
-            let vouched = active.vouched.as_ref().map(|vouched| &vouched.commit).filter(|_| !self.rules.mode.commits());
-            let commit = active.committed.as_ref().or(vouched).unwrap_or(&active.start.history);
-            Some((partition, active.extent.records_after(&commit.position)))
-        })
+    fn exit_if_done(&mut self) {
+        let situation = self.situation();
+        if !situation.is_ending() {
+            return;
+        }
+        let is_drained = self.partitions.actives().all(|active| situation.is_drained(active));
+        let is_saved =
+            !self.cx.rules.is_log || self.partitions.actives().all(|active| self.is_saved(active, &situation));
+        let is_done = is_drained && is_saved && !self.commits.is_in_flight();
+        if situation.is_running {
+            if is_done && !self.repair.is_under_way(&self.partitions, &self.cx) {
+                self.complete();
+            }
+            return;
+        }
+        if !is_drained && self.goal.is_out_of_time_to_drain(&self.cx) {
+            self.live.close(&mut self.cx);
+            self.fail(Error::runtime("could not drain in time; the next run reads the rest again"));
+            return self.save_what_is_counted();
+        }
+        let has_given_up = self.partitions.actives().any(|active| active.refusals() >= LAST_COMMIT_ATTEMPTS);
+        let remaining = if is_done {
+            Remaining::Nothing
+        } else {
+            Remaining::Commits { refusal: self.commits.refusal(), has_given_up }
+        };
+        if let Some(outcome) = self.goal.outcome(remaining, &mut self.cx) {
+            self.exit(outcome);
+        }
+    }
+
+    fn complete(&mut self) {
+        if let Some(count @ 1..) = self.live.pass_mut().and_then(Pass::windows).map(|windows| windows.open_count()) {
+            self.cx.report(Notice::WindowsLeft { count });
+        }
+        self.exit(Ok(Ending::Complete));
+    }
+
+    fn exit(&mut self, outcome: Result<Ending>) {
+        let markers = self.partitions.actives().map(Active::marker);
+        self.forget_markers(markers.filter(|name| matches!(name, MarkerName::Temporary(_))).cloned().collect());
+        self.live.close(&mut self.cx);
+        self.goal.exit();
+        self.cx.act(Action::Exit(outcome));
     }
 }
 
 /// The records that a repair has yet to read of a partition, going by what is stored. For `pfpipe status`.
 pub fn records_to_repair(watches: &[Watch], commit: &Commit, extent: &Extent, found: &[(ShardId, Marker)]) -> u64 {
-    let mut gaps = gaps::Gaps::default();
-    let shards: Vec<_> = watches.iter().flat_map(Watch::shards).cloned().collect();
+    let (shards, mut gaps) = (Watch::all_shards(watches), Gaps::default());
     for shard in &shards {
-        gaps.extend(&survey::shortfall(shard, &shards, commit, found).gaps);
+        gaps.extend(&partitions::shortfall(shard, &shards, commit, found).gaps);
     }
     repair::records_in(gaps.all().iter(), extent)
-}
-
-impl Link {
-    fn up(&self) -> Option<&Up> {
-        if let Self::Up(up) = self { Some(up) } else { None }
-    }
-
-    fn up_mut(&mut self) -> Option<&mut Up> {
-        if let Self::Up(up) = self { Some(up) } else { None }
-    }
-}
-
-impl Up {
-    fn shards(&self) -> impl Iterator<Item = &Shard> {
-        self.watches.iter().flat_map(Watch::shards)
-    }
-}
-
-impl Watch {
-    pub fn shards(&self) -> &[Shard] {
-        if let Self::On(shards) = self { shards } else { &[] }
-    }
-}
-
-impl Ids {
-    fn next(&mut self) -> u64 {
-        self.0 += 1;
-        self.0
-    }
-
-    fn pass(&mut self) -> PassId {
-        PassId(self.next())
-    }
 }

@@ -141,6 +141,14 @@ impl fmt::Display for Notice {
 }
 
 impl Irreparable {
+    /// The offset that all the lost records come before, where that is known.
+    pub fn end(&self) -> Option<Offset> {
+        match self {
+            Self::DeletedUnread(offsets) | Self::DeletedBeforeRepair(offsets) => Some(offsets.end),
+            _ => None,
+        }
+    }
+
     fn explain(&self, partition: &Partition, records: u64, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self, partition) {
             (Self::DeletedUnread(offsets), _) => write!(

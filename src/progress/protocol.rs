@@ -107,6 +107,8 @@ pub enum Action {
     /// Answered by [`Event::Checkpointed`].
     Checkpoint(Checkpoint),
     Forget(Vec<MarkerKey>),
+    /// One of several shards has lost keys, so the index of keys must be made again.
+    DistrustIndex,
 
     /// Starts a reader, workers and sinks, with no state.
     OpenPass {
@@ -150,6 +152,8 @@ pub enum Action {
     },
     /// The sinks are not to wait for more before they send what they hold.
     Flush(PassId),
+    /// What repairs have learnt of the lives of keys is no longer needed.
+    DropLives,
 
     Report(Notice),
     Exit(Result<Ending>),
@@ -234,6 +238,16 @@ pub enum Watch {
     Off,
     /// By the server or its ACL. Earlier markers stay true, only old, so commits go on naming them.
     Refused,
+}
+
+impl Watch {
+    pub fn shards(&self) -> &[Shard] {
+        if let Self::On(shards) = self { shards } else { &[] }
+    }
+
+    pub fn all_shards(watches: &[Watch]) -> Vec<Shard> {
+        watches.iter().flat_map(Self::shards).cloned().collect()
+    }
 }
 
 /// A part of a sink's Redis that can lose its writes by itself.
@@ -369,13 +383,18 @@ pub enum Reach {
     /// It has got to `until`.
     Ended,
     Stopped,
-    /// The position is no longer in the log, or the group is gone.
+    /// The position is no longer in the log.
     Dislodged,
     /// The log no longer has the record that was last read at its offset.
     Rewritten,
 }
 
 impl Reach {
+    /// Whether the log has changed under the read, so that where to start must be decided again.
+    pub fn has_moved(self) -> bool {
+        matches!(self, Self::Dislodged | Self::Rewritten)
+    }
+
     pub fn is_final(self) -> bool {
         !matches!(self, Self::Behind | Self::CaughtUp)
     }

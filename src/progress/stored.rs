@@ -7,7 +7,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::Offset;
-use super::holes::{Edit, Front, Hole};
+use super::history::{Edit, Front, Hole};
 use crate::clients::slots::Slots;
 use crate::runtime::error::{Error, Result};
 

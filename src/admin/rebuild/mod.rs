@@ -133,7 +133,7 @@ impl Rebuild {
 
         let metrics = Metrics::new(&self.plan.name);
         let (mut recount, mut reading) = observe(&self.plan, read_input, &metrics, recount, Recount::add)?;
-        if metrics.records_lost.get() > 0 {
+        if reading.has_lost_records {
             return Err(Error::runtime("the source deleted records during the recount, so nothing is changed"));
         }
         let is_from_files = !self.plan.source.is_log();
@@ -153,7 +153,7 @@ impl Rebuild {
         let is_first = whole_times.start == i64::MIN && !recount.has_earlier_records;
         let nothing_before = self.range.as_ref().filter(|_| is_first).map(|range| self.counter.instant(range.start));
         // Compaction leaves fewer records than offsets.
-        let has_every_offset = reading.trimmed.is_empty() && metrics.records_in.get() >= reading.records.values().sum();
+        let has_every_offset = reading.trimmed.is_empty() && reading.records_read >= reading.records.values().sum();
         let input_is_intact = !is_from_files && !before.was_fed_from_files && has_every_offset;
         let verdicts = self.on_redis(async |link| {
             let (counter, coverage, left_out) = (&self.counter, &before.coverage, &left_out[..]);

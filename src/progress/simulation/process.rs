@@ -95,9 +95,13 @@ impl Process {
         self.link.as_ref().is_some_and(|link| link.is_sound(&world.redis))
             && self.news.is_empty()
             && self.checked.is_none()
-            && self.progress.is_running()
-            && self.progress.has_all_partitions
-            && self.progress.actives().all(|active| active.all_gaps().next().is_none() && active.vouched.is_some())
+            && self.progress.goal.is_running()
+            && self.progress.partitions.are_all_staying()
+            && self
+                .progress
+                .partitions
+                .actives()
+                .all(|one| one.all_gaps().next().is_none() && one.checkpointed().is_some())
             && self.passes.values().all(|pass| pass.tickets.is_empty())
     }
 
@@ -163,7 +167,8 @@ impl Process {
             Action::Report(Notice::RecordsLost { partition, .. } | Notice::Rewritten { partition, .. }) => {
                 world.oracle.note_report(log_of(&partition))
             }
-            Action::Flush(_) | Action::Report(_) => {}
+            Action::DropLives => self.lives = Lives::default(),
+            Action::Flush(_) | Action::DistrustIndex | Action::Report(_) => {}
             Action::Exit(outcome) => self.outcome = Some(outcome),
         }
     }

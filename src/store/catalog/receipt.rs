@@ -32,6 +32,10 @@ pub struct Reading {
     pub ends: BTreeMap<String, Offset>,
     /// For each partition that is read from its oldest record, that record's `$timestamp`.
     pub oldest: BTreeMap<String, Option<i64>>,
+    /// Whether the source deleted records before the run had read them.
+    pub has_lost_records: bool,
+    /// How many records it has read of a topic or of streams.
+    pub records_read: u64,
     /// How many records each would hold if none had been compacted away.
     pub records: BTreeMap<String, u64>,
     /// Those that have lost their beginning.

@@ -145,6 +145,10 @@ impl Registrar {
         }
     }
 
+    fn is_disputed(&self) -> bool {
+        self.dispute.is_some_and(|(first, last)| last - first > DISPUTE_PATIENCE)
+    }
+
     fn warn_once(&mut self, warning: String) {
         if !std::mem::replace(&mut self.has_warned, true) {
             tracing::warn!("{warning}");
@@ -273,7 +277,7 @@ impl Registrar {
             seen_at: now(),
             is_running: true,
             lost: lost_at.map(|at| Hole::until(at, at)),
-            disputed_at: self.dispute.filter(|(first, last)| last - first > DISPUTE_PATIENCE).map(|(_, last)| last),
+            disputed_at: self.dispute.filter(|_| self.is_disputed()).map(|(_, last)| last),
         };
         if let Some(earlier) = earlier {
             job.all_counters.extend(earlier.all_counters.into_iter().filter(|id| !job.counters.contains(id)));
@@ -303,12 +307,13 @@ impl Registrar {
         let (name, now) = (self.definition.job.clone(), now());
         let job: Option<JobRecord> = Entry::Job(&name).get(link).await?;
         let is_own = job.as_ref().is_some_and(|job| job.definition == self.definition.digest);
+        let was_disputed = self.is_disputed();
         self.dispute = self.dispute.filter(|(_, last)| now - last < JobRecord::HEARTBEAT);
         if !is_own && job.is_some() {
             self.dispute = Some((self.dispute.map_or(now, |(first, _)| first), now));
         }
-        let is_disputed = self.dispute.is_some_and(|(first, last)| last - first > DISPUTE_PATIENCE);
-        if is_disputed && self.metrics.group_disputed.get() == 0 {
+        let is_disputed = self.is_disputed();
+        if is_disputed && !was_disputed {
             tracing::warn!("{}", is_disputed_by(&name));
         }
         self.metrics.group_disputed.set(is_disputed.into());

@@ -1,10 +1,11 @@
 //! Compares a partition's commit with its markers, and says what each shard lacks.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use super::gaps::Gaps;
-use super::{Cause, Commit, Gap, Marker, Position, Shard, ShardId};
 use crate::clients::slots::Slots;
+use crate::progress::{Cause, Commit, Gap, Marker, MarkerKey, MarkerName, Position, Shard, ShardId, Watch};
 
 /// A link learns of a moved slot within a second or so, and until then its markers name the old owner.
 const TOPOLOGY_DELAY: i64 = 5000;
@@ -19,6 +20,20 @@ pub struct Shortfall {
     pub new_loss: Option<Position>,
 }
 
+/// Where a marker may be: on each shard of today, and wherever the commit says.
+pub fn places(watches: &[Watch], name: &MarkerName, commit: Option<&Commit>) -> BTreeSet<MarkerKey> {
+    let mut places = BTreeSet::new();
+    for (sink, watch) in watches.iter().enumerate() {
+        let Watch::On(shards) = watch else { continue };
+        let named = commit.map_or(&[][..], |commit| commit.marker_slots(sink));
+        for slot in shards.iter().map(|shard| shard.id.slot).chain(named.iter().copied()) {
+            places.insert(MarkerKey { shard: ShardId { sink, slot }, name: name.clone() });
+        }
+    }
+    places
+}
+
+/// `shards` are all that are watched, and `found` the partition's markers on any of them.
 pub fn shortfall(shard: &Shard, shards: &[Shard], commit: &Commit, found: &[Found]) -> Shortfall {
     let mut shortfall = Shortfall::default();
     if commit.marker_slots(shard.id.sink).is_empty() {
@@ -88,7 +103,7 @@ impl Shortfall {
 
     fn doubt(&mut self, from: Position, to: Position) {
         if from.is_behind(&to) {
-            self.gaps.add(Gap { from, to, cause: Cause::Doubt });
+            self.gaps.add(Gap::doubt(from, to));
         }
     }
 }

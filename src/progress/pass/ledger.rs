@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 
-use super::{Position, Reach, ReadId, TicketId};
+use crate::progress::{Position, Reach, ReadId, TicketId};
 
 /// What is true once a ticket, and all before it, are acknowledged.
 #[derive(Debug, Clone, Copy)]
@@ -15,7 +15,7 @@ pub enum Milestone {
     Finished(ReadId, Reach),
 }
 
-struct Entry {
+struct Issued {
     ticket: TicketId,
     is_acknowledged: bool,
     milestones: Vec<Milestone>,
@@ -23,7 +23,7 @@ struct Entry {
 
 #[derive(Default)]
 pub struct Ledger {
-    open: VecDeque<Entry>,
+    open: VecDeque<Issued>,
     issued: u64,
 }
 
@@ -31,7 +31,7 @@ impl Ledger {
     pub fn issue(&mut self, milestones: Vec<Milestone>) -> TicketId {
         self.issued += 1;
         let ticket = TicketId(self.issued);
-        self.open.push_back(Entry { ticket, is_acknowledged: false, milestones });
+        self.open.push_back(Issued { ticket, is_acknowledged: false, milestones });
         ticket
     }
 
@@ -42,7 +42,7 @@ impl Ledger {
     }
 
     pub fn acknowledge(&mut self, ticket: TicketId) {
-        if let Ok(place) = self.open.binary_search_by_key(&ticket, |entry| entry.ticket) {
+        if let Ok(place) = self.open.binary_search_by_key(&ticket, |issued| issued.ticket) {
             assert!(!self.open[place].is_acknowledged, "a ticket is acknowledged once");
             self.open[place].is_acknowledged = true;
         }
@@ -50,16 +50,16 @@ impl Ledger {
 
     /// Nothing after the ticket will be written, and it stands for `milestones` alone.
     pub fn cut_at(&mut self, ticket: TicketId, milestones: Vec<Milestone>) {
-        self.open.retain(|entry| entry.ticket <= ticket);
-        if let Some(entry) = self.open.back_mut().filter(|entry| entry.ticket == ticket) {
-            entry.milestones = milestones;
+        self.open.retain(|issued| issued.ticket <= ticket);
+        if let Some(issued) = self.open.back_mut().filter(|issued| issued.ticket == ticket) {
+            issued.milestones = milestones;
         }
     }
 
     pub fn take_due(&mut self) -> Vec<Milestone> {
         let mut due = Vec::new();
-        while let Some(entry) = self.open.pop_front_if(|entry| entry.is_acknowledged) {
-            due.extend(entry.milestones);
+        while let Some(issued) = self.open.pop_front_if(|issued| issued.is_acknowledged) {
+            due.extend(issued.milestones);
         }
         due
     }

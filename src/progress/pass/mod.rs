@@ -1,12 +1,20 @@
 //! Decides what one pass delivers, and when. The live job and a repair are both passes.
 
+mod ledger;
+mod windows;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::ledger::{Ledger, Milestone};
+use ledger::Ledger;
+pub use ledger::Milestone;
+use windows::WindowStep;
+pub use windows::{AtEnd, Scope, Windows};
+
+use super::context::Context;
 use super::notice::Irreparable;
-use super::windows::{Step, Windows};
-use super::{Action, Delivery, Notice, Outline, Partition, PassId, Position, Reach, Read, ReadId, Results, TicketId};
+use super::partitions::Partitions;
+use super::{Action, Delivery, Outline, Partition, PassId, Position, Reach, Read, ReadId, Results, TicketId};
 
 pub struct Pass {
     pub id: PassId,
@@ -52,7 +60,7 @@ impl Pass {
         self.is_read() && self.ledger.is_empty()
     }
 
-    pub fn start(&mut self, reads: Vec<Read>, actions: &mut Vec<Action>) {
+    pub fn start(&mut self, reads: Vec<Read>, cx: &mut Context) {
         let reads: Vec<_> = reads.into_iter().map(Arc::new).collect();
         for read in &reads {
             self.partitions.insert(read.id, read.partition.clone());
@@ -61,24 +69,24 @@ impl Pass {
         if let Some(windows) = self.windows() {
             windows.add(&reads);
         }
-        actions.push(Action::StartReads { pass: self.id, reads });
+        cx.act(Action::StartReads { pass: self.id, reads });
     }
 
     /// Lets what has been read be counted, and then finishes the read.
-    pub fn drain(&mut self, read: ReadId, actions: &mut Vec<Action>) {
+    pub fn drain(&mut self, read: ReadId, cx: &mut Context) {
         match self.holding {
-            Holding::Nothing if self.open.contains(&read) => actions.push(Action::StopRead { pass: self.id, read }),
+            Holding::Nothing if self.open.contains(&read) => cx.act(Action::StopRead { pass: self.id, read }),
             Holding::Nothing | Holding::Over => {}
             // State needs all of its partitions, and is built again by whoever reads them next.
-            Holding::WholeRun(_) | Holding::Windows(_) => self.stop(actions),
+            Holding::WholeRun(_) | Holding::Windows(_) => self.stop(cx),
         }
     }
 
     /// Forgets a read at once.
-    pub fn abandon(&mut self, read: ReadId, actions: &mut Vec<Action>) {
+    pub fn abandon(&mut self, read: ReadId, cx: &mut Context) {
         self.partitions.remove(&read);
         if self.open.remove(&read) {
-            actions.push(Action::StopRead { pass: self.id, read });
+            cx.act(Action::StopRead { pass: self.id, read });
         }
         if let Some(windows) = self.windows() {
             windows.remove(read);
@@ -86,13 +94,13 @@ impl Pass {
     }
 
     /// Delivers nothing further, and finishes every read once what it has delivered is acknowledged.
-    pub fn stop(&mut self, actions: &mut Vec<Action>) {
+    pub fn stop(&mut self, cx: &mut Context) {
         self.holding = Holding::Over;
         for read in std::mem::take(&mut self.open) {
-            actions.push(Action::StopRead { pass: self.id, read });
+            cx.act(Action::StopRead { pass: self.id, read });
         }
         self.ledger.append(self.partitions.keys().map(|read| Milestone::Finished(*read, Reach::Stopped)).collect());
-        actions.push(Action::Flush(self.id));
+        cx.act(Action::Flush(self.id));
     }
 
     pub fn cut_at(&mut self, ticket: TicketId, before: Vec<(ReadId, Position)>) {
@@ -100,20 +108,20 @@ impl Pass {
     }
 
     /// Treats every read as ended where it stands.
-    pub fn end_early(&mut self, actions: &mut Vec<Action>) {
+    pub fn end_early(&mut self, cx: &mut Context) {
         if self.is_read() {
             return;
         }
         for read in std::mem::take(&mut self.open) {
-            actions.push(Action::StopRead { pass: self.id, read });
+            cx.act(Action::StopRead { pass: self.id, read });
         }
         if let Some(windows) = self.windows() {
             windows.end_all();
         }
-        self.close_due(actions);
+        self.close_due(cx);
     }
 
-    pub fn receive(&mut self, mut batch: Outline, actions: &mut Vec<Action>) {
+    pub fn receive(&mut self, mut batch: Outline, partitions: &mut Partitions, cx: &mut Context) {
         let messages = 0..batch.runs.last().map_or(0, |run| run.messages.end);
         let was_read = self.is_read();
         // A final run ends its read, even for the rest of this batch.
@@ -123,9 +131,11 @@ impl Pass {
         });
         let mut milestones = Vec::new();
         for run in &batch.runs {
+            if let Some(((offset, time), active)) = run.first.zip(partitions.active_mut(&self.partitions[&run.read])) {
+                active.date_loss(offset, time);
+            }
             if let Some(reason) = self.deletions.clone().filter(|_| run.deleted > 0) {
-                let partition = self.partitions[&run.read].clone();
-                actions.push(Action::Report(Notice::RecordsLost { partition, records: run.deleted, reason }));
+                partitions.lose(&self.partitions[&run.read], run.deleted, reason, cx);
             }
             milestones.push(Milestone::Reached(run.read, run.after));
             if run.reach.is_final() {
@@ -134,7 +144,7 @@ impl Pass {
         }
         let finishes = batch.runs.iter().any(|run| run.reach.is_final() && run.reach != Reach::Ended);
         match &mut self.holding {
-            _ if was_read => return actions.push(Action::DropBatch { pass: self.id, batch: batch.id }),
+            _ if was_read => return cx.act(Action::DropBatch { pass: self.id, batch: batch.id }),
             Holding::Windows(windows) => windows.queue(batch),
             holding => {
                 if let Holding::WholeRun(due) = holding {
@@ -142,18 +152,18 @@ impl Pass {
                     milestones.clear();
                 }
                 let delivery = Delivery { batch: batch.id, messages, left_out: Vec::new(), late: Vec::new() };
-                actions.push(Action::Deliver { pass: self.id, ticket: self.ledger.issue(milestones), delivery });
-                actions.push(Action::DropBatch { pass: self.id, batch: batch.id });
+                cx.act(Action::Deliver { pass: self.id, ticket: self.ledger.issue(milestones), delivery });
+                cx.act(Action::DropBatch { pass: self.id, batch: batch.id });
             }
         }
         if finishes {
-            actions.push(Action::Flush(self.id));
+            cx.act(Action::Flush(self.id));
         }
-        self.close_due(actions);
+        self.close_due(cx);
     }
 
     /// Closes the windows that are due, and at the end of the input whatever else is to be closed.
-    pub fn close_due(&mut self, actions: &mut Vec<Action>) {
+    pub fn close_due(&mut self, cx: &mut Context) {
         let (pass, is_read) = (self.id, self.is_read());
         match &mut self.holding {
             Holding::Over => return,
@@ -161,29 +171,29 @@ impl Pass {
             Holding::WholeRun(_) if !is_read => {}
             Holding::WholeRun(due) => {
                 let ticket = self.ledger.issue(due.iter().map(|(read, at)| Milestone::Reached(*read, *at)).collect());
-                actions.push(Action::CloseWindow { pass, ticket, window: None, results: Results::Write });
+                cx.act(Action::CloseWindow { pass, ticket, window: None, results: Results::Write });
                 self.holding = Holding::Over;
             }
             Holding::Windows(windows) => {
                 for step in windows.step() {
                     match step {
-                        Step::Deliver(delivery) => {
-                            actions.push(Action::Deliver { pass, ticket: self.ledger.issue(Vec::new()), delivery });
+                        WindowStep::Deliver(delivery) => {
+                            cx.act(Action::Deliver { pass, ticket: self.ledger.issue(Vec::new()), delivery });
                         }
-                        Step::Close(window, results) => {
+                        WindowStep::Close(window, results) => {
                             let ticket = self.ledger.issue(Vec::new());
-                            actions.push(Action::CloseWindow { pass, ticket, window: Some(window), results });
+                            cx.act(Action::CloseWindow { pass, ticket, window: Some(window), results });
                         }
-                        Step::Reach(positions) => self.ledger.append(positions),
-                        Step::Drop(batch) => actions.push(Action::DropBatch { pass, batch }),
-                        Step::Pause(read, is_paused) => actions.push(Action::PauseRead { pass, read, is_paused }),
-                        Step::Report(notice) => actions.push(Action::Report(notice)),
+                        WindowStep::Reach(positions) => self.ledger.append(positions),
+                        WindowStep::Drop(batch) => cx.act(Action::DropBatch { pass, batch }),
+                        WindowStep::Pause(read, is_paused) => cx.act(Action::PauseRead { pass, read, is_paused }),
+                        WindowStep::Report(notice) => cx.act(Action::Report(notice)),
                     }
                 }
             }
         }
         if is_read {
-            actions.push(Action::Flush(pass));
+            cx.act(Action::Flush(pass));
         }
     }
 

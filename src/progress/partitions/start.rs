@@ -3,12 +3,12 @@
 //! Only `--reset` and a replaced log begin a new history. An offset that has expired or been moved keeps the old one,
 //! which the markers remember, so that a later loss is still repaired from the true origin.
 
-use super::holes::Hole;
-use super::notice::Irreparable;
+use super::activation::Findings;
 use super::survey::{Found, shortfall};
-use super::{
-    BatchStart, Cause, Claim, Commit, Committed, Gap, Notice, Offset, Partition, Position, Rules, RunMode, Shard,
-    State, WindowPosition,
+use crate::progress::notice::Irreparable;
+use crate::progress::{
+    BatchStart, Claim, Commit, Committed, Gap, Hole, Notice, Offset, Partition, Position, Rules, RunMode, Shard, State,
+    WindowPosition,
 };
 use crate::runtime::error::{Error, Result};
 
@@ -17,11 +17,11 @@ const MAX_SKIPS: usize = 4;
 
 /// What a partition keeps when it is claimed again by the same process.
 #[derive(Debug, Default)]
-pub struct Memory {
+pub struct Carryover {
     /// From the first claim, so that a run's bounds stay fixed.
     pub bounds: Option<(Position, Option<Offset>)>,
     /// As of the last checkpoint, which may be ahead of what the source has accepted.
-    pub vouched: Option<Box<Start>>,
+    pub restart: Option<Box<Start>>,
     pub claimed_at: i64,
     /// Records before this have had their `foreach` and dead letter.
     pub fresh: Offset,
@@ -34,13 +34,13 @@ pub struct Start {
     /// The commit never moves back from this one.
     pub history: Commit,
     pub from: Position,
-    pub commits: Commits,
+    pub commits: CommitPolicy,
     /// Records that every shard may lack.
     pub doubt: Option<Gap>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Commits {
+pub enum CommitPolicy {
     Always,
     /// A bounded run that gets nowhere must not use up the startup mode's one turn.
     OnceMoved,
@@ -64,27 +64,28 @@ pub struct Starting<'s> {
     /// For a new history.
     pub generation: u32,
     pub now: i64,
-    pub notices: &'s mut Vec<Notice>,
+    pub findings: &'s mut Findings,
 }
 
 impl Starting<'_> {
-    pub fn decide(mut self, memory: &mut Memory) -> Result<Decision> {
-        let mut start = match memory.vouched.clone().filter(|vouched| self.still_holds(vouched)) {
-            Some(vouched) => *vouched,
+    pub fn decide(mut self, carryover: &mut Carryover) -> Result<Decision> {
+        let mut start = match carryover.restart.clone().filter(|restart| self.still_holds(restart)) {
+            Some(restart) => *restart,
             None => self.first_start()?,
         };
         let extent = &self.claim.extent;
         if self.is_of_another_log(&start.history) {
             self.remake(&mut start);
-            *memory = Memory { bounds: memory.bounds, ..Memory::default() };
-        } else if memory.rewritten_after.is_some() || self.is_past_the_end(&start)? {
+            *carryover = Carryover { bounds: carryover.bounds, ..Carryover::default() };
+        } else if carryover.rewritten_after.is_some() || self.is_past_the_end(&start)? {
             let Some(newer) = self.claim.since else {
-                memory.rewritten_after = Some(start.from.last.map_or(0, |last| last.timestamp));
+                carryover.rewritten_after = Some(start.from.last.map_or(0, |last| last.timestamp));
                 return Ok(Decision::ClaimAgain);
             };
             self.report_rollback(&start.history);
             self.rewrite(&mut start, newer);
-            *memory = Memory { bounds: memory.bounds, vouched: Some(start.clone().into()), ..Memory::default() };
+            *carryover =
+                Carryover { bounds: carryover.bounds, restart: Some(start.clone().into()), ..Carryover::default() };
         } else {
             self.report_rollback(&start.history);
         }
@@ -103,8 +104,7 @@ impl Starting<'_> {
         if records > 0
             && self.shards.iter().any(|shard| shortfall(shard, self.shards, history, self.found).new_loss.is_some())
         {
-            let partition = self.partition.clone();
-            self.notices.push(Notice::RecordsLost { partition, records, reason: Irreparable::RolledBack });
+            self.findings.lost.push((records, Irreparable::RolledBack));
         }
     }
 
@@ -134,15 +134,15 @@ impl Starting<'_> {
     }
 
     /// A stream's group that is made again begins its own history.
-    fn still_holds(&self, vouched: &Start) -> bool {
-        !(self.is_of_another_log(&vouched.history) && matches!(self.claim.committed, Committed::Ours(_)))
+    fn still_holds(&self, restart: &Start) -> bool {
+        !(self.is_of_another_log(&restart.history) && matches!(self.claim.committed, Committed::Ours(_)))
     }
 
     fn is_of_another_log(&self, commit: &Commit) -> bool {
         commit.past.log.zip(self.claim.extent.log).is_some_and(|(was, is)| was != is)
     }
 
-    fn anew(&self, from: Position, commits: Commits) -> Start {
+    fn anew(&self, from: Position, commits: CommitPolicy) -> Start {
         Start { history: Commit::starting_at(from, self.generation), from, commits, doubt: None }
     }
 
@@ -150,12 +150,12 @@ impl Starting<'_> {
         let Claim { committed, startup, .. } = self.claim;
         let mode = &self.rules.mode;
         if !mode.commits() {
-            return Ok(self.anew(*startup, Commits::Never));
+            return Ok(self.anew(*startup, CommitPolicy::Never));
         }
         let resume = |history: &Commit| Start {
             history: Commit { provisional: false, ..history.clone() },
             from: history.position,
-            commits: Commits::Always,
+            commits: CommitPolicy::Always,
             doubt: None,
         };
         let mut start = match committed {
@@ -164,19 +164,23 @@ impl Starting<'_> {
             Committed::Foreign { position, earlier } => resume(&self.moved_to(*position, earlier.clone())),
             Committed::Nothing => match self.remembered(*startup) {
                 Some(start) => start,
-                None if mode.is_bounded() => return Ok(self.anew(*startup, Commits::OnceMoved)),
-                None => self.anew(*startup, Commits::Always),
+                None if mode.is_bounded() => return Ok(self.anew(*startup, CommitPolicy::OnceMoved)),
+                None => self.anew(*startup, CommitPolicy::Always),
             },
         };
         let commit = start.history.position;
         match mode {
             RunMode::Batch(BatchStart::Fixed) if self.is_of_another_log(&start.history) => {
-                start = self.anew(*startup, Commits::Always);
+                start = self.anew(*startup, CommitPolicy::Always);
             }
             RunMode::Batch(BatchStart::Fixed) if startup.offset > commit.offset => {
                 let partition = self.partition.clone();
-                self.notices.push(Notice::StartSkips { partition, start: startup.offset, commit: commit.offset });
-                start = self.anew(*startup, Commits::Never);
+                self.findings.notices.push(Notice::StartSkips {
+                    partition,
+                    start: startup.offset,
+                    commit: commit.offset,
+                });
+                start = self.anew(*startup, CommitPolicy::Never);
             }
             RunMode::Batch(BatchStart::Fixed) => start.from = *startup,
             RunMode::Batch(BatchStart::Unsaid)
@@ -216,12 +220,12 @@ impl Starting<'_> {
         let mut history = self.history_in_markers().filter(|_| self.rules.mode.resumes())?;
         let from = history.position;
         if !self.is_of_another_log(&history) && startup.offset != from.offset {
-            self.notices.push(Notice::Remembered { partition: self.partition.clone(), offset: from.offset });
+            self.findings.notices.push(Notice::Remembered { partition: self.partition.clone(), offset: from.offset });
         }
         // Whoever deletes a group expects what the startup mode covers to be counted again.
         history.reach_back_to(&startup);
-        let doubt = (startup.offset < from.offset).then_some(Gap { from: startup, to: from, cause: Cause::Doubt });
-        Some(Start { history, from, commits: Commits::Always, doubt })
+        let doubt = (startup.offset < from.offset).then_some(Gap::doubt(startup, from));
+        Some(Start { history, from, commits: CommitPolicy::Always, doubt })
     }
 
     fn moved_to(&mut self, position: Position, earlier: Option<Commit>) -> Commit {
@@ -241,7 +245,8 @@ impl Starting<'_> {
         if !skipped.is_empty() {
             past.skipped.drain(..past.skipped.len().saturating_sub(MAX_SKIPS - 1));
             past.skipped.push(skipped.clone());
-            self.notices.push(Notice::MovedPast { partition: self.partition.clone(), offsets: skipped });
+            self.findings.skipped_up_to = Some(skipped.end);
+            self.findings.notices.push(Notice::MovedPast { partition: self.partition.clone(), offsets: skipped });
         }
         if position.offset != history.position.offset {
             history.position = position;
@@ -269,7 +274,7 @@ impl Starting<'_> {
     }
 
     fn remake(&mut self, start: &mut Start) {
-        self.notices.push(Notice::Remade { partition: self.partition.clone() });
+        self.findings.notices.push(Notice::Remade { partition: self.partition.clone() });
         let old = &start.history;
         // So that what the new topic has deleted already is reported.
         let is_kafka = matches!(self.partition, Partition::Kafka { .. });
@@ -300,14 +305,14 @@ impl Starting<'_> {
             ..window
         });
         start.from = Position { window, ..Position::at(old.offset.min(resume)) };
-        start.doubt = is_repairable.then_some(Gap { from: first, to: start.from, cause: Cause::Doubt });
-        // Older markers would vouch for offsets that now hold other records.
+        start.doubt = is_repairable.then_some(Gap::doubt(first, start.from));
+        // Older markers would speak for offsets that now hold other records.
         history.generation = self.generation;
         history.markers.clear();
         history.position = start.from;
         history.reach_back_to(&start.from);
         history.past.skipped.retain(|skipped| skipped.end <= resume);
-        self.notices.push(Notice::Rewritten { partition: self.partition.clone(), resume: start.from.offset });
+        self.findings.notices.push(Notice::Rewritten { partition: self.partition.clone(), resume: start.from.offset });
     }
 
     /// A stream's reader counts what was trimmed, since its ids don't tell.
@@ -317,17 +322,14 @@ impl Starting<'_> {
             return Ok(());
         }
         let first = deleted.end;
-        let notice = Notice::RecordsLost {
-            partition: self.partition.clone(),
-            records: (deleted.end - deleted.start) as u64,
-            reason: Irreparable::DeletedUnread(deleted),
-        };
+        let (records, reason) = ((deleted.end - deleted.start) as u64, Irreparable::DeletedUnread(deleted));
         if self.rules.fail_on_data_loss {
+            let notice = Notice::RecordsLost { partition: self.partition.clone(), records, reason };
             return Err(Error::runtime(format!(
                 "{notice}; to go on from offset {first}, set `fail-on-data-loss: false`"
             )));
         }
-        self.notices.push(notice);
+        self.findings.lost.push((records, reason));
         start.from.offset = first;
         if let Some(window) = &mut start.from.window {
             window.seen = window.seen.max(first);

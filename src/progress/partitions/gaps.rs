@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Cause, Extent, Gap, Offset, Position};
+use crate::progress::{Cause, Extent, Gap, Offset, Position};
 
 /// A marker must stay small. Joining two gaps only repairs more than was needed.
 const MAX_GAPS: usize = 8;
@@ -77,6 +77,10 @@ fn without_window(position: Position) -> Position {
 }
 
 impl Gap {
+    pub fn doubt(from: Position, to: Position) -> Self {
+        Self { from, to, cause: Cause::Doubt }
+    }
+
     /// The records that a repair reads for it.
     pub fn offsets(&self) -> Range<Offset> {
         self.from.offset..self.to.fresh()

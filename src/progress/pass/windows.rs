@@ -9,8 +9,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::ledger::Milestone;
-use super::{
-    BatchId, Delivery, Notice, Offset, Outline, Position, Reach, Read, ReadId, Results, Run, Stamp, Window,
+use crate::progress::context::Context;
+use crate::progress::{
+    BatchId, Delivery, Notice, Offset, Outline, Position, Reach, Read, ReadId, Results, Run, RunMode, Stamp, Window,
     WindowPosition, WindowRules,
 };
 
@@ -29,6 +30,17 @@ pub struct Scope {
     pub is_log: bool,
 }
 
+impl Scope {
+    pub fn new(at_end: AtEnd, written: i64, cx: &Context) -> Self {
+        // A backfill must not put the result of part of a window in place of the live job's.
+        let whole = match &cx.rules.mode {
+            RunMode::Backfill(times) => Some(times.start..times.end.min(cx.began.wall)),
+            _ => None,
+        };
+        Self { at_end, whole, written, is_log: cx.rules.is_log }
+    }
+}
+
 /// What becomes of the windows that are open when a bounded read ends.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum AtEnd {
@@ -39,7 +51,7 @@ pub enum AtEnd {
     CloseUpTo(i64),
 }
 
-pub enum Step {
+pub enum WindowStep {
     Deliver(Delivery),
     Close(Window, Results),
     /// True once all the steps before it are acknowledged.
@@ -63,7 +75,7 @@ pub struct Windows {
     closed: i64,
     /// Windows that open before this time may have had records that the source deleted.
     incomplete_before: i64,
-    steps: Vec<Step>,
+    steps: Vec<WindowStep>,
 }
 
 /// One partition's way through event time.
@@ -170,7 +182,7 @@ impl Windows {
 
     pub fn queue(&mut self, batch: Outline) {
         if batch.runs.is_empty() {
-            return self.steps.push(Step::Drop(batch.id));
+            return self.steps.push(WindowStep::Drop(batch.id));
         }
         self.batches.insert(batch.id, (batch.stamps, batch.runs.len()));
         for run in batch.runs {
@@ -179,7 +191,7 @@ impl Windows {
         }
     }
 
-    pub fn step(&mut self) -> Vec<Step> {
+    pub fn step(&mut self) -> Vec<WindowStep> {
         self.close_passed();
         while let Some(read) = self.next_in_step() {
             self.take_from(read);
@@ -190,7 +202,7 @@ impl Windows {
                 let is_ahead = !timeline.runs.is_empty();
                 if timeline.is_paused != is_ahead {
                     timeline.is_paused = is_ahead;
-                    self.steps.push(Step::Pause(*read, is_ahead));
+                    self.steps.push(WindowStep::Pause(*read, is_ahead));
                 }
             }
         }
@@ -282,7 +294,7 @@ impl Windows {
             partitions.remove(&read);
         }
         if !delivery.messages.is_empty() {
-            self.steps.push(Step::Deliver(delivery));
+            self.steps.push(WindowStep::Deliver(delivery));
         }
         if is_over {
             self.finish_run(batch);
@@ -294,7 +306,7 @@ impl Windows {
         *runs -= 1;
         if *runs == 0 {
             self.batches.remove(&batch);
-            self.steps.push(Step::Drop(batch));
+            self.steps.push(WindowStep::Drop(batch));
         }
     }
 
@@ -307,7 +319,7 @@ impl Windows {
             assert!(window.ends > self.closed, "a window closes once");
             self.closed = window.ends;
             let results = self.results_of(window);
-            self.steps.push(Step::Close(window, results));
+            self.steps.push(WindowStep::Close(window, results));
         }
         // A restart from among the incomplete windows would not know that they are.
         let is_past_deletions = || {
@@ -318,17 +330,17 @@ impl Windows {
             let closed = self.closed;
             let reached =
                 |(read, timeline): (&ReadId, &mut Timeline)| Milestone::Reached(*read, timeline.restart(closed));
-            self.steps.push(Step::Reach(self.partitions.iter_mut().map(reached).collect()));
+            self.steps.push(WindowStep::Reach(self.partitions.iter_mut().map(reached).collect()));
         }
     }
 
     fn results_of(&mut self, window: Window) -> Results {
         let is_cut = |whole: &Range<i64>| window.opens < whole.start || window.ends + self.rules.lateness > whole.end;
         if self.scope.whole.as_ref().is_some_and(is_cut) {
-            self.steps.push(Step::Report(Notice::WindowCut(window)));
+            self.steps.push(WindowStep::Report(Notice::WindowCut(window)));
             Results::Discard
         } else if window.opens < self.incomplete_before {
-            self.steps.push(Step::Report(Notice::WindowLost(window)));
+            self.steps.push(WindowStep::Report(Notice::WindowLost(window)));
             Results::Discard
         } else if window.ends <= self.scope.written {
             Results::Rewrite

@@ -1,0 +1,348 @@
+//! One partition while it is being read.
+//!
+//! What always holds:
+//! - its position moves through three steps, and never skips one: `counted` (Redis has acknowledged), `checkpointed` (a
+//!   checkpoint has found no loss since), `committed` (the source knows);
+//! - `counted` never goes back;
+//! - any change to its gaps makes its markers outdated.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::gaps::Gaps;
+use super::start::{CommitPolicy, Start};
+use crate::progress::{
+    Commit, Extent, Front, Gap, Marker, MarkerKey, MarkerName, Now, Offset, Partition, Position, ReadId, Shard, ShardId,
+};
+
+/// An idle partition's markers are renewed, since their age bounds when a slot can have moved.
+const MARKER_RENEWAL: Duration = Duration::from_secs(30);
+
+pub struct Active {
+    /// Of its live read. It tells this time of reading the partition from any other.
+    read: ReadId,
+    /// Until the read has finished, and all of it is acknowledged.
+    is_reading: bool,
+    start: Start,
+    marker: MarkerName,
+    extent: Extent,
+    /// When `extent` was asked for, and the last such time whose end has been counted.
+    measured_at: i64,
+    caught_up_at: i64,
+    counted: Position,
+    checkpointed: Option<Checkpointed>,
+    committed: Option<Commit>,
+    gaps: BTreeMap<ShardId, Gaps>,
+    /// Whether the gaps take in all of history, for keys that expired while their renewal was lost.
+    has_reached_back: bool,
+    marked: Marked,
+    /// Markers in slots that the next commit no longer names.
+    superseded: Vec<MarkerKey>,
+    leaving: Option<Leaving>,
+    /// Commits that the source has refused since it began to leave, or the job to end.
+    refusals: u32,
+}
+
+/// What a partition begins with.
+pub struct Beginning {
+    pub read: ReadId,
+    pub start: Start,
+    pub marker: MarkerName,
+    pub extent: Extent,
+    pub measured_at: i64,
+    pub caught_up_at: i64,
+    pub gaps: BTreeMap<ShardId, Gaps>,
+    pub superseded: Vec<MarkerKey>,
+}
+
+/// The state of a partition's markers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Marked {
+    Outdated,
+    /// The checkpoint that writes them may yet find a loss.
+    Sent,
+    At(Duration),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Checkpointed {
+    pub commit: Commit,
+    /// Below the commit where a bounded run reads records again.
+    pub counted: Position,
+    /// See [`crate::progress::Checkpoint::is_last`].
+    pub is_last: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Leaving {
+    pub then: Then,
+    pub since: Duration,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Then {
+    Release,
+    ClaimAgain,
+}
+
+// Reading and leaving.
+impl Active {
+    pub fn new(beginning: Beginning) -> Self {
+        let Beginning { read, start, marker, extent, measured_at, caught_up_at, gaps, superseded } = beginning;
+        Self {
+            read,
+            is_reading: true,
+            counted: start.from,
+            start,
+            marker,
+            extent,
+            measured_at,
+            caught_up_at,
+            checkpointed: None,
+            committed: None,
+            gaps,
+            has_reached_back: false,
+            marked: Marked::Outdated,
+            superseded,
+            leaving: None,
+            refusals: 0,
+        }
+    }
+
+    pub fn id(&self) -> ReadId {
+        self.read
+    }
+
+    /// None once it has finished.
+    pub fn read(&self) -> Option<ReadId> {
+        self.is_reading.then_some(self.read)
+    }
+
+    pub fn finish_read(&mut self) {
+        self.is_reading = false;
+    }
+
+    pub fn history(&self) -> &Commit {
+        &self.start.history
+    }
+
+    pub fn extent(&self) -> &Extent {
+        &self.extent
+    }
+
+    pub fn counted(&self) -> Position {
+        self.counted
+    }
+
+    pub(super) fn count_up_to(&mut self, position: Position) {
+        assert!(position.offset >= self.counted.offset, "a read never goes back");
+        self.counted = Position { last: position.last.or(self.counted.last), ..position };
+    }
+
+    /// False, with nothing changed, where the log has been cut or replaced.
+    pub fn measure(&mut self, extent: Extent, asked_at: i64) -> bool {
+        if extent.end < self.extent.end || self.extent.log.zip(extent.log).is_some_and(|(was, is)| was != is) {
+            return false;
+        }
+        if self.counted.fresh() >= self.extent.end {
+            self.caught_up_at = self.measured_at;
+        }
+        self.measured_at = asked_at;
+        self.extent = Extent { log: extent.log.or(self.extent.log), ..extent };
+        true
+    }
+
+    /// How far in time the counts reach at `counted`, and whether the source was known to have more.
+    pub fn front(&self, counted: &Position, now: i64) -> Front {
+        let is_behind = counted.fresh() < self.extent.end;
+        let caught_up_at = if is_behind { self.caught_up_at } else { self.measured_at };
+        // One record with a wrong clock says nothing of how far the job has got.
+        let times = [counted.latest_time(), counted.last.map(|last| last.timestamp)];
+        let latest = times.into_iter().flatten().find(|time| *time <= now).unwrap_or(0);
+        Front { read_up_to: latest.max(caught_up_at), closed: None, is_behind, is_stopped: false }
+    }
+
+    /// Records before `offset` are missing for good. Zero where it is unknown which.
+    pub(super) fn note_loss(&mut self, partition: &Partition, offset: Offset, now: i64) {
+        self.start.history.past.note_loss(partition, offset, now);
+    }
+
+    /// The first record after lost ones tells when those ended.
+    pub fn date_loss(&mut self, offset: Offset, time: i64) {
+        if let Some(hole) = self.start.history.past.lost.as_mut().filter(|hole| hole.offset == offset && offset > 0) {
+            hole.before = hole.before.min(time);
+        }
+    }
+
+    pub fn leaving(&self) -> Option<Leaving> {
+        self.leaving
+    }
+
+    pub fn begin_leaving(&mut self, then: Then, now: Now) {
+        self.leaving = Some(Leaving { then, since: now.elapsed });
+    }
+}
+
+// From `counted` to `checkpointed`.
+impl Active {
+    pub fn marker(&self) -> &MarkerName {
+        &self.marker
+    }
+
+    pub fn checkpointed(&self) -> Option<&Checkpointed> {
+        self.checkpointed.as_ref()
+    }
+
+    /// Where it stays while commits are held back.
+    pub fn last_checkpointed(&self) -> Position {
+        self.checkpointed.as_ref().map_or(self.start.from, |checkpointed| checkpointed.counted)
+    }
+
+    /// The commit for `counted`, but for the markers' slots and the fields.
+    pub fn commit_for(&self, counted: Position) -> Commit {
+        let mut commit = self.start.history.clone();
+        if !counted.is_behind(&commit.position) {
+            commit.position = counted;
+            commit.reach_back_to(&self.start.from);
+        }
+        commit
+    }
+
+    pub fn is_unmoved(&self, commit: &Commit) -> bool {
+        self.start.commits == CommitPolicy::OnceMoved && commit.position.fresh() == self.start.from.fresh()
+    }
+
+    pub fn is_checkpointed_as(&self, due: &Checkpointed) -> bool {
+        matches!(self.marked, Marked::At(_)) && self.checkpointed.as_ref() == Some(due)
+    }
+
+    pub fn needs_markers_for(&self, due: &Checkpointed, now: Now) -> bool {
+        let is_same = |last: &Checkpointed| last.commit == due.commit && last.is_last == due.is_last;
+        !matches!(self.marked, Marked::At(at) if now.elapsed < at + MARKER_RENEWAL)
+            || !self.checkpointed.as_ref().is_some_and(is_same)
+    }
+
+    pub fn marker_on(&self, shard: &Shard, commit: &Commit, front: Front, owned_at: i64) -> (MarkerKey, Marker) {
+        let marker = Marker {
+            generation: commit.generation,
+            end: commit.position,
+            gaps: self.gaps_on(shard.id).to_vec(),
+            slots: shard.slots.clone(),
+            owned_at,
+            origin: Some(commit.origin),
+            past: commit.past.clone(),
+            front: Some(front),
+        };
+        (MarkerKey { shard: shard.id, name: self.marker.clone() }, marker)
+    }
+
+    pub fn note_markers_sent(&mut self) {
+        self.marked = Marked::Sent;
+    }
+
+    /// Gives where it would start again from now on.
+    pub(super) fn note_checkpointed(&mut self, checkpointed: Checkpointed, now: Now) -> Start {
+        assert!(!self.counted.is_behind(&checkpointed.counted), "nothing is checkpointed before it is counted");
+        let is_caught_up = checkpointed.counted == checkpointed.commit.position;
+        let from = if is_caught_up { checkpointed.counted } else { self.start.from };
+        let mut restart =
+            Start { history: checkpointed.commit.clone(), from, commits: self.start.commits, doubt: None };
+        if self.is_unmoved(&checkpointed.commit) {
+            restart.history.markers.clear();
+        } else if restart.commits == CommitPolicy::OnceMoved {
+            restart.commits = CommitPolicy::Always;
+        }
+        self.checkpointed = Some(checkpointed);
+        if self.marked == Marked::Sent {
+            self.marked = Marked::At(now.elapsed);
+        }
+        restart
+    }
+}
+
+// From `checkpointed` to `committed`.
+impl Active {
+    /// `has_counted_all` is for a bounded run that has got to its end.
+    pub fn is_committed(&self, has_counted_all: bool) -> bool {
+        let Some(Checkpointed { commit, .. }) = &self.checkpointed else { return false };
+        let is_withheld = self.is_unmoved(commit) && !has_counted_all;
+        self.start.commits == CommitPolicy::Never || is_withheld || self.committed.as_ref() == Some(commit)
+    }
+
+    /// Gives the markers that no commit names any more.
+    pub fn note_committed(&mut self, commit: Commit) -> Vec<MarkerKey> {
+        self.committed = Some(commit);
+        std::mem::take(&mut self.superseded)
+    }
+
+    pub fn note_refusal(&mut self) {
+        self.refusals += 1;
+    }
+
+    pub fn refusals(&self) -> u32 {
+        self.refusals
+    }
+
+    /// So that a clean exit proves that the source has the commit.
+    pub fn commit_again(&mut self) {
+        (self.committed, self.refusals) = (None, 0);
+    }
+
+    /// The records after its commit or, in a run that makes none, after its checkpoint.
+    pub fn lag(&self, commits: bool) -> u64 {
+        let checkpointed = self.checkpointed.as_ref().map(|last| &last.commit).filter(|_| !commits);
+        self.extent.records_after(&self.committed.as_ref().or(checkpointed).unwrap_or(&self.start.history).position)
+    }
+}
+
+// What the shards lack.
+impl Active {
+    pub fn all_gaps(&self) -> impl Iterator<Item = &Gap> {
+        self.gaps.values().flat_map(Gaps::all)
+    }
+
+    pub fn gaps_on(&self, shard: ShardId) -> &[Gap] {
+        self.gaps.get(&shard).map_or(&[], Gaps::all)
+    }
+
+    /// A repair reads only what is checkpointed. What comes later is the live job's, with its checks and dead letters.
+    pub fn repair_limit(&self) -> Offset {
+        let checkpointed = self.checkpointed.as_ref().filter(|_| self.leaving.is_none());
+        checkpointed.map_or(0, |checkpointed| checkpointed.commit.position.offset.min(self.extent.end))
+    }
+
+    pub fn change_gaps(&mut self, mut change: impl FnMut(ShardId, &mut Gaps)) {
+        for (shard, gaps) in &mut self.gaps {
+            change(*shard, gaps);
+        }
+        self.marked = Marked::Outdated;
+    }
+
+    /// Doubts all of its history on these shards, unless it has done so before.
+    pub fn reach_back_on(&mut self, shards: &[ShardId]) {
+        if std::mem::replace(&mut self.has_reached_back, true) {
+            return;
+        }
+        let doubt = Gap::doubt(self.history().origin(), self.history().position);
+        self.change_gaps(|shard, gaps| {
+            if shards.contains(&shard) {
+                gaps.add(doubt);
+            }
+        });
+    }
+
+    /// Keys that move take what they lack with them.
+    pub fn follow_slots(&mut self, earlier: &[Shard], shards: &[Shard]) {
+        let mut inherited = BTreeMap::new();
+        for shard in shards {
+            let gaps: &mut Gaps = inherited.entry(shard.id).or_default();
+            for donor in
+                earlier.iter().filter(|donor| donor.id.sink == shard.id.sink && donor.slots.overlaps(&shard.slots))
+            {
+                self.gaps_on(donor.id).iter().for_each(|gap| gaps.add(*gap));
+            }
+        }
+        self.gaps = inherited;
+        self.marked = Marked::Outdated;
+    }
+}
