@@ -85,4 +85,24 @@ sink:
             r#"[{"digest":12889734548353591304,"text":"LOWER(user.id)"}] key:60d74c5ddcbdfafd:site [1654358004, 3350767565] 3359251583"#
         );
     }
+
+    /// Each line is an expression, and the digests that 0.2.0 stores for a job with that key: the key's, and the job's.
+    #[test]
+    fn every_spelling_has_the_digest_that_0_2_0_gave_it() {
+        for line in include_str!("../../../tests/fixtures/digests-0.2.0.tsv").lines() {
+            let (key, stored) = line.split_once('\t').unwrap();
+            let job = serde_json::json!({
+                "name": "site",
+                "source": {"connector": "kafka", "topic": "t", "properties.bootstrap.servers": "localhost:9092"},
+                "sink": {"connector": "redis-hyperloglog", "host": "localhost", "counters": [
+                    {"key": key, "element": "e"},
+                    {"name": "n", "element": "e", "by": ["x", "y"], "rollups": [[], ["x"]], "every": ["minute", "week", "year"]},
+                ]},
+            });
+            let plan =
+                crate::job::plan("job.yaml", job.to_string().as_bytes(), &Default::default(), crate::job::Purpose::Run);
+            let definition = plan.unwrap().definition(0);
+            assert_eq!(format!("{} {}", definition.counters[0].id, definition.digest), stored, "{key}");
+        }
+    }
 }

@@ -196,7 +196,7 @@ impl Step {
         }
     }
 
-    /// None for one that only gives a name to what later forms spell out.
+    /// Stored digests rest on these words. None for one that only gives a name to what later forms spell out.
     fn operation(&self) -> Option<String> {
         Some(match self {
             Self::Assign { .. } => return None,
@@ -205,10 +205,7 @@ impl Step {
             Self::Clock { .. } => "clock".into(),
             Self::Exchange { stage, .. } => format!("to stage {stage}"),
             Self::Count(counter) => match &counter.key {
-                Key::Named { layout, .. } if layout.rollups.is_empty() => {
-                    format!("count {} {:?}", layout.name, layout.every)
-                }
-                Key::Named { layout, .. } => format!("count {} {:?} {:?}", layout.name, layout.every, layout.rollups),
+                Key::Named { layout, .. } => format!("count {}", layout.spelling()),
                 Key::Computed(_) => "count".into(),
             },
             Self::Show { .. } => "show".into(),

@@ -5,7 +5,7 @@ use sqlparser::ast::{AccessExpr, BinaryOperator, CastKind, Expr, Function, Ident
 use super::arithmetic::Arithmetic;
 use super::compare::Comparison;
 use super::like::Matching;
-use super::{CompileError, FieldPath, Form, Node, Typed, form, functions, literal, operators, parse, syntax};
+use super::{CompileError, FieldPath, Form, Node, Typed, functions, literal, operators, parse, spelling, syntax};
 use crate::record::value::{Type, Value};
 
 /// Evaluation recurses, on threads with small stacks.
@@ -63,7 +63,7 @@ impl Compiler<'_> {
         let (loose, volatile) = (std::mem::take(&mut self.loose), self.volatile.take());
         let siblings = std::mem::take(&mut self.parts);
         let computed = self.names.computed(expr).transpose()?;
-        let operation = form::operation(expr).filter(|_| computed.is_none());
+        let operation = spelling::operation(expr).filter(|_| computed.is_none());
         let mut built = match expr {
             _ if let Some(computed) = computed => computed,
             Expr::Nested(inner) => self.compile(inner)?,

@@ -7,8 +7,6 @@ use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
-use sqlparser::ast::{CastKind, Expr};
-
 use crate::runtime::hash::hash;
 
 /// Fields that are each made of the last one twice would otherwise grow without end.
@@ -116,42 +114,4 @@ impl fmt::Display for Form {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0.text)
     }
-}
-
-/// What an expression does with its parts. None where it only names or brackets something.
-pub(super) fn operation(expr: &Expr) -> Option<String> {
-    let test = |name: &str, negated: &bool| if *negated { format!("NOT {name}") } else { name.into() };
-    Some(match expr {
-        Expr::Identifier(_) | Expr::CompoundIdentifier(_) | Expr::CompoundFieldAccess { .. } | Expr::Nested(_) => {
-            return None;
-        }
-        Expr::Value(_) | Expr::TypedString(_) | Expr::Interval(_) => expr.to_string(),
-        Expr::Function(function) => function.name.to_string().to_uppercase(),
-        Expr::BinaryOp { op, .. } => op.to_string(),
-        Expr::UnaryOp { op, .. } => op.to_string(),
-        Expr::Cast { kind: CastKind::TryCast, data_type, .. } => format!("TRY_CAST AS {data_type}").to_uppercase(),
-        Expr::Cast { data_type, .. } => format!("CAST AS {data_type}").to_uppercase(),
-        Expr::Case { operand: Some(_), .. } => "CASE".into(),
-        Expr::Case { .. } => "CASE WHEN".into(),
-        Expr::Array(_) => "ARRAY".into(),
-        Expr::Tuple(_) => "ROW".into(),
-        Expr::IsTrue(_) => "IS TRUE".into(),
-        Expr::IsNotTrue(_) => "IS NOT TRUE".into(),
-        Expr::IsFalse(_) => "IS FALSE".into(),
-        Expr::IsNotFalse(_) => "IS NOT FALSE".into(),
-        Expr::IsNull(_) | Expr::IsUnknown(_) => "IS NULL".into(),
-        Expr::IsNotNull(_) | Expr::IsNotUnknown(_) => "IS NOT NULL".into(),
-        Expr::IsDistinctFrom(..) => "IS DISTINCT FROM".into(),
-        Expr::IsNotDistinctFrom(..) => "IS NOT DISTINCT FROM".into(),
-        Expr::Between { negated, .. } => test("BETWEEN", negated),
-        Expr::In { negated, .. } => test("IN", negated),
-        Expr::Like { negated, .. } => test("LIKE", negated),
-        Expr::ILike { negated, .. } => test("ILIKE", negated),
-        Expr::SimilarTo { negated, .. } => test("SIMILAR TO", negated),
-        Expr::RLike { negated, .. } => test("REGEXP", negated),
-        Expr::IsJson { kind: Some(kind), negated, .. } => test(&format!("IS JSON {kind}"), negated),
-        Expr::IsJson { negated, .. } => test("IS JSON", negated),
-        // The compiler refuses the rest.
-        _ => String::new(),
-    })
 }

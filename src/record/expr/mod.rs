@@ -21,6 +21,7 @@ mod minute;
 mod node;
 mod operators;
 pub mod parse;
+mod spelling;
 pub mod syntax;
 pub mod type_syntax;
 mod typed;

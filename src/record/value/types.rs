@@ -118,6 +118,7 @@ impl Type {
     }
 }
 
+/// Stored digests rest on these spellings.
 impl fmt::Display for Type {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -136,7 +137,18 @@ impl fmt::Display for Type {
                     fields.iter().map(|(name, ty)| format!("`{}` {ty}", name.replace('`', "``"))).collect();
                 write!(f, "ROW<{}>", fields.join(", "))
             }
-            plain => f.write_str(&format!("{plain:?}").to_uppercase()),
+            Self::Any => f.write_str("ANY"),
+            Self::Null => f.write_str("NULL"),
+            Self::Boolean => f.write_str("BOOLEAN"),
+            Self::TinyInt => f.write_str("TINYINT"),
+            Self::SmallInt => f.write_str("SMALLINT"),
+            Self::Int => f.write_str("INT"),
+            Self::BigInt => f.write_str("BIGINT"),
+            Self::Float => f.write_str("FLOAT"),
+            Self::Double => f.write_str("DOUBLE"),
+            Self::String => f.write_str("STRING"),
+            Self::Bytes => f.write_str("BYTES"),
+            Self::Date => f.write_str("DATE"),
         }
     }
 }

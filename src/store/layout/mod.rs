@@ -69,6 +69,15 @@ impl NamedCounter {
         periods.flat_map(|period| self.all_rollups().map(move |rollup| Series { period, rollup })).collect()
     }
 
+    /// Such as `visitors [Day, Month] [Rollup(3)]`. Stored digests rest on it.
+    pub fn spelling(&self) -> String {
+        let capitalized = |period: &Period| period.name()[..1].to_uppercase() + &period.name()[1..];
+        let periods: Vec<_> = self.every.iter().map(capitalized).collect();
+        let rollups: Vec<_> = self.rollups.iter().map(|rollup| format!("Rollup({})", rollup.bits())).collect();
+        let rollups = if rollups.is_empty() { String::new() } else { format!(" [{}]", rollups.join(", ")) };
+        format!("{} [{}]{rollups}", self.name, periods.join(", "))
+    }
+
     pub fn is_laid_out_as(&self, other: &Self) -> bool {
         (&self.by, &self.every, &self.rollups) == (&other.by, &other.every, &other.rollups)
     }

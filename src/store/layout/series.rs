@@ -51,6 +51,10 @@ impl Rollup {
         self.0 & !other.0 == 0
     }
 
+    pub fn bits(self) -> u32 {
+        self.0
+    }
+
     pub fn left_out(self) -> u32 {
         self.0.count_ones()
     }
