@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::clients::redis::{Link, Request, Scan};
+use crate::runtime::clock::now;
 use crate::runtime::error::{Error, Result};
 use crate::store::catalog::{
-    CounterRecord, Definition, Entry, JobRecord, MarkerList, Receipt, Receipts, counts_among, marker_keys, now,
-    send_all,
+    CounterRecord, Definition, Entry, JobRecord, MarkerList, Receipt, Receipts, counts_among, marker_keys, send_all,
 };
 use crate::store::index::Index;
 use crate::store::layout::NamedCounter;

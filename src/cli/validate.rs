@@ -1,5 +1,7 @@
 //! `pfpipe validate`.
 
+use std::collections::BTreeSet;
+
 use super::{JobFiles, output};
 use crate::clients::redis::reply::{self, Refusal};
 use crate::clients::redis::{Blocking, Endpoint, Request};
@@ -113,19 +115,15 @@ fn sinks(plan: &Plan, metrics: &Metrics, findings: &mut Vec<Result<Finding>>) {
 }
 
 fn writes(plan: &Plan, redis: &Blocking, endpoint: &Endpoint, has_ttl: bool) -> Result<Finding> {
-    let counters = plan.logical.named_counters();
-    let stem = |name: &str, has_parts: bool| format!("{name}{}", if has_parts { ":x" } else { "" });
-    let stems = counters.iter().map(|counter| stem(&counter.name, counter.by.len() + counter.every.len() > 0));
-    let patterns = plan.logical.key_patterns().into_iter().filter(|pattern| pattern != "*");
-    let keys: Vec<_> = stems.chain(patterns.map(|pattern| pattern.replace('\\', ""))).collect();
-    let add = |is_exact| if is_exact { "SADD" } else { "PFADD" };
-    let adds: std::collections::BTreeSet<_> = plan.logical.counters().map(|counter| add(counter.is_exact)).collect();
-    let commands = keys.iter().flat_map(|key| {
+    let mut keys = BTreeSet::new();
+    for counter in plan.logical.counters() {
+        let add = if counter.is_exact { "SADD" } else { "PFADD" };
+        keys.extend(counter.example_keys().into_iter().map(|key| (key, add)));
+    }
+    let commands = keys.iter().flat_map(|(key, add)| {
         let expiry = [vec!["PTTL", key], vec!["PEXPIRE", key, "1"], vec!["PEXPIREAT", key, "1"]];
-        adds.iter()
-            .map(move |add| vec![add, key.as_str(), "x"])
-            .chain(expiry.into_iter().filter(|_| has_ttl))
-            .map(move |words| (key.as_str(), words))
+        let all = [vec![add, key.as_str(), "x"]].into_iter().chain(expiry.into_iter().filter(|_| has_ttl));
+        all.map(move |words| (key.as_str(), words))
     });
     // Where no key can be foretold, this still shows whether there are transactions.
     let any_command = has_ttl.then(|| ("", vec!["PING"]));

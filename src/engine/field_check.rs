@@ -1,6 +1,7 @@
 //! Keeps a job that does not fit its input from becoming a silent zero. In a new job's first records, it looks for each
 //! field that the job reads, and for a sound time from each number that it takes as one.
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -99,7 +100,8 @@ impl FieldCheck {
     }
 
     pub fn observe(&mut self, batch: &Batch, output_bytes: usize, program: &Program) {
-        let (whole, named, mut arena) = (program.fields.survey(), program.fields.glance(), Bump::new());
+        let (whole, named) = (LazyCell::new(|| program.fields.survey()), LazyCell::new(|| program.fields.glance()));
+        let mut arena = Bump::new();
         self.settle_epochs();
         for (index, message) in batch.messages.iter().enumerate() {
             if self.is_done() || self.records >= RECORDS {
@@ -109,7 +111,7 @@ impl FieldCheck {
             let cx = Context { arena: &arena, zone: &program.zone };
             let partition = &batch.read_of(index).partition;
             let is_large = message.payload.as_ref().is_some_and(|payload| payload.len() > MAX_SURVEYED_BYTES);
-            let survey = if is_large { &named } else { &whole };
+            let survey = if is_large { &*named } else { &*whole };
             program
                 .decoder
                 .survey(batch, message, partition, survey, cx, &mut |row| self.look_at(row, program.fields.names()));

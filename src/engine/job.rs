@@ -4,12 +4,11 @@ use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use jiff::Timestamp;
-
 use super::operator::Program;
 use super::sink::Sinks;
 use super::source::{Connector, Opening};
 use crate::progress::{Partition, Rules, RunMode};
+use crate::runtime::clock;
 use crate::runtime::telemetry::Metrics;
 use crate::store::catalog::{Definition, Facts};
 
@@ -69,7 +68,7 @@ impl Job {
 
     /// Of records whose partition's markers can't say so.
     pub fn note_loss(&self) {
-        self.facts().lost_at = Some(Timestamp::now().as_millisecond());
+        self.facts().lost_at = Some(clock::now());
     }
 
     pub fn name_markers(&self, names: Vec<(Partition, Arc<str>)>) {

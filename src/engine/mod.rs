@@ -44,6 +44,7 @@ use workers::Processed;
 
 use crate::engine::source::OpenReader;
 use crate::progress::{self, Action, BatchId, Committed, Ending, Event, Notice, Now, Partition, PassId, Progress};
+use crate::runtime::clock;
 use crate::runtime::error::{Error, ErrorKind, Result};
 use crate::runtime::telemetry::{Service, Waiting, endpoints};
 use crate::runtime::threads::{Cancel, Thread, tokio_runtime};
@@ -178,7 +179,7 @@ struct Engine<'e> {
 }
 
 fn now(began: Instant) -> Now {
-    Now { elapsed: began.elapsed(), wall: jiff::Timestamp::now().as_millisecond() }
+    Now { elapsed: began.elapsed(), wall: clock::now() }
 }
 
 impl Engine<'_> {

@@ -156,7 +156,11 @@ impl Commit {
 
     /// It gives up detail until it fits. That makes more fields be checked again, and notes on counts more cautious.
     pub fn encode_as_metadata(&self) -> String {
-        let (mut short, mut text) = (self.clone(), self.encode());
+        let mut text = self.encode();
+        if text.len() <= MAX_METADATA_BYTES {
+            return text;
+        }
+        let mut short = self.clone();
         while text.len() > MAX_METADATA_BYTES {
             if short.fields.iter().any(|digest| *digest > u16::MAX.into()) {
                 short.fields.iter_mut().for_each(|digest| *digest &= u32::from(u16::MAX));

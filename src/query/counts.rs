@@ -5,8 +5,9 @@ use jiff::Timestamp;
 use super::{Allowance, Answer, Holding, Question, Reader, Selector, Source, Subject};
 use crate::clients::redis::{Client, Link};
 use crate::coverage::{self, Coverage};
+use crate::runtime::clock::now;
 use crate::runtime::error::Result;
-use crate::store::catalog::{Declared, Definition, Lookup, now};
+use crate::store::catalog::{Declared, Definition, Lookup};
 use crate::store::layout::NamedCounter;
 
 pub struct Counts {

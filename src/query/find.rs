@@ -9,6 +9,7 @@ use super::Allowance;
 use super::question::Filter;
 use crate::clients::redis::{Link, Scan};
 use crate::coverage::Coverage;
+use crate::runtime::clock;
 use crate::runtime::error::{Error, Result};
 use crate::store::index::Index;
 use crate::store::layout::{Bucket, NamedCounter, Rollup, escape_glob};
@@ -57,7 +58,7 @@ pub async fn find_keys(
 impl Search<'_> {
     fn is_kept(&self, bucket: Bucket) -> bool {
         self.counter.periods().contains(&bucket.map(|(period, _)| period))
-            && !self.counter.has_expired(bucket, jiff::Timestamp::now().as_millisecond())
+            && !self.counter.has_expired(bucket, clock::now())
     }
 
     fn is_wanted(&self, parts: &[u8], rollup: Option<Rollup>) -> bool {

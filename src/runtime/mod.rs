@@ -1,5 +1,6 @@
 //! What any long-running program needs: errors, threads, memory, telemetry and small helpers. It imports no other folder.
 
+pub mod clock;
 pub mod error;
 #[cfg(test)]
 pub mod fuzz;

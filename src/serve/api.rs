@@ -115,8 +115,7 @@ pub async fn respond(site: &Site, path: &str, query: &str) -> Result<Response, F
     };
     let subject = match path {
         "/api/counters" => {
-            let mut described = describe(first);
-            described["jobs"] = site.jobs.iter().map(describe).collect();
+            let described = json!({"jobs": site.jobs.iter().map(describe).collect::<Vec<_>>()});
             return Ok(http::respond(StatusCode::OK, "application/json", described.to_string()));
         }
         "/api/count" => match parameters.all("pattern") {

@@ -95,24 +95,28 @@ fn redis_restarted_with_its_data_matches() {
 }
 
 #[test]
-fn a_broker_restart_matches_and_sigterm_without_a_broker_says_that_the_last_commit_failed() {
+fn a_broker_restart_matches() {
     let kafka = Arc::new(Kafka::start());
     let world = World::of(&kafka, 2, Redis::start());
-    let process = world.job("shutdown-timeout: 4s").start(&[]);
-    process.wait_for_log("reading");
+    let _process = world.job("").start(&[]);
+    world.produce(10);
+    world.topic.wait_until_committed();
     world.under_load(|| {
-        sleep_ms(1500);
         kafka.kill();
         kafka.restart();
     });
     world.produce(500);
     world.assert_matches_once_committed();
-    // The group may still be settling after the restart, and only a member has a commit to make.
-    for _ in 0..3 {
-        world.produce(10);
-        world.assert_matches_once_committed();
-    }
+}
 
+/// A replica whose session has run out has no partitions left, and so rightly exits 0. This one's outlasts the test.
+#[test]
+fn sigterm_without_a_broker_says_that_the_last_commit_failed() {
+    let kafka = Arc::new(Kafka::start());
+    let world = World::of(&kafka, 2, Redis::start());
+    let process = world.job("shutdown-timeout: 4s").start(&["--set=source.properties.session.timeout.ms=120000"]);
+    world.produce(10);
+    world.assert_matches_once_committed();
     kafka.kill();
     let began = std::time::Instant::now();
     process.terminate().exits(1).says("the last commit failed");

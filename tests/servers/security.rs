@@ -225,3 +225,18 @@ fn token() -> (u16, String) {
     let parts = [r#"{"alg":"none"}"#.into(), format!(r#"{{"sub":"me","iat":{},"exp":{}}}"#, now - 9, now + 600)];
     (200, format!(r#"{{"access_token":"{}."}}"#, parts.map(|part| URL_SAFE_NO_PAD.encode(part)).join(".")))
 }
+
+#[test]
+fn validate_connect_tries_each_key_with_only_the_command_that_its_counter_sends() {
+    let site = Site::new();
+    let rights =
+        ["ACL", "SETUSER", "counter", "on", ">secret", "~pfpipe:*", "+@all", "(~visitors* +pfadd)", "(~seats* +sadd)"];
+    site.redis.try_words::<()>(&rights).unwrap();
+    let job = |exact: &str| {
+        let counter = |name: &str| format!("{{name: {name}, element: user, every: day, exact: {}}}", name == exact);
+        let job = site.job_with(&["visitors", "seats"].map(counter).join(", "));
+        job.command("validate", &["--connect", "--set=sink.username=counter", "--set=sink.password=secret"])
+    };
+    job("seats").exits(0).prints("accepts the job's writes");
+    job("visitors").exits(1).prints("would refuse");
+}

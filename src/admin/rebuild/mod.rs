@@ -31,10 +31,11 @@ use crate::engine::{Observer, OnError};
 use crate::job::plan::Plan;
 use crate::progress::Offset;
 use crate::query::stored_counter;
+use crate::runtime::clock::now;
 use crate::runtime::error::{Error, Result};
 use crate::runtime::telemetry::Metrics;
 use crate::runtime::threads::Cancel;
-use crate::store::catalog::{CounterRecord, Declared, Entry, Reading, Receipts, Standing, Tracking, admit, now};
+use crate::store::catalog::{CounterRecord, Declared, Entry, Reading, Receipts, Standing, Tracking, admit};
 use crate::store::hyperloglog::is_stored_as_in_redis;
 use crate::store::layout::NamedCounter;
 

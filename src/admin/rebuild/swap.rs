@@ -12,10 +12,9 @@ use super::judge::Basis;
 use super::recount::BucketRecount;
 use crate::clients::redis::{Link, Request};
 use crate::progress::Refill;
+use crate::runtime::clock::now;
 use crate::runtime::error::{Error, Result};
-use crate::store::catalog::{
-    Declared, Entry, Reading, Receipt, Receipts, Standing, feed, note_deleted_keys, now, send_all,
-};
+use crate::store::catalog::{Declared, Entry, Reading, Receipt, Receipts, Standing, feed, note_deleted_keys, send_all};
 use crate::store::index::Index;
 use crate::store::layout::{Bucket, NamedCounter, Series};
 use crate::store::watch::{self, Opened, Watcher};

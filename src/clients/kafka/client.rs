@@ -16,6 +16,7 @@ use serde::Deserialize;
 use tokio::sync::oneshot;
 
 use super::TopicPartition;
+use crate::runtime::clock;
 use crate::runtime::error::{Error, Result};
 use crate::runtime::secret::Secret;
 
@@ -171,7 +172,7 @@ impl ClientContext for Listener {
 
     fn generate_oauth_token(&self, _: Option<&str>) -> Result<OAuthToken, Box<dyn std::error::Error>> {
         let token = self.token.as_ref().ok_or("the job names no source of tokens")?.reveal()?;
-        let lifetime_ms = jiff::Timestamp::now().as_millisecond() + TOKEN_CHECK_MILLIS;
+        let lifetime_ms = clock::now() + TOKEN_CHECK_MILLIS;
         Ok(OAuthToken { token, principal_name: "pfpipe".into(), lifetime_ms })
     }
 

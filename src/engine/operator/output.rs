@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::named::Buckets;
 use crate::engine::batch::{Commands, Elements, Lines, NO_MESSAGE, Records, Row, Rows};
 use crate::record::value::Fault;
+use crate::runtime::clock;
 use crate::runtime::telemetry::Skips;
 
 /// Nested `flatmap`s multiply, and one message must not take all the memory.
@@ -90,7 +91,7 @@ impl Output {
             records: empty(outlets.records),
             bad: Vec::new(),
             skips: Skips::default(),
-            now: jiff::Timestamp::now().as_millisecond(),
+            now: clock::now(),
             shard: shard as u32,
             window: Ok(0),
             buckets: Vec::new(),

@@ -10,6 +10,7 @@ use super::files::Files;
 use super::{Batch, Connector, Fixed, Message, Metadata, OpenReader, Opening, Reader, Source, Status};
 use crate::progress::{Offset, Partition, Position, Reach, Read, ReadId};
 use crate::record::format::{self, Format};
+use crate::runtime::clock::now;
 use crate::runtime::error::Result;
 use crate::runtime::telemetry::Metrics;
 use crate::runtime::threads::Cancel;
@@ -84,10 +85,6 @@ impl Example {
     fn partition(&self) -> Partition {
         Partition::File(self.source.as_deref().unwrap_or("input").into())
     }
-}
-
-fn now() -> i64 {
-    jiff::Timestamp::now().as_millisecond()
 }
 
 struct Stamped(Box<dyn Reader>);

@@ -162,6 +162,18 @@ impl Counter {
         }
     }
 
+    /// Keys like those that it writes, where their beginnings can be foretold. For trying the user's rights.
+    pub fn example_keys(&self) -> Vec<String> {
+        match &self.key {
+            Key::Named { layout, .. } if layout.by.is_empty() && layout.every.is_empty() => vec![layout.name.clone()],
+            Key::Named { layout, .. } => vec![format!("{}:x", layout.name)],
+            Key::Computed(key) => {
+                let beginnings = key.expression.node().beginnings().into_iter().filter(|(start, _)| !start.is_empty());
+                beginnings.map(|(start, is_whole)| start + if is_whole { "" } else { "x" }).collect()
+            }
+        }
+    }
+
     /// With no version, and with one.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         let versioned = if let Key::Named { layout, .. } = &self.key { Some(layout.name.as_str()) } else { None };

@@ -135,9 +135,9 @@ impl<'a> Scanner<'a> {
     #[inline(always)]
     pub fn fill(&mut self, gap: Gap, slots: &mut [Value<'a>]) -> Scanned<()> {
         match (gap.slot, self.byte()) {
-            (Some(slot), b'"') => self.string_into(&mut slots[slot])?,
+            (Some(slot), b'"') => slots[slot] = self.string()?,
             (None, b'"') => self.skip_string()?,
-            (Some(slot), b'0'..=b'9') => self.number_into(&mut slots[slot])?,
+            (Some(slot), b'0'..=b'9') => slots[slot] = self.number()?,
             (None, b'0'..=b'9') => _ = self.number()?,
             (Some(slot), _) => slots[slot] = self.aside(|scanner| scanner.other(gap.depth, true))?,
             (None, _) => _ = self.aside(|scanner| scanner.other(gap.depth, false))?,
@@ -303,21 +303,13 @@ impl<'a> Scanner<'a> {
 
     #[inline(always)]
     fn string(&mut self) -> Scanned<Value<'a>> {
-        let mut value = Value::Null;
-        self.string_into(&mut value).map(|()| value)
-    }
-
-    /// A value that is returned is built on the stack and then copied in larger pieces, which stalls the processor.
-    #[inline(always)]
-    fn string_into(&mut self, slot: &mut Value<'a>) -> Scanned<()> {
         self.at += 1;
         let start = self.at;
         if !self.find_special() {
-            return self.aside(|scanner| scanner.escaped_string(start)).map(|value| *slot = value);
+            return self.aside(|scanner| scanner.escaped_string(start));
         }
         self.at += 1;
-        *slot = Value::Text(&self.text[start..self.at - 1]);
-        Ok(())
+        Ok(Value::Text(&self.text[start..self.at - 1]))
     }
 
     #[inline(always)]
@@ -431,12 +423,6 @@ impl<'a> Scanner<'a> {
 
     #[inline(always)]
     fn number(&mut self) -> Scanned<Value<'a>> {
-        let mut value = Value::Null;
-        self.number_into(&mut value).map(|()| value)
-    }
-
-    #[inline(always)]
-    fn number_into(&mut self, slot: &mut Value<'a>) -> Scanned<()> {
         let start = self.at;
         let negative = self.byte() == b'-';
         self.at += usize::from(negative);
@@ -447,10 +433,9 @@ impl<'a> Scanner<'a> {
             self.digits()?
         };
         if !matches!(self.byte(), b'.' | b'e' | b'E') && self.at - start <= 18 && !(negative && size == 0) {
-            *slot = Value::Int(if negative { -size } else { size });
-            return Ok(());
+            return Ok(Value::Int(if negative { -size } else { size }));
         }
-        self.aside(|scanner| scanner.long_number(start)).map(|value| *slot = value)
+        self.aside(|scanner| scanner.long_number(start))
     }
 
     #[inline(never)]

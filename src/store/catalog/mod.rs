@@ -17,7 +17,7 @@ pub use definition::{Declared, Definition, feed};
 pub use evidence::{Evidence, Lookup};
 pub use meaning::{Meaning, Term, admit};
 pub use receipt::{Reading, Receipt, Receipts, note_deleted_keys};
-pub use records::{CounterRecord, Entry, JobRecord, MarkerList, Owner, Tracking, now, send_all};
+pub use records::{CounterRecord, Entry, JobRecord, MarkerList, Owner, Tracking, send_all};
 pub use registrar::{Facts, Registrar, Role, check};
 pub use standing::{Standing, marker_keys};
 pub use upkeep::counts_among;

@@ -8,12 +8,13 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::definition::feed;
-use super::records::{Entry, now, send_all};
+use super::records::{Entry, send_all};
 use super::standing::Standing;
 use super::upkeep::counts_among;
 use super::{Declared, Definition};
 use crate::clients::redis::{Link, Request, own_key};
 use crate::progress::Offset;
+use crate::runtime::clock::now;
 use crate::runtime::error::Result;
 use crate::store::index::Index;
 use crate::store::layout::Series;

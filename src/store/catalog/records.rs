@@ -179,10 +179,6 @@ impl Entry<'_> {
     }
 }
 
-pub fn now() -> i64 {
-    jiff::Timestamp::now().as_millisecond()
-}
-
 /// Sends commands that may be for any slots, and fails if one is refused.
 pub async fn send_all(link: &Link, requests: &[Request]) -> Result<()> {
     for pipeline in requests.chunks(1000) {

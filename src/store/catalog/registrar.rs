@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use super::meaning::admit;
 use super::receipt::{self, Reading};
-use super::records::{CounterRecord, Entry, JobRecord, MarkerList, now};
+use super::records::{CounterRecord, Entry, JobRecord, MarkerList};
 use super::upkeep::Upkeep;
 use super::{Declared, Definition, records::Tracking};
 use crate::clients::redis::Link;
 use crate::progress::{Hole, Refill};
+use crate::runtime::clock::now;
 use crate::runtime::error::{Error, Result};
 use crate::runtime::telemetry::Metrics;
 use crate::store::index::Index;

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Definition;
-use super::records::{CounterRecord, Entry, now, send_all};
+use super::records::{CounterRecord, Entry, send_all};
 use crate::clients::redis::{Link, Request, Scan, reply};
+use crate::runtime::clock::now;
 use crate::runtime::error::Result;
 use crate::store::index::Index;
 use crate::store::layout::{NamedCounter, Ttls};

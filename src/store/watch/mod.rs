@@ -24,6 +24,7 @@ use crate::clients::redis::reply::{self, Refusal};
 use crate::clients::redis::{Connection, Info, Link, Request, own_key};
 use crate::clients::slots::slot_of;
 use crate::progress::{Marker, MarkerKey, MarkerName, Shard, ShardId};
+use crate::runtime::clock;
 use crate::runtime::error::{Error, Result};
 use crate::store::eviction::Eviction;
 
@@ -320,7 +321,7 @@ impl Server {
         let uptime = info.number("uptime_in_seconds").filter(|_| !was_emptied && !was_replica);
         let eviction = Eviction::of(info);
         Self {
-            steady_since: uptime.map(|seconds| jiff::Timestamp::now().as_millisecond() - seconds * 1000),
+            steady_since: uptime.map(|seconds| clock::now() - seconds * 1000),
             spares_lasting_keys: matches!(eviction, Eviction::Volatile(_)),
             evicted: info.number("evicted_keys").filter(|_| matches!(eviction, Eviction::AllKeys(_))),
             evicted_earlier: 0,

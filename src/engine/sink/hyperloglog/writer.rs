@@ -18,6 +18,7 @@ use crate::clients::redis::{Client, Link, Request, own_key};
 use crate::clients::slots::slot_of;
 use crate::engine::batch::Expiry;
 use crate::engine::sink::Flushed;
+use crate::runtime::clock::now;
 use crate::runtime::error::{Error, Result};
 use crate::runtime::telemetry::{Backoff, Service};
 
@@ -53,10 +54,6 @@ pub struct Writer {
     pub on_wrong_type: Option<OnWrongType>,
     known: Known,
     can_sieve: OnceCell<bool>,
-}
-
-fn now() -> i64 {
-    jiff::Timestamp::now().as_millisecond()
 }
 
 /// One for each command that it had.

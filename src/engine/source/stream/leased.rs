@@ -16,8 +16,8 @@ use crate::engine::source::{Bound, Opening, Partial, Source};
 use crate::progress::{
     Claim, ClaimRequest, Commit, Committed, Event, Extent, Listing, Partition, Position, RunMode, State,
 };
+use crate::runtime::clock::now;
 use crate::runtime::error::{Error, Result};
-use crate::store::catalog::now;
 use crate::store::migration::{self, SharedGroup};
 
 /// Of a run that has no leases to renew.
