@@ -7,7 +7,8 @@ use crate::clients::redis::{Link, Request, Scan};
 use crate::runtime::clock::now;
 use crate::runtime::error::{Error, Result};
 use crate::store::catalog::{
-    CounterRecord, Definition, Entry, JobRecord, MarkerList, Receipt, Receipts, counts_among, marker_keys, send_all,
+    CatalogKey, CounterRecord, Definition, JobRecord, MarkerList, Receipt, Receipts, counts_among, marker_keys,
+    send_all,
 };
 use crate::store::index::Index;
 use crate::store::layout::NamedCounter;
@@ -32,10 +33,10 @@ impl Retirement {
     /// With no counter, the whole job.
     pub async fn run(&mut self, counter: Option<&str>) -> Result<()> {
         let link = Arc::clone(&self.link);
-        let (name, mut job) = (self.job.clone(), Entry::Job(&self.job).get::<JobRecord>(&link).await?);
+        let (name, mut job) = (self.job.clone(), CatalogKey::Job(&self.job).get::<JobRecord>(&link).await?);
         if let Some(doubt) = job.as_ref().filter(|job| !job.is_running).map(|job| job.seen_at + EXIT_DOUBT - now()) {
             tokio::time::sleep(Duration::from_millis(doubt.clamp(0, EXIT_DOUBT) as u64)).await;
-            job = Entry::Job(&name).get(&link).await?;
+            job = CatalogKey::Job(&name).get(&link).await?;
         }
         let Some(job) = job else {
             return Err(Error::job(format!(
@@ -58,18 +59,18 @@ impl Retirement {
             self.retire_counter(counter).await?;
         }
         let name = &self.job;
-        let list: MarkerList = Entry::Markers(name).get(&self.link).await?.unwrap_or_default();
+        let list: MarkerList = CatalogKey::Markers(name).get(&self.link).await?.unwrap_or_default();
         let markers: Vec<_> = marker_keys(&list).iter().map(marker_key).collect();
         self.report.push(format!("the job {name}: {} markers, and its catalog", markers.len()));
-        let definitions = job.definitions.iter().map(|digest| Entry::Definition(name, *digest));
+        let definitions = job.definitions.iter().map(|digest| CatalogKey::Definition(name, *digest));
         // The job's record goes last, so that a retirement which is cut short can be run again.
-        let entries = definitions.chain([Entry::Markers(name), Entry::Refill(name), Entry::Job(name)]);
-        self.unlink(markers.into_iter().chain(entries.map(Entry::key))).await
+        let entries = definitions.chain([CatalogKey::Markers(name), CatalogKey::Refill(name), CatalogKey::Job(name)]);
+        self.unlink(markers.into_iter().chain(entries.map(CatalogKey::key))).await
     }
 
     /// False where it is not the job's.
     async fn retire_counter(&mut self, id: &str) -> Result<bool> {
-        let entry = Entry::Counter(id);
+        let entry = CatalogKey::Counter(id);
         let Some(mut record) = entry.get::<CounterRecord>(&self.link).await? else { return Ok(false) };
         if record.owners.remove(&self.job).is_none() {
             return Ok(false);
@@ -84,8 +85,8 @@ impl Retirement {
             let keys = self.delete_keys(id, &record).await?;
             self.report.push(format!("{id}: {keys} keys, and its index"));
         }
-        let receipts: Receipts = Entry::Receipts(id).get(&self.link).await?.unwrap_or_default();
-        self.unlink(receipts.all.iter().flat_map(Receipt::stubs).chain([Entry::Receipts(id).key(), entry.key()]))
+        let receipts: Receipts = CatalogKey::Receipts(id).get(&self.link).await?.unwrap_or_default();
+        self.unlink(receipts.all.iter().flat_map(Receipt::stubs).chain([CatalogKey::Receipts(id).key(), entry.key()]))
             .await?;
         Ok(true)
     }

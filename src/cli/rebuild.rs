@@ -1,7 +1,7 @@
 //! `pfpipe rebuild`.
 
-use super::progress::Progress;
 use super::signals::stop_on_signal;
+use super::summary::ProgressDisplay;
 use super::{JobFile, output, say, table};
 use crate::admin::{self, Reason, Shrinking};
 use crate::job::{Part, Run};
@@ -48,7 +48,7 @@ impl Rebuild {
         let mut rebuild = admin::Rebuild::new(plan, &self.counter, range, self.input)?;
         let proposal = rebuild.propose(&|plan, observer, metrics| {
             let (stop, _signals) = stop_on_signal()?;
-            let _progress = Progress::show(plan, metrics)?;
+            let _progress = ProgressDisplay::show(plan, metrics)?;
             Run::Dry { part: Part::All, observer }.execute(plan, metrics, &stop)
         })?;
 

@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use super::progress::{Progress, Summary};
 use super::signals::stop_on_signal;
+use super::summary::{ProgressDisplay, Summary};
 use super::{JobFile, say};
 use crate::job;
 use crate::query::read_bound;
@@ -49,7 +49,7 @@ impl Run {
         };
         let (metrics, began) = (Metrics::new(&plan.name), std::time::Instant::now());
         let (stop, _signals) = stop_on_signal()?;
-        let progress = run.mode(&plan).is_bounded().then(|| Progress::show(&plan, &metrics)).transpose()?;
+        let progress = run.mode(&plan).is_bounded().then(|| ProgressDisplay::show(&plan, &metrics)).transpose()?;
         let outcome = run.execute(&plan, &metrics, &stop).map(drop);
         drop(progress);
         if outcome.is_ok() {

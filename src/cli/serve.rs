@@ -6,7 +6,7 @@ use crate::job::Purpose;
 use crate::runtime::error::{Error, Result};
 use crate::runtime::http;
 use crate::runtime::threads::tokio_runtime;
-use crate::serve::{self, Job};
+use crate::serve::{self, ServedJob};
 
 #[derive(clap::Args)]
 #[command(
@@ -22,14 +22,14 @@ pub struct Serve {
 
 impl Serve {
     pub fn run(self) -> Result<()> {
-        let mut jobs: Vec<Job> = Vec::new();
+        let mut jobs: Vec<ServedJob> = Vec::new();
         for file in self.files.list()? {
             let plan = file.plan_to(Purpose::ReadCounts)?;
             if jobs.iter().any(|other| other.name == plan.name) {
                 let path = file.path.display();
                 return Err(Error::job(format!("{path}: another of the jobs is named `{}` too", plan.name)));
             }
-            jobs.push(Job::of(&plan).map_err(|error| error.within(file.path.display()))?);
+            jobs.push(ServedJob::of(&plan).map_err(|error| error.within(file.path.display()))?);
         }
         let (stop, _signals) = stop_on_signal()?;
         let _server = serve::start(&self.listen, jobs)?;

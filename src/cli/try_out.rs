@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::dry_run::{Write, dry_run};
-use super::progress::Summary;
+use super::summary::Summary;
 use super::{JobFile, output, printable, say};
 use crate::engine::source::files::Files;
 use crate::engine::source::sample::Sample;

@@ -9,7 +9,7 @@ use std::ops::Range;
 use super::{Cause, Coverage, LOST_KEYS, Lack};
 use crate::progress::{Front, Hole, Marker};
 use crate::record::value::time;
-use crate::store::catalog::{Declared, Evidence, Lookup, Owner, Receipt, Standing, Tracking, feed};
+use crate::store::catalog::{Declared, Evidence, JobProgress, Lookup, Owner, Receipt, Tracking, feed};
 use crate::store::layout::{NamedCounter, Series};
 
 /// A running job's markers are never this old.
@@ -105,24 +105,24 @@ fn add_lacks(evidence: &Evidence, all_series: &[Series], now: i64, coverage: &mu
         }
     }
     for (job, owner) in &record.owners {
-        let Some((standing, definitions)) = jobs.get(job) else {
+        let Some((progress, definitions)) = jobs.get(job) else {
             coverage.is_known = false;
             continue;
         };
-        add_progress(standing, now, coverage);
+        add_progress(progress, now, coverage);
         for series in all_series.iter().copied() {
             let mut feed = Feed { id: feed(id, series, owner.selection), series, receipts: &receipts.all, coverage };
-            if standing.record.tracking == Tracking::Markers {
-                for (partition, marker) in standing.each_marker() {
+            if progress.record.tracking == Tracking::Markers {
+                for (partition, marker) in progress.each_marker() {
                     feed.add_marker(partition, marker, definitions);
                 }
             } else {
-                feed.add_owner(id, owner, standing);
+                feed.add_owner(id, owner, progress);
             }
             for (_, times) in receipts.deleted.iter().filter(|(id, _)| *id == feed.id) {
                 feed.coverage.lose(series, times.clone(), LOST_KEYS);
             }
-            feed.add(standing.record.lost, Cause::Lost, None);
+            feed.add(progress.record.lost, Cause::Lost, None);
             feed.add(record.emptied, Cause::Added, None);
             feed.add(
                 record.earlier_ttls.of(series.period).map(|ttl| Hole::until(now - ttl, now)),
@@ -140,24 +140,24 @@ fn add_lacks(evidence: &Evidence, all_series: &[Series], now: i64, coverage: &mu
 }
 
 /// What all of a job's counters lack alike.
-fn add_progress(standing: &Standing, now: i64, coverage: &mut Coverage) {
-    match standing.record.tracking {
+fn add_progress(progress: &JobProgress, now: i64, coverage: &mut Coverage) {
+    match progress.record.tracking {
         Tracking::Markers => {}
-        Tracking::Finished => return coverage.hold_back(standing.record.seen_at),
+        Tracking::Finished => return coverage.hold_back(progress.record.seen_at),
         Tracking::Unfinished => return coverage.lack_in_all(ALWAYS, "the job's last run has not finished".into()),
         Tracking::RecoveryOff => {
             coverage.is_known = false;
             return coverage.notes.push("recovery is off, so how far the job has got is unknown".into());
         }
     }
-    let fronts: Option<Vec<_>> = standing.each_marker().map(|(_, marker)| marker.front).collect();
-    let has_all = !standing.markers.is_empty() && standing.markers.values().all(Option::is_some);
+    let fronts: Option<Vec<_>> = progress.each_marker().map(|(_, marker)| marker.front).collect();
+    let has_all = !progress.markers.is_empty() && progress.markers.values().all(Option::is_some);
     let Some(fronts) = fronts.filter(|_| has_all) else {
         coverage.is_indexed = false;
         let why = "a part of Redis has no marker of the job, which has yet to reach it or to repair it";
         return coverage.lack_in_all(ALWAYS, why.into());
     };
-    if standing.each_marker().any(|(_, marker)| !marker.gaps.is_empty()) || standing.awaits_refill() {
+    if progress.each_marker().any(|(_, marker)| !marker.gaps.is_empty()) || progress.awaits_refill() {
         coverage.lack_in_all(ALWAYS, "a repair is under way".into());
     }
     let as_of = fronts.iter().map(|front| front.read_up_to.min(front.closed.unwrap_or(i64::MAX))).min().unwrap_or(0);
@@ -194,11 +194,11 @@ impl Feed<'_> {
         self.add(past.lost, Cause::Lost, None);
     }
 
-    fn add_owner(&mut self, counter: &str, owner: &Owner, standing: &Standing) {
-        let is_in_job = standing.record.counters.iter().any(|id| id == counter);
+    fn add_owner(&mut self, counter: &str, owner: &Owner, progress: &JobProgress) {
+        let is_in_job = progress.record.counters.iter().any(|id| id == counter);
         match owner.periods.get(&self.series.name()).filter(|_| is_in_job) {
             Some(added) => self.add(*added, Cause::Added, None),
-            None => self.add(Some(Hole::until(i64::MAX, standing.record.seen_at)), Cause::NotFed, None),
+            None => self.add(Some(Hole::until(i64::MAX, progress.record.seen_at)), Cause::NotFed, None),
         }
     }
 

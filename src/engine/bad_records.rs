@@ -1,6 +1,6 @@
 //! Applies `on-error` and `window.late` to the records of one delivery.
 
-use super::Job;
+use super::RunningJob;
 use crate::engine::OnError;
 use crate::engine::batch::{self, Letters, NO_MESSAGE};
 use crate::engine::operator::window::Late;
@@ -13,7 +13,7 @@ use crate::runtime::error::{Error, Result};
 use crate::runtime::telemetry::Skip;
 
 pub struct BadRecords<'b> {
-    job: &'b Job,
+    job: &'b RunningJob,
     purpose: &'b Purpose,
     batch: &'b Batch,
     /// The results that are being made were made before.
@@ -24,7 +24,7 @@ pub struct BadRecords<'b> {
 }
 
 impl<'b> BadRecords<'b> {
-    pub fn new(job: &'b Job, purpose: &'b Purpose, batch: &'b Batch, repeats_results: bool) -> Self {
+    pub fn new(job: &'b RunningJob, purpose: &'b Purpose, batch: &'b Batch, repeats_results: bool) -> Self {
         Self { job, purpose, batch, repeats_results, stop: None, letters: Letters::default() }
     }
 

@@ -9,7 +9,7 @@ use bumpalo::Bump;
 
 use crate::engine::operator::Program;
 use crate::engine::source::Batch;
-use crate::progress::Fields;
+use crate::progress::FieldStatus;
 use crate::record::expr::{Epoch, FieldPath};
 use crate::record::format::names::{Names, StandIn, entries, is_json_with};
 use crate::record::value::{Context, Value};
@@ -79,13 +79,13 @@ impl FieldCheck {
         self.digests.extend(settled.map(|epoch| epoch.digest()));
     }
 
-    pub fn status(&self) -> Fields {
+    pub fn status(&self) -> FieldStatus {
         let digests = || self.digests.iter().take(MAX_REMEMBERED).copied().collect();
         match self.refuse_misfit() {
-            Err(misfit) => Fields::Suspect(misfit),
-            Ok(()) if self.missing.is_empty() => Fields::Checked(digests()),
-            Ok(()) if self.records == 0 => Fields::Unknown,
-            Ok(()) => Fields::Awaited(digests()),
+            Err(misfit) => FieldStatus::Suspect(misfit),
+            Ok(()) if self.missing.is_empty() => FieldStatus::Checked(digests()),
+            Ok(()) if self.records == 0 => FieldStatus::Unknown,
+            Ok(()) => FieldStatus::Awaited(digests()),
         }
     }
 

@@ -8,10 +8,10 @@ use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::bad_records::BadRecords;
 use super::outlets::{Outlets, Ticket};
-use super::selection::{Selected, Selection};
+use super::sifter::{Sifted, Sifter};
 use super::stages::Stages;
 use super::workers::Processed;
-use super::{Inputs, Job};
+use super::{Inputs, RunningJob};
 use crate::engine::operator::Output;
 use crate::engine::sink::Urgency;
 use crate::engine::source::Batch;
@@ -29,9 +29,9 @@ pub enum Order {
 }
 
 pub struct Flow {
-    pub job: Arc<Job>,
+    pub job: Arc<RunningJob>,
     pub pass: PassId,
-    pub selection: Arc<Selection>,
+    pub sifter: Arc<Sifter>,
     pub stages: Stages,
     pub outlets: Outlets,
     pub inputs: Inputs,
@@ -109,8 +109,8 @@ impl Flow {
         if self.stages.is_satisfied {
             return Ok(());
         }
-        let (job, selection) = (Arc::clone(&self.job), Arc::clone(&self.selection));
-        let Processed { batch, output, selected, payload_bytes, .. } = processed;
+        let (job, sifter) = (Arc::clone(&self.job), Arc::clone(&self.sifter));
+        let Processed { batch, output, sifted, payload_bytes, .. } = processed;
         let mut output = match delivery.messages.len() == batch.messages.len() {
             true => std::mem::replace(output, Output::new(Default::default(), 0)),
             false => output.take_messages(&delivery.messages),
@@ -120,7 +120,7 @@ impl Flow {
             return Ok(());
         }
         self.leave_out(&delivery.left_out, &mut output);
-        let mut bad = BadRecords::new(&job, selection.purpose(), batch, false);
+        let mut bad = BadRecords::new(&job, sifter.purpose(), batch, false);
         bad.settle(&mut output)?;
         bad.settle_late(&delivery.late, &mut output)?;
         for stage in 0..job.program.stages.len() {
@@ -128,8 +128,8 @@ impl Flow {
             bad.settle(&mut output)?;
         }
         self.measure(batch, delivery, std::mem::take(payload_bytes), &output);
-        let selected = selected.take();
-        self.send(output, selected, batch, None, &mut bad, ticket).await?;
+        let sifted = sifted.take();
+        self.send(output, sifted, batch, None, &mut bad, ticket).await?;
         if self.stages.is_satisfied {
             self.inputs.tell(Event::Satisfied { pass: self.pass });
             return Ok(());
@@ -153,7 +153,7 @@ impl Flow {
         let messages = &batch.messages[delivery.messages.clone()];
         let arrival = messages.last().and_then(|message| message.timestamp);
         self.latest_arrival = self.latest_arrival.max(arrival.unwrap_or(i64::MIN));
-        match self.selection.purpose() {
+        match self.sifter.purpose() {
             Purpose::Live => {
                 metrics.records_in.inc_by(messages.len() as u64);
                 metrics.bytes_in.inc_by(payload_bytes);
@@ -167,9 +167,9 @@ impl Flow {
     }
 
     async fn close(&mut self, window: Option<Window>, results: Results, ticket: &Ticket) -> Result<(), Halt> {
-        let (job, selection, nothing) = (Arc::clone(&self.job), Arc::clone(&self.selection), Batch::default());
+        let (job, sifter, nothing) = (Arc::clone(&self.job), Arc::clone(&self.sifter), Batch::default());
         let mut output = Output::new(job.program.outlets, 0);
-        let mut bad = BadRecords::new(&job, selection.purpose(), &nothing, results != Results::Write);
+        let mut bad = BadRecords::new(&job, sifter.purpose(), &nothing, results != Results::Write);
         for (number, stage) in job.program.stages.iter().enumerate() {
             self.stages.feed(number, &mut output).await?;
             bad.settle(&mut output)?;
@@ -185,17 +185,17 @@ impl Flow {
         self.send(output, None, &nothing, closed_at, &mut bad, ticket).await
     }
 
-    /// `selected` is there where a worker has made the elements ready already.
+    /// `sifted` is there where a worker has made the elements ready already.
     async fn send(
         &self,
         mut output: Output,
-        selected: Option<Selected>,
+        sifted: Option<Sifted>,
         batch: &Batch,
         closed_at: Option<i64>,
         bad: &mut BadRecords<'_>,
         ticket: &Ticket,
     ) -> Result<(), Halt> {
-        if self.selection.is_live() {
+        if self.sifter.is_live() {
             self.job.metrics.add_skips(&output.skips, &self.job.counter_labels);
         }
         if let Some(observe) = &self.job.observer {
@@ -205,8 +205,7 @@ impl Flow {
                 self.job.metrics.records_out.inc();
             }
         }
-        let Selected::Elements(grouped) =
-            selected.unwrap_or_else(|| self.selection.select(&mut output, batch, closed_at))
+        let Sifted::Elements(grouped) = sifted.unwrap_or_else(|| self.sifter.select(&mut output, batch, closed_at))
         else {
             return Err(Halt::TooOld);
         };

@@ -7,7 +7,7 @@ use crossbeam_channel::Receiver;
 use tokio::sync::mpsc;
 
 use super::workers::Processed;
-use super::{Job, SOURCE_PATIENCE};
+use super::{RunningJob, SOURCE_PATIENCE};
 use crate::engine::source::{Batch, OpenReader, Reader};
 use crate::progress::{Position, Reach, Read, ReadId};
 use crate::runtime::error::{Error, Result};
@@ -36,7 +36,7 @@ pub struct Intake {
     instructions: Receiver<Instruction>,
     /// None once the last arrival is in it.
     arrivals: Option<mpsc::Sender<Arrival>>,
-    /// Each read that has not had its final run, and where it stands.
+    /// Each read that has not had its final segment, and where it stands.
     open: HashMap<ReadId, (Arc<Read>, Position)>,
     /// It is told after the batch that was read before it.
     last: Option<Arrival>,
@@ -50,7 +50,7 @@ pub struct Intake {
 impl Intake {
     /// Reading stops while `arrivals` is full, so memory stays flat.
     pub fn new(
-        job: &Job,
+        job: &RunningJob,
         open_reader: &OpenReader,
         instructions: Receiver<Instruction>,
         arrivals: mpsc::Sender<Arrival>,
@@ -83,7 +83,7 @@ impl Intake {
             if self.messages_left == 0 {
                 self.last = Some(Arrival::Enough);
             }
-            if !batch.runs.is_empty() {
+            if !batch.segments.is_empty() {
                 let (results, parts) = mpsc::channel(1);
                 return self
                     .arrivals
@@ -120,7 +120,7 @@ impl Intake {
                 Instruction::Stop(read) => {
                     if let Some((read, position)) = self.open.remove(&read) {
                         reader.stop(read.id);
-                        batch.end_run(&read, position, Reach::Stopped);
+                        batch.end_segment(&read, position, Reach::Stopped);
                     }
                 }
                 Instruction::Pause(read, is_paused) => reader.pause(read, is_paused),
@@ -129,15 +129,15 @@ impl Intake {
         if self.open.is_empty() {
             self.backoff.reset();
         }
-        if self.open.is_empty() || !batch.runs.is_empty() {
+        if self.open.is_empty() || !batch.segments.is_empty() {
             return Ok(());
         }
         let outcome = reader.read(batch);
-        for run in &batch.runs {
-            if run.span.reach.is_final() {
-                self.open.remove(&run.span.read);
-            } else if let Some((_, position)) = self.open.get_mut(&run.span.read) {
-                *position = run.span.after;
+        for segment in &batch.segments {
+            if segment.span.reach.is_final() {
+                self.open.remove(&segment.span.read);
+            } else if let Some((_, position)) = self.open.get_mut(&segment.span.read) {
+                *position = segment.span.after;
             }
         }
         match outcome {

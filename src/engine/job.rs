@@ -23,7 +23,7 @@ pub enum OnError {
 }
 
 pub struct Setup {
-    pub job: Job,
+    pub job: RunningJob,
     pub rules: Rules,
     pub source: Arc<dyn Connector>,
     pub opening: Opening,
@@ -34,7 +34,7 @@ pub struct Setup {
 }
 
 /// What all the parts of a running job share. Only its metrics, its facts and two flags change.
-pub struct Job {
+pub struct RunningJob {
     pub name: String,
     pub program: Arc<Program>,
     pub sinks: Sinks,
@@ -61,7 +61,7 @@ pub struct Job {
     pub metrics: Metrics,
 }
 
-impl Job {
+impl RunningJob {
     pub fn facts(&self) -> MutexGuard<'_, Facts> {
         self.facts.lock().unwrap_or_else(PoisonError::into_inner)
     }

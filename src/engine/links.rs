@@ -8,13 +8,13 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::oneshot;
 use tokio::time::MissedTickBehavior;
 
-use super::{Input, Inputs, Job};
+use super::{Input, Inputs, RunningJob};
 use crate::clients::redis::{Client, Link};
 use crate::engine::sink::hyperloglog::KeyRate;
 use crate::progress::{Checkpoint, Event, Marker, MarkerKey, RunMode, Watch};
 use crate::runtime::error::{Error, Result};
 use crate::runtime::telemetry::{Backoff, Service};
-use crate::store::catalog::{Reading, Registrar, Role};
+use crate::store::catalog::{InputRead, Registration, RunKind};
 use crate::store::eviction::Eviction;
 use crate::store::layout::NamedCounter;
 use crate::store::migration::ConsumerMarkers;
@@ -24,7 +24,7 @@ use crate::store::watch::{self, Opened, Watcher};
 const STABLE: Duration = Duration::from_secs(2);
 const CATALOG_UPKEEP: Duration = Duration::from_secs(1);
 
-pub enum Request {
+pub enum LinkRequest {
     /// With why the last link was given up.
     Connect(Option<Error>),
     Survey(Vec<MarkerKey>),
@@ -33,7 +33,7 @@ pub enum Request {
     /// Keys may have been written, or their index rolled back, behind the job's back.
     DistrustIndex,
     /// A bounded run has counted all its input. With what it has read, where that fills holes.
-    Finish(Option<Reading>, oneshot::Sender<Result<()>>),
+    Finish(Option<InputRead>, oneshot::Sender<Result<()>>),
     /// The run has failed, and has written nothing.
     Withdraw,
 }
@@ -78,11 +78,11 @@ struct Watched {
 }
 
 pub struct Links {
-    job: Arc<Job>,
+    job: Arc<RunningJob>,
     inputs: Inputs,
     connections: Connections,
     sinks: Vec<Watched>,
-    registrars: Vec<Registrar>,
+    registrations: Vec<Registration>,
     consumer_markers: ConsumerMarkers,
     is_complete: bool,
     withdraws: bool,
@@ -93,7 +93,7 @@ pub struct Links {
 }
 
 impl Links {
-    pub fn new(job: &Arc<Job>, inputs: &Inputs, consumer_markers: ConsumerMarkers) -> Self {
+    pub fn new(job: &Arc<RunningJob>, inputs: &Inputs, consumer_markers: ConsumerMarkers) -> Self {
         let client = |endpoint| Client::new(endpoint, &job.metrics);
         let mut connections = Connections::default();
         // A dry run connects to nothing.
@@ -111,13 +111,15 @@ impl Links {
             connections.dead_letters = job.sinks.dead_letters.as_ref().and_then(|letters| letters.redis()).map(client);
         }
         let role = match job.mode {
-            RunMode::OneOff => Role::OneOff,
-            _ if job.mode.commits() => Role::Member,
-            _ => Role::Backfill,
+            RunMode::OneOff => RunKind::OneOff,
+            _ if job.mode.commits() => RunKind::Member,
+            _ => RunKind::Backfill,
         };
         let definitions = job.definitions.iter().take(connections.counters.len());
         Self {
-            registrars: definitions.map(|definition| Registrar::new(definition.clone(), role, &job.metrics)).collect(),
+            registrations: definitions
+                .map(|definition| Registration::new(definition.clone(), role, &job.metrics))
+                .collect(),
             consumer_markers,
             is_complete: false,
             withdraws: false,
@@ -132,7 +134,7 @@ impl Links {
     }
 
     /// Ends, and deletes its witnesses, when no more can be asked of it.
-    pub async fn serve(mut self, mut requests: UnboundedReceiver<Request>) {
+    pub async fn serve(mut self, mut requests: UnboundedReceiver<LinkRequest>) {
         let mut upkeep = tokio::time::interval(CATALOG_UPKEEP);
         upkeep.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
@@ -145,28 +147,28 @@ impl Links {
             };
             let Some(request) = request else { break };
             let answer = match request {
-                Request::Connect(cause) => {
+                LinkRequest::Connect(cause) => {
                     tokio::select! {
                         connected = self.keep_connecting(cause) => connected.unwrap_or_else(|error| self.inputs.tell(Event::Failed(error))),
                         () = until_closed(&mut requests) => return,
                     }
                     continue;
                 }
-                Request::Survey(keys) => self.survey(&keys).await.map(Event::Surveyed),
-                Request::Checkpoint(checkpoint) => self.checkpoint(&checkpoint).await,
-                Request::DistrustIndex => match self.distrust_index().await {
+                LinkRequest::Survey(keys) => self.survey(&keys).await.map(Event::Surveyed),
+                LinkRequest::Checkpoint(checkpoint) => self.checkpoint(&checkpoint).await,
+                LinkRequest::DistrustIndex => match self.distrust_index().await {
                     Ok(()) => continue,
                     Err(error) => Err(error),
                 },
-                Request::Withdraw => {
+                LinkRequest::Withdraw => {
                     self.withdraws = true;
                     continue;
                 }
-                Request::Finish(reading, done) => {
+                LinkRequest::Finish(reading, done) => {
                     let _ = done.send(self.finish(reading).await);
                     continue;
                 }
-                Request::Forget(keys) => {
+                LinkRequest::Forget(keys) => {
                     for (sink, watcher) in self.watchers() {
                         watcher.forget(&keys.iter().filter(|key| key.shard.sink == sink).collect::<Vec<_>>()).await;
                     }
@@ -176,11 +178,11 @@ impl Links {
             self.inputs.tell(answer.unwrap_or_else(Event::Disconnected));
         }
         let facts = self.job.facts().clone();
-        for (registrar, connection) in self.registrars.iter_mut().zip(&self.connections.counters) {
+        for (registration, connection) in self.registrations.iter_mut().zip(&self.connections.counters) {
             if let Ok(link) = connection.link().await {
-                let _ = registrar.leave(&link, &facts, self.is_complete).await;
+                let _ = registration.leave(&link, &facts, self.is_complete).await;
                 if self.withdraws {
-                    let _ = registrar.withdraw(&link).await;
+                    let _ = registration.withdraw(&link).await;
                 }
             }
         }
@@ -192,11 +194,11 @@ impl Links {
     /// An outage is left for the next write or checkpoint to find.
     async fn keep_catalog_up(&mut self) {
         let facts = self.job.facts().clone();
-        for (registrar, connection) in self.registrars.iter_mut().zip(&self.connections.counters) {
-            if !registrar.has_entered() {
+        for (registration, connection) in self.registrations.iter_mut().zip(&self.connections.counters) {
+            if !registration.has_entered() {
                 continue;
             }
-            match async { registrar.keep_up(&connection.link().await?, &facts).await }.await {
+            match async { registration.keep_up(&connection.link().await?, &facts).await }.await {
                 Ok(refill) => refill.into_iter().for_each(|refill| self.inputs.tell(Event::Refill(refill))),
                 Err(error) if error.is_outage() => {}
                 Err(error) => self.inputs.tell(Event::Failed(error)),
@@ -205,17 +207,17 @@ impl Links {
     }
 
     async fn distrust_index(&mut self) -> Result<()> {
-        for (registrar, connection) in self.registrars.iter_mut().zip(&self.connections.counters) {
+        for (registration, connection) in self.registrations.iter_mut().zip(&self.connections.counters) {
             let link = connection.link().await?;
-            registrar.distrust_index(&link).await.map_err(|error| link.fail(error.into_outage()))?;
+            registration.distrust_index(&link).await.map_err(|error| link.fail(error.into_outage()))?;
         }
         Ok(())
     }
 
-    async fn finish(&mut self, reading: Option<Reading>) -> Result<()> {
-        for (number, registrar) in self.registrars.iter_mut().enumerate() {
+    async fn finish(&mut self, reading: Option<InputRead>) -> Result<()> {
+        for (number, registration) in self.registrations.iter_mut().enumerate() {
             let link = self.connections.counters[number].link().await?;
-            registrar.finish(&link, self.sinks[number].watcher.as_mut(), reading.as_ref()).await?;
+            registration.finish(&link, self.sinks[number].watcher.as_mut(), reading.as_ref()).await?;
         }
         self.is_complete = true;
         Ok(())
@@ -272,10 +274,10 @@ impl Links {
             connection.link = sink.watcher.as_ref().map(|watcher| Arc::clone(&watcher.link));
             let slots =
                 sink.watcher.as_ref().map(|watcher| watcher.shards().iter().map(|shard| shard.id.slot).collect());
-            if let Some(refill) = self.registrars[number].enter(&link, slots).await? {
+            if let Some(refill) = self.registrations[number].enter(&link, slots).await? {
                 self.inputs.tell(Event::Refill(refill));
             }
-            connection.indexed = self.registrars[number].indexed();
+            connection.indexed = self.registrations[number].indexed();
         }
         Ok(())
     }
@@ -327,7 +329,7 @@ impl Links {
 }
 
 /// Nothing else is asked while there is no link.
-async fn until_closed(requests: &mut UnboundedReceiver<Request>) {
+async fn until_closed(requests: &mut UnboundedReceiver<LinkRequest>) {
     while requests.recv().await.is_some() {}
 }
 

@@ -17,12 +17,12 @@ pub mod operator;
 mod outlets;
 mod pass;
 mod reading;
-mod selection;
-mod shard;
+mod sifter;
 pub mod sink;
 pub mod source;
 mod source_thread;
 mod stages;
+mod state_thread;
 mod workers;
 
 use std::collections::BTreeMap;
@@ -33,10 +33,10 @@ use std::time::{Duration, Instant};
 use field_check::FieldCheck;
 use flow::Order;
 use intake::Instruction;
-pub use job::{Job, Observer, OnError, Setup};
-use links::{Connections, Links, Request};
-use pass::{Materials, Pass};
-use selection::SharedLives;
+pub use job::{Observer, OnError, RunningJob, Setup};
+use links::{Connections, LinkRequest, Links};
+use pass::{Materials, PassThreads};
+use sifter::SharedLives;
 use source_thread::SourceThread;
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 use tokio::time::MissedTickBehavior;
@@ -48,7 +48,7 @@ use crate::runtime::clock;
 use crate::runtime::error::{Error, ErrorKind, Result};
 use crate::runtime::telemetry::{Service, Waiting, endpoints};
 use crate::runtime::threads::{Cancel, Thread, tokio_runtime};
-use crate::store::catalog::Reading;
+use crate::store::catalog::InputRead;
 
 const TICK: Duration = Duration::from_millis(250);
 /// A bounded job gives up on a source that is away for this long.
@@ -72,7 +72,7 @@ impl Stop {
 }
 
 /// Blocks until the job has ended, and every thread that it started has too. Gives what a bounded run has read.
-pub fn run(setup: Setup, stop: &Stop) -> Result<Reading> {
+pub fn run(setup: Setup, stop: &Stop) -> Result<InputRead> {
     let Setup { job, rules, source, opening, listen, checks_fields } = setup;
     let metrics = &job.metrics.clone();
     // Before librdkafka can, since this way OpenSSL frees nothing at exit under a program's other threads.
@@ -94,7 +94,7 @@ pub fn run(setup: Setup, stop: &Stop) -> Result<Reading> {
     let runtime = tokio_runtime()?;
     let began = Instant::now();
     let times = job.times.clone().unwrap_or(i64::MIN..i64::MAX);
-    let mut read = Reading { began: now(began).wall, times, ..Reading::default() };
+    let mut read = InputRead { began: now(began).wall, times, ..InputRead::default() };
     let consumer_markers = opening.consumer_markers.clone();
     let mut source = SourceThread::start(&source, opening, &sender)?;
     let outcome = runtime.block_on(async {
@@ -159,19 +159,19 @@ impl Inputs {
 struct Engine<'e> {
     progress: Progress,
     check: FieldCheck,
-    job: Arc<Job>,
+    job: Arc<RunningJob>,
     inputs: Inputs,
     began: Instant,
     source: &'e SourceThread,
     open_reader: Option<OpenReader>,
-    links: mpsc::UnboundedSender<Request>,
+    links: mpsc::UnboundedSender<LinkRequest>,
     connections: Connections,
     link_failure: Option<Error>,
-    passes: BTreeMap<PassId, Pass>,
+    passes: BTreeMap<PassId, PassThreads>,
     lives: SharedLives,
     threads: &'e mut Vec<Thread>,
     batches: u64,
-    read: &'e mut Reading,
+    read: &'e mut InputRead,
     /// As operators were last told.
     reading: Option<Vec<Partition>>,
     source_is_slow: Option<Waiting>,
@@ -210,7 +210,7 @@ impl Engine<'_> {
             if outcome.as_ref().is_err_and(|error| error.kind() != ErrorKind::Runtime)
                 && !self.job.has_written.load(Ordering::Relaxed)
             {
-                let _ = self.links.send(Request::Withdraw);
+                let _ = self.links.send(LinkRequest::Withdraw);
             }
             return outcome;
         }
@@ -223,13 +223,13 @@ impl Engine<'_> {
         let reading = (self.job.reads_again && !self.read.has_lost_records).then(|| self.read.clone());
         // A window that the range or a deletion cuts is left out, so only all of the source fills a hole.
         let is_cut =
-            |reading: &Reading| self.job.program.windowing.is_some() && reading.whole() != (i64::MIN..i64::MAX);
-        if let Some(oldest) = reading.as_ref().and_then(Reading::deleted_up_to) {
+            |reading: &InputRead| self.job.program.windowing.is_some() && reading.whole() != (i64::MIN..i64::MAX);
+        if let Some(oldest) = reading.as_ref().and_then(InputRead::deleted_up_to) {
             let oldest = jiff::Timestamp::from_millisecond(oldest).unwrap_or_default();
             tracing::warn!("the source has deleted records from before {oldest}, so this run has not counted those");
         }
         let (done, outcome) = oneshot::channel();
-        let _ = self.links.send(Request::Finish(reading.filter(|reading| !is_cut(reading)), done));
+        let _ = self.links.send(LinkRequest::Finish(reading.filter(|reading| !is_cut(reading)), done));
         let outcome = outcome.await.unwrap_or_else(|_| Err(crashed("link")));
         outcome.map_err(|error| {
             Error::runtime(format!("all is counted, but the catalog was not told: {error}; run it again"))
@@ -271,8 +271,8 @@ impl Engine<'_> {
 
     fn take_batch(&mut self, id: PassId, mut processed: Box<Processed>, permit: OwnedSemaphorePermit) {
         if self.passes.get(&id).is_some_and(|pass| pass.is_live) && !self.check.is_done() {
-            let selected = processed.selected.as_ref().map_or(0, |selected| selected.memory());
-            self.check.observe(&processed.batch, processed.output.memory() + selected, &self.job.program);
+            let sifted = processed.sifted.as_ref().map_or(0, |sifted| sifted.memory());
+            self.check.observe(&processed.batch, processed.output.memory() + sifted, &self.job.program);
             self.tell_fields();
         }
         let Some(pass) = self.passes.get(&id) else { return };
@@ -282,7 +282,7 @@ impl Engine<'_> {
         self.batches += 1;
         let batch = progress::Outline {
             id: BatchId(self.batches),
-            runs: processed.batch.runs.iter().map(|run| run.span.clone()).collect(),
+            segments: processed.batch.segments.iter().map(|segment| segment.span.clone()).collect(),
             stamps: std::mem::take(&mut processed.stamps),
         };
         pass.order(Order::Keep(batch.id, processed));
@@ -306,7 +306,7 @@ impl Engine<'_> {
             self.source.is_slow().then(|| was_slow.unwrap_or_else(|| metrics.wait_for(Service::Source)));
         metrics.repair_records.set(self.progress.repair_records() as i64);
         self.threads.retain(|thread| !thread.is_finished());
-        if self.passes.values_mut().any(Pass::has_crashed) {
+        if self.passes.values_mut().any(PassThreads::has_crashed) {
             self.feed(Event::WriteFailed(crashed("sink")));
         }
         if self.source.has_ended() && self.open_reader.is_some() || self.links.is_closed() {
@@ -327,11 +327,11 @@ impl Engine<'_> {
                 self.source.ask(action);
             }
 
-            Action::Connect => _ = self.links.send(Request::Connect(self.link_failure.take())),
-            Action::Survey(keys) => _ = self.links.send(Request::Survey(keys)),
-            Action::Checkpoint(checkpoint) => _ = self.links.send(Request::Checkpoint(checkpoint)),
-            Action::DistrustIndex => _ = self.links.send(Request::DistrustIndex),
-            Action::Forget(keys) => _ = self.links.send(Request::Forget(keys)),
+            Action::Connect => _ = self.links.send(LinkRequest::Connect(self.link_failure.take())),
+            Action::Survey(keys) => _ = self.links.send(LinkRequest::Survey(keys)),
+            Action::Checkpoint(checkpoint) => _ = self.links.send(LinkRequest::Checkpoint(checkpoint)),
+            Action::DistrustIndex => _ = self.links.send(LinkRequest::DistrustIndex),
+            Action::Forget(keys) => _ = self.links.send(LinkRequest::Forget(keys)),
 
             Action::OpenPass { pass, purpose } => {
                 let materials = Materials {
@@ -342,7 +342,7 @@ impl Engine<'_> {
                     inputs: &self.inputs,
                     threads: self.threads,
                 };
-                match Pass::open(pass, purpose, materials) {
+                match PassThreads::open(pass, purpose, materials) {
                     Ok(opened) => _ = self.passes.insert(pass, opened),
                     Err(error) => self.inputs.tell(Event::WriteFailed(error)),
                 }

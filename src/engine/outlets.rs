@@ -8,7 +8,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 
 use super::links::Connections;
-use super::{Inputs, Job};
+use super::{Inputs, RunningJob};
 use crate::engine::OnError;
 use crate::engine::batch::{self, Commands, Grouped, Letters, Lines, NO_MESSAGE, Parts};
 use crate::engine::sink::commands::Pipeline;
@@ -85,7 +85,7 @@ pub struct Outlets {
 
 /// What a sink's task is started with.
 pub struct Starter<'s> {
-    pub job: &'s Arc<Job>,
+    pub job: &'s Arc<RunningJob>,
     pub connections: &'s Connections,
     pub inputs: &'s Inputs,
     pub cancel: &'s Cancel,
@@ -93,9 +93,9 @@ pub struct Starter<'s> {
 }
 
 /// Called after each flush, with its number of items and how long it took.
-type Measure = fn(&Job, usize, Duration);
+type Measure = fn(&RunningJob, usize, Duration);
 
-fn measure_elements(job: &Job, items: usize, took: Duration) {
+fn measure_elements(job: &RunningJob, items: usize, took: Duration) {
     job.has_written.fetch_or(items > 0, Ordering::Relaxed);
     measure_results(&job.metrics, items, took);
 }
@@ -106,16 +106,16 @@ fn measure_results(metrics: &Metrics, items: usize, took: Duration) {
     metrics.flush_seconds.observe(took.as_secs_f64());
 }
 
-fn measure_rows(job: &Job, items: usize, took: Duration) {
+fn measure_rows(job: &RunningJob, items: usize, took: Duration) {
     job.metrics.written_by("").inc_by(items as u64);
     measure_results(&job.metrics, items, took);
 }
 
-fn measure_letters(job: &Job, items: usize, _: Duration) {
+fn measure_letters(job: &RunningJob, items: usize, _: Duration) {
     job.metrics.dead_letters.inc_by(items as u64);
 }
 
-fn measure_nothing(_: &Job, _: usize, _: Duration) {}
+fn measure_nothing(_: &RunningJob, _: usize, _: Duration) {}
 
 impl Starter<'_> {
     pub fn open(mut self, purpose: &Purpose) -> Outlets {
@@ -196,7 +196,7 @@ impl Outlets {
 }
 
 /// Treats the writes to a key of another type as bad records.
-fn leave_out(job: &Arc<Job>, dead_letters: &Option<Arc<Outlet<Letters>>>) -> OnWrongType {
+fn leave_out(job: &Arc<RunningJob>, dead_letters: &Option<Arc<Outlet<Letters>>>) -> OnWrongType {
     let (job, dead_letters) = (Arc::clone(job), dead_letters.clone());
     Arc::new(move |refused: Vec<WrongType>| {
         let mut letters = Letters::default();

@@ -16,10 +16,10 @@ use super::flow::{Flow, Order};
 use super::intake::{Arrival, Instruction, Intake};
 use super::links::Connections;
 use super::outlets::Starter;
-use super::selection::{Selection, SharedLives};
+use super::sifter::{SharedLives, Sifter};
 use super::stages::Stages;
 use super::workers::Work;
-use super::{Input, Inputs, Job, crashed};
+use super::{Input, Inputs, RunningJob, crashed};
 use crate::engine::source::OpenReader;
 use crate::progress::{Event, PassId, Purpose};
 use crate::runtime::error::Result;
@@ -29,7 +29,7 @@ use crate::runtime::threads::{Cancel, Thread};
 const BATCHES_IN_FLOW: usize = 2;
 
 /// Dropping it ends its tasks at once, and tells its threads to end.
-pub struct Pass {
+pub struct PassThreads {
     pub is_live: bool,
     instructions: crossbeam_channel::Sender<Instruction>,
     orders: mpsc::UnboundedSender<Order>,
@@ -39,7 +39,7 @@ pub struct Pass {
 
 /// What every pass of a run is made from.
 pub struct Materials<'m> {
-    pub job: &'m Arc<Job>,
+    pub job: &'m Arc<RunningJob>,
     pub open_reader: &'m OpenReader,
     pub connections: &'m Connections,
     pub lives: &'m SharedLives,
@@ -47,7 +47,7 @@ pub struct Materials<'m> {
     pub threads: &'m mut Vec<Thread>,
 }
 
-impl Pass {
+impl PassThreads {
     pub fn open(id: PassId, purpose: Purpose, materials: Materials<'_>) -> Result<Self> {
         let Materials { job, open_reader, connections, lives, inputs, threads } = materials;
         let is_live = purpose == Purpose::Live;
@@ -59,11 +59,11 @@ impl Pass {
         let mut pass = Self { is_live, instructions, orders, cancel: Cancel::default(), tasks: JoinSet::new() };
 
         let outlets = Starter { job, connections, inputs, cancel: &pass.cancel, tasks: &mut pass.tasks }.open(&purpose);
-        let selection = Arc::new(Selection::new(job, purpose, lives));
+        let sifter = Arc::new(Sifter::new(job, purpose, lives));
         let flow = Flow {
             job: Arc::clone(job),
             pass: id,
-            selection: Arc::clone(&selection),
+            sifter: Arc::clone(&sifter),
             stages: Stages::start(job, parallelism, threads)?,
             outlets,
             inputs: inputs.clone(),
@@ -72,7 +72,7 @@ impl Pass {
         pass.tasks.spawn(flow.run(ordered));
         pass.tasks.spawn(forward(id, arrived, inputs.clone()));
         let intake = Mutex::new(Intake::new(job, open_reader, instructed, arrivals, &pass.cancel));
-        Work { job: Arc::clone(job), selection, intake, cancel: pass.cancel.clone() }.start(parallelism, threads)?;
+        Work { job: Arc::clone(job), sifter, intake, cancel: pass.cancel.clone() }.start(parallelism, threads)?;
         Ok(pass)
     }
 
@@ -89,7 +89,7 @@ impl Pass {
     }
 }
 
-impl Drop for Pass {
+impl Drop for PassThreads {
     fn drop(&mut self) {
         self.cancel.set();
     }

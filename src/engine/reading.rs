@@ -2,9 +2,9 @@
 
 use crate::engine::source::Batch;
 use crate::progress::{Claim, Partition};
-use crate::store::catalog::Reading;
+use crate::store::catalog::InputRead;
 
-pub fn note_claim(reading: &mut Reading, partition: &Partition, claim: &Claim) {
+pub fn note_claim(reading: &mut InputRead, partition: &Partition, claim: &Claim) {
     let (name, first) = (partition.to_string(), claim.extent.first);
     reading.ends.insert(name.clone(), claim.until.unwrap_or(0));
     reading.records.insert(name.clone(), claim.extent.records);
@@ -17,11 +17,11 @@ pub fn note_claim(reading: &mut Reading, partition: &Partition, claim: &Claim) {
     }
 }
 
-pub fn note_batch(reading: &mut Reading, batch: &Batch) {
+pub fn note_batch(reading: &mut InputRead, batch: &Batch) {
     reading.records_read += batch.messages.len() as u64;
-    for run in &batch.runs {
-        if let Some(oldest) = reading.oldest.get_mut(&run.read.partition.to_string()) {
-            *oldest = oldest.or(run.span.first.map(|(_, time)| time));
+    for segment in &batch.segments {
+        if let Some(oldest) = reading.oldest.get_mut(&segment.read.partition.to_string()) {
+            *oldest = oldest.or(segment.span.first.map(|(_, time)| time));
         }
     }
 }

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use crossbeam_channel::Sender;
 use tokio::sync::oneshot;
 
-use super::shard::{Shard, Step, StepTask, too_much_state};
-use super::{Job, crashed};
+use super::state_thread::{StageWork, StateThread, StepTask, too_much_state};
+use super::{RunningJob, crashed};
 use crate::engine::operator::Output;
 use crate::runtime::error::{Error, Result};
 use crate::runtime::threads::Thread;
 
 pub struct Stages {
-    job: Arc<Job>,
+    job: Arc<RunningJob>,
     shards: Vec<Sender<StepTask>>,
     state_bytes: Vec<usize>,
     next_order: u64,
@@ -22,11 +22,11 @@ pub struct Stages {
 
 impl Stages {
     /// The threads end when this is dropped.
-    pub fn start(job: &Arc<Job>, parallelism: usize, threads: &mut Vec<Thread>) -> Result<Self> {
+    pub fn start(job: &Arc<RunningJob>, parallelism: usize, threads: &mut Vec<Thread>) -> Result<Self> {
         let count = if job.program.stages.is_empty() { 0 } else { parallelism };
         let mut shards = Vec::new();
         for number in 0..count {
-            let (shard, thread) = Shard::start(&job.program, number, count, &job.metrics)?;
+            let (shard, thread) = StateThread::start(&job.program, number, count, &job.metrics)?;
             shards.push(shard);
             threads.push(thread);
         }
@@ -42,15 +42,15 @@ impl Stages {
             self.next_order += 1;
             is_wanted[row.tag.shard as usize % self.shards.len()] = true;
         }
-        self.step(stage, &Step::Feed(Arc::new(records)), &is_wanted, output).await
+        self.step(stage, &StageWork::Feed(Arc::new(records)), &is_wanted, output).await
     }
 
     /// Adds the stage's results for a window.
     pub async fn close(&mut self, stage: usize, window: i64, output: &mut Output) -> Result<()> {
-        self.step(stage, &Step::Close(window), &vec![true; self.shards.len()], output).await
+        self.step(stage, &StageWork::Close(window), &vec![true; self.shards.len()], output).await
     }
 
-    async fn step(&mut self, stage: usize, step: &Step, is_wanted: &[bool], output: &mut Output) -> Result<()> {
+    async fn step(&mut self, stage: usize, step: &StageWork, is_wanted: &[bool], output: &mut Output) -> Result<()> {
         let mut results = Vec::new();
         for shard in (0..self.shards.len()).filter(|shard| is_wanted[*shard]) {
             let (reply, result) = oneshot::channel();

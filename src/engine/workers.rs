@@ -9,9 +9,9 @@ use bumpalo::Bump;
 use crossbeam_channel::Sender;
 use jiff::Timestamp;
 
-use super::Job;
+use super::RunningJob;
 use super::intake::Intake;
-use super::selection::{Selected, Selection};
+use super::sifter::{Sifted, Sifter};
 use crate::engine::OnError;
 use crate::engine::operator::{Output, Program};
 use crate::engine::source::{Batch, Message, Metadata};
@@ -35,7 +35,7 @@ pub struct Processed {
     pub batch: Batch,
     pub output: Output,
     /// The counters' elements, taken out of `output` and made ready. None where a stage may yet take some back.
-    pub selected: Option<Selected>,
+    pub sifted: Option<Sifted>,
     /// One for each message, where the job has a window.
     pub stamps: Vec<Stamp>,
     /// Added up here, where the messages are in the cache.
@@ -46,8 +46,8 @@ pub struct Processed {
 
 /// What all the workers of a pass share.
 pub struct Work {
-    pub job: Arc<Job>,
-    pub selection: Arc<Selection>,
+    pub job: Arc<RunningJob>,
+    pub sifter: Arc<Sifter>,
     pub intake: Mutex<Intake>,
     pub cancel: Cancel,
 }
@@ -96,17 +96,17 @@ impl Work {
                 rest = (done < batch.messages.len()).then(|| batch.split_off(done));
                 sizes = output.sizes();
                 self.add_windows(&output, &mut stamps);
-                let selected = program.stages.is_empty().then(|| self.selection.select(&mut output, &batch, None));
+                let sifted = program.stages.is_empty().then(|| self.sifter.select(&mut output, &batch, None));
                 let payloads = batch.messages.iter().filter_map(|message| message.payload.as_ref());
                 let payload_bytes = payloads.map(|payload| u64::from(payload.end - payload.start)).sum();
                 // Only a bad record and the check of fields look at a message again. A buffer that stays is in the cache.
-                if selected.is_some() && output.bad.is_empty() && self.job.has_checked_fields.load(Ordering::Relaxed) {
+                if sifted.is_some() && output.bad.is_empty() && self.job.has_checked_fields.load(Ordering::Relaxed) {
                     buffer = std::mem::take(&mut batch.bytes);
                 }
                 // Waiting for room is waiting for Redis, and must not look like being wedged.
                 drop(busy);
                 let spent = rest.is_none().then(|| spent.clone());
-                results.blocking_send(Processed { batch, output, selected, stamps, payload_bytes, spent }).ok()?;
+                results.blocking_send(Processed { batch, output, sifted, stamps, payload_bytes, spent }).ok()?;
             }
             trim(&mut arena);
             if buffer.capacity() > KEPT_BUFFER_BYTES {
@@ -125,12 +125,12 @@ impl Work {
         beat: impl Fn(),
     ) -> Option<usize> {
         let job = &*self.job;
-        let stops_at_bad_record = job.on_error == OnError::Fail && self.selection.is_live();
+        let stops_at_bad_record = job.on_error == OnError::Fail && self.sifter.is_live();
         let has_window = job.program.windowing.is_some();
         let mut backoff = None;
         let mut memory = 0;
-        for run in &batch.runs {
-            let mut indexes = run.span.messages.clone().peekable();
+        for segment in &batch.segments {
+            let mut indexes = segment.span.messages.clone().peekable();
             while let Some(&index) = indexes.peek() {
                 if memory > OUTPUT_BYTES {
                     return Some(index);
@@ -138,9 +138,9 @@ impl Work {
                 let message = &batch.messages[index];
                 arena.reset();
                 out.begin(index as u64, index as u32);
-                let outcome = match message.offset < run.read.edited {
-                    true => self.message_from_before_an_edit(batch, message, &run.read, arena, out),
-                    false => self.message(batch, message, &run.read, arena, out),
+                let outcome = match message.offset < segment.read.edited {
+                    true => self.message_from_before_an_edit(batch, message, &segment.read, arena, out),
+                    false => self.message(batch, message, &segment.read, arena, out),
                 };
                 match outcome {
                     Ok(None) => memory += out.input.memory(),
@@ -185,7 +185,7 @@ impl Work {
         arena: &'a Bump,
         out: &mut Output,
     ) -> Decoded {
-        let Job { program, times, .. } = &*self.job;
+        let RunningJob { program, times, .. } = &*self.job;
         if times.as_ref().is_some_and(|times| message.timestamp.is_none_or(|time| !times.contains(&time)))
             || read.skipped.iter().any(|skipped| skipped.contains(&message.offset))
         {

@@ -11,12 +11,12 @@ use super::plan::logical::Counter;
 use crate::engine::operator::window::Late;
 use crate::engine::sink::Sinks;
 use crate::engine::source::{Bound, Metadata, Opening};
-use crate::engine::{self, Job, Observer, OnError, Setup, Stop};
+use crate::engine::{self, Observer, OnError, RunningJob, Setup, Stop};
 use crate::progress::{BatchStart, Rules, RunMode, State, WindowRules};
 use crate::runtime::error::Result;
 use crate::runtime::telemetry::Metrics;
 use crate::runtime::threads::Cancel;
-use crate::store::catalog::Reading;
+use crate::store::catalog::InputRead;
 
 /// A repair's first step reads this many records of each partition, so that the newest counts return within a moment.
 const FIRST_CHUNK: u64 = 20_000;
@@ -75,7 +75,7 @@ impl Run {
     }
 
     /// Blocks until the job has ended, and every thread that it started has too. Gives what a bounded run has read.
-    pub fn execute(&self, plan: &Plan, metrics: &Metrics, stop: &Stop) -> Result<Reading> {
+    pub fn execute(&self, plan: &Plan, metrics: &Metrics, stop: &Stop) -> Result<InputRead> {
         plan.check_extent(self.mode(plan).is_bounded())?;
         engine::run(self.setup(plan, metrics), stop)
     }
@@ -134,7 +134,7 @@ impl Run {
             cancel: Cancel::default(),
         };
 
-        let mut job = Job {
+        let mut job = RunningJob {
             name: plan.name.clone(),
             program,
             sinks: plan.sinks.clone(),

@@ -10,15 +10,15 @@ use std::time::Duration;
 use super::context::Context;
 use super::partitions::{Active, Checkpointed, Partitions};
 use super::situation::Situation;
-use super::{Action, Checkpoint, Fields, Partition, ReadId, Shard, Watch};
+use super::{Action, Checkpoint, FieldStatus, Partition, ReadId, Shard, Watch};
 
 pub const INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub struct Checkpoints(Link);
+pub struct Checkpoints(LinkState);
 
 #[derive(Default)]
-enum Link {
+enum LinkState {
     #[default]
     Down,
     Connecting,
@@ -45,28 +45,28 @@ struct InFlight {
 impl Checkpoints {
     /// None while there is no link.
     pub fn watches(&self) -> Option<&[Watch]> {
-        if let Link::Up(up) = &self.0 { Some(&up.watches) } else { None }
+        if let LinkState::Up(up) = &self.0 { Some(&up.watches) } else { None }
     }
 
     pub fn shards(&self) -> &[Shard] {
-        if let Link::Up(up) = &self.0 { &up.shards } else { &[] }
+        if let LinkState::Up(up) = &self.0 { &up.shards } else { &[] }
     }
 
     pub fn connect(&mut self, cx: &mut Context) {
-        if matches!(self.0, Link::Down) {
-            self.0 = Link::Connecting;
+        if matches!(self.0, LinkState::Down) {
+            self.0 = LinkState::Connecting;
             cx.act(Action::Connect);
         }
     }
 
     pub fn on_connected(&mut self, watches: Vec<Watch>, cx: &Context) {
-        assert!(matches!(self.0, Link::Connecting), "a link is made only when it is asked for");
+        assert!(matches!(self.0, LinkState::Connecting), "a link is made only when it is asked for");
         let (shards, next) = (Watch::all_shards(&watches), cx.now.elapsed + INTERVAL);
-        self.0 = Link::Up(Up { watches, shards, owned_at: cx.now.wall, in_flight: None, next });
+        self.0 = LinkState::Up(Up { watches, shards, owned_at: cx.now.wall, in_flight: None, next });
     }
 
     pub fn on_disconnected(&mut self) {
-        self.0 = Link::Down;
+        self.0 = LinkState::Down;
     }
 
     /// Whether the markers say all that is known, and for a partition that is done with, the primaries were confirmed.
@@ -76,7 +76,7 @@ impl Checkpoints {
 
     /// Begins one each second, and at once for a partition that is new or done with.
     pub fn advance(&mut self, partitions: &mut Partitions, situation: &Situation<'_>, cx: &mut Context) {
-        let Link::Up(up) = &mut self.0 else { return };
+        let LinkState::Up(up) = &mut self.0 else { return };
         let is_urgent = |active: &Active| {
             let is_done_with = (situation.is_ending() || active.leaving().is_some()) && situation.is_drained(active);
             active.checkpointed().is_none()
@@ -111,7 +111,7 @@ impl Checkpoints {
     }
 
     pub fn on_checkpointed(&mut self, watches: Vec<Watch>, partitions: &mut Partitions, cx: &Context) {
-        let Link::Up(up) = &mut self.0 else { return };
+        let LinkState::Up(up) = &mut self.0 else { return };
         let Some(InFlight { began_at, positions }) = up.in_flight.take() else { return };
         for (partition, id, checkpointed) in positions {
             if partitions.active(&partition).is_some_and(|active| active.id() == id) {
@@ -131,9 +131,9 @@ impl Checkpoints {
 /// What the next checkpoint would establish.
 fn due(active: &Active, watches: &[Watch], situation: &Situation<'_>) -> Checkpointed {
     let is_held = match situation.fields {
-        Fields::Suspect(_) => true,
-        Fields::Awaited(_) => !situation.is_ending(),
-        Fields::Unknown | Fields::Checked(_) => false,
+        FieldStatus::Suspect(_) => true,
+        FieldStatus::Awaited(_) => !situation.is_ending(),
+        FieldStatus::Unknown | FieldStatus::Checked(_) => false,
     };
     let counted = if is_held { active.last_checkpointed() } else { active.counted() };
     let mut commit = active.commit_for(counted);
@@ -144,8 +144,8 @@ fn due(active: &Active, watches: &[Watch], situation: &Situation<'_>) -> Checkpo
     };
     commit.markers = watches.iter().enumerate().map(slots).collect();
     match situation.fields {
-        Fields::Checked(fields) => commit.fields.clone_from(fields),
-        Fields::Awaited(fields) if situation.has_counted_all => commit.fields.clone_from(fields),
+        FieldStatus::Checked(fields) => commit.fields.clone_from(fields),
+        FieldStatus::Awaited(fields) if situation.has_counted_all => commit.fields.clone_from(fields),
         _ => {}
     }
     Checkpointed { commit, counted, is_last: situation.is_ending() || active.leaving().is_some() }

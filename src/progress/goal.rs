@@ -20,7 +20,7 @@ pub struct Goal(Aim);
 #[derive(Default)]
 enum Aim {
     #[default]
-    Run,
+    Running,
     End {
         since: Duration,
         failure: Option<Error>,
@@ -40,7 +40,7 @@ pub enum Remaining<'r> {
 
 impl Goal {
     pub fn is_running(&self) -> bool {
-        matches!(self.0, Aim::Run)
+        matches!(self.0, Aim::Running)
     }
 
     pub fn has_exited(&self) -> bool {

@@ -10,13 +10,13 @@ use std::collections::BTreeMap;
 use super::context::Context;
 use super::notice::Irreparable;
 use super::partitions::Partitions;
-use super::pass::{AtEnd, Holding, Milestone, Pass, Scope, Windows};
-use super::{Action, Fields, Offset, PassId, Purpose, Read, ReadId, RunMode, State};
+use super::pass::{AtEnd, Holding, Milestone, Pass, WindowScope, Windows};
+use super::{Action, FieldStatus, Offset, PassId, Purpose, Read, ReadId, RunMode, State};
 use crate::runtime::error::Error;
 
 pub struct Live {
     pass: Option<Pass>,
-    fields: Fields,
+    fields: FieldStatus,
     /// The pass's deliveries, while a field looks misspelt.
     held: Vec<Action>,
     /// The end of the last window whose results were acknowledged, in any live pass.
@@ -25,7 +25,7 @@ pub struct Live {
 
 impl Live {
     pub fn new() -> Self {
-        Self { pass: None, fields: Fields::Unknown, held: Vec::new(), windows_written: i64::MIN }
+        Self { pass: None, fields: FieldStatus::Unknown, held: Vec::new(), windows_written: i64::MIN }
     }
 
     pub fn pass(&self) -> Option<&Pass> {
@@ -45,16 +45,16 @@ impl Live {
         self.windows_written
     }
 
-    pub fn fields(&self) -> &Fields {
+    pub fn fields(&self) -> &FieldStatus {
         &self.fields
     }
 
-    pub fn set_fields(&mut self, fields: Fields) {
+    pub fn set_fields(&mut self, fields: FieldStatus) {
         self.fields = fields;
     }
 
     pub fn misspelling(&self) -> Option<Error> {
-        if let Fields::Suspect(misspelt) = &self.fields { Some(misspelt.clone()) } else { None }
+        if let FieldStatus::Suspect(misspelt) = &self.fields { Some(misspelt.clone()) } else { None }
     }
 
     pub fn start(&mut self, reads: Vec<Read>, partitions: &Partitions, cx: &mut Context) {
@@ -116,7 +116,7 @@ impl Live {
     /// Keeps the deliveries among the actions back while a field looks misspelt, and lets them go in order afterwards.
     pub fn hold_suspect_writes(&mut self, cx: &mut Context) {
         let Some(live) = self.pass.as_ref().map(|pass| pass.id) else { return };
-        if matches!(self.fields, Fields::Suspect(_)) && cx.rules.mode.writes() {
+        if matches!(self.fields, FieldStatus::Suspect(_)) && cx.rules.mode.writes() {
             let is_write = |action: &mut Action| match action {
                 Action::Deliver { pass, .. } | Action::CloseWindow { pass, .. } | Action::DropBatch { pass, .. } => {
                     *pass == live
@@ -139,7 +139,7 @@ fn holding(windows_written: i64, cx: &Context) -> Holding {
         State::None => Holding::Nothing,
         State::WholeRun => Holding::WholeRun(BTreeMap::new()),
         State::Windows(rules) => {
-            Holding::Windows(Box::new(Windows::new(rules, Scope::new(at_end, windows_written, cx))))
+            Holding::Windows(Box::new(Windows::new(rules, WindowScope::new(at_end, windows_written, cx))))
         }
     }
 }

@@ -57,7 +57,7 @@ pub use repair::Lives;
 use repair::{Repair, Surroundings};
 pub use rules::{BatchStart, Rules, RunMode, State, WindowRules};
 use situation::Situation;
-pub use stored::{Cause, Commit, FORMAT_VERSION, Fingerprint, Gap, Marker, Past, Position, WindowPosition};
+pub use stored::{Commit, FORMAT_VERSION, Fingerprint, Gap, GapCause, Marker, Past, Position, WindowPosition};
 
 use crate::runtime::error::{Error, Result};
 
@@ -232,12 +232,12 @@ impl Progress {
     }
 
     fn on_live_read(&mut self, id: PassId, batch: Outline) {
-        for run in batch.runs.iter().filter(|run| run.reach.has_moved()) {
-            let Some(partition) = self.live.pass_with(id).and_then(|pass| pass.partition(run.read)).cloned() else {
+        for segment in batch.segments.iter().filter(|segment| segment.reach.has_moved()) {
+            let Some(partition) = self.live.pass_with(id).and_then(|pass| pass.partition(segment.read)).cloned() else {
                 continue;
             };
-            if run.reach == Reach::Rewritten {
-                self.partitions.note_rewritten(&partition, run.after.last.map_or(0, |last| last.timestamp));
+            if segment.reach == Reach::Rewritten {
+                self.partitions.note_rewritten(&partition, segment.after.last.map_or(0, |last| last.timestamp));
             }
             self.claim_again(&partition);
         }

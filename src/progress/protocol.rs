@@ -29,7 +29,7 @@ pub enum Event {
     Failed(Error),
     /// The same, of a sink, so that what has been delivered will never be acknowledged.
     WriteFailed(Error),
-    Fields(Fields),
+    Fields(FieldStatus),
     Refill(Refill),
 
     Assigned(Vec<Partition>),
@@ -121,7 +121,7 @@ pub enum Action {
         pass: PassId,
         reads: Vec<Arc<Read>>,
     },
-    /// The reader answers with a run that is [`Reach::Stopped`].
+    /// The reader answers with a segment that is [`Reach::Stopped`].
     StopRead {
         pass: PassId,
         read: ReadId,
@@ -168,7 +168,7 @@ pub enum Ending {
 
 /// What is known of the fields that the job names.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Fields {
+pub enum FieldStatus {
     /// No record has come yet.
     Unknown,
     /// Some have not appeared so far. Commits wait, since a misspelt field must not be committed as a zero.
@@ -348,14 +348,14 @@ pub struct Read {
 #[derive(Debug, Clone)]
 pub struct Outline {
     pub id: BatchId,
-    pub runs: Vec<Run>,
+    pub segments: Vec<Segment>,
     /// One for each message, where the job has a window.
     pub stamps: Vec<Stamp>,
 }
 
 /// Consecutive messages of one read. One with none still says how far the read has got.
 #[derive(Debug, Clone)]
-pub struct Run {
+pub struct Segment {
     pub read: ReadId,
     pub messages: Range<usize>,
     /// The offset and `$timestamp` of the first.
@@ -367,7 +367,7 @@ pub struct Run {
     pub deleted: u64,
 }
 
-impl Run {
+impl Segment {
     /// The position just before one of its messages, whose offset that is.
     pub fn before(&self, message: usize, offset: Offset) -> Position {
         let entries = self.after.entries.map(|entries| entries.saturating_sub((self.messages.end - message) as u64));
@@ -384,7 +384,7 @@ pub enum Reach {
     Ended,
     Stopped,
     /// The position is no longer in the log.
-    Dislodged,
+    OutOfRange,
     /// The log no longer has the record that was last read at its offset.
     Rewritten,
 }
@@ -392,7 +392,7 @@ pub enum Reach {
 impl Reach {
     /// Whether the log has changed under the read, so that where to start must be decided again.
     pub fn has_moved(self) -> bool {
-        matches!(self, Self::Dislodged | Self::Rewritten)
+        matches!(self, Self::OutOfRange | Self::Rewritten)
     }
 
     pub fn is_final(self) -> bool {

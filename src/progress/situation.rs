@@ -3,14 +3,14 @@
 use super::live::Live;
 use super::partitions::{Active, Partitions};
 use super::pass::Pass;
-use super::{Fields, Front, Position, Rules, RunMode};
+use super::{FieldStatus, Front, Position, Rules, RunMode};
 
 pub struct Situation<'s> {
     /// False once the job has been asked to stop, or has failed.
     pub is_running: bool,
     /// Whether all of a bounded input has been read and acknowledged.
     pub has_counted_all: bool,
-    pub fields: &'s Fields,
+    pub fields: &'s FieldStatus,
     /// Whether no live record is on its way to Redis, or still to come.
     is_live_over: bool,
     has_windows: bool,

@@ -203,12 +203,12 @@ impl Commit {
 pub struct Gap {
     pub from: Position,
     pub to: Position,
-    pub cause: Cause,
+    pub cause: GapCause,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Cause {
+pub enum GapCause {
     /// Nothing shows a loss, but nothing rules one out. It is filled without a word.
     Doubt,
     /// The marker was behind the commit, or missing.

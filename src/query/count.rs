@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::answer::{Answer, Labels, ROW_FIELDS, Row};
-use super::fetch::{Fetcher, Held, Holding};
+use super::fetch::{Fetcher, Holding, KeyState};
 use super::find::{KEY_BYTES, Key};
 use super::question::Filter;
 use super::range::Times;
-use super::reader::{Located, Reader, Source};
+use super::reader::{AskedCounter, CountReader, Located};
 use super::rolling::Window;
 use super::tally::Tally;
 use super::{Allowance, Scope};
@@ -34,8 +34,8 @@ struct Ranking<'a> {
 
 /// Works through the groups of one question.
 struct Counting<'a> {
-    reader: &'a Reader<'a>,
-    source: &'a Source,
+    reader: &'a CountReader<'a>,
+    source: &'a AskedCounter,
     located: &'a Located,
     fetcher: Fetcher<'a>,
     is_rolling: bool,
@@ -75,8 +75,8 @@ impl<'a> Ranking<'a> {
     }
 }
 
-impl Reader<'_> {
-    pub async fn count(&self, source: &Source, scope: &Scope) -> Result<Answer> {
+impl CountReader<'_> {
+    pub async fn count(&self, source: &AskedCounter, scope: &Scope) -> Result<Answer> {
         let counter = &source.counter;
         let (filter, times) = (Filter::new(counter, &source.selector, scope)?, Times::read(counter, scope, self.now)?);
         let mut answer = Answer { is_exact: counter.is_exact, ..Answer::begin(source.selector.show(counter)) };
@@ -167,7 +167,7 @@ impl Reader<'_> {
         let (mut total, mut ranking, mut counted) = (Tally::default(), Ranking::new(scope, self.allowance), Vec::new());
         for key in &keys {
             let mut tally = Tally::default();
-            if fetcher.add_next(&mut tally, total.bytes()).await? != Held::Counted {
+            if fetcher.add_next(&mut tally, total.bytes()).await? != KeyState::Counted {
                 continue;
             }
             let keys: Vec<_> = scope.keys.then(|| text(key)).into_iter().collect();

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{Allowance, Answer, Holding, Question, Reader, Selector, Source, Subject};
+use super::{Allowance, Answer, AskedCounter, CountReader, Holding, Question, Selector, Subject};
 use crate::clients::redis::{Client, Link};
 use crate::coverage::{self, Coverage};
 use crate::runtime::clock::now;
@@ -59,18 +59,18 @@ impl Counts {
         self.key_patterns.iter().any(is_within)
     }
 
-    pub async fn reader<'a>(&self, allowance: &'a Allowance) -> Result<Reader<'a>> {
-        Ok(Reader { link: self.client.link().await?, allowance, now: Timestamp::now() })
+    pub async fn reader<'a>(&self, allowance: &'a Allowance) -> Result<CountReader<'a>> {
+        Ok(CountReader { link: self.client.link().await?, allowance, now: Timestamp::now() })
     }
 
     fn declared(&self, selector: &Selector) -> Result<&Declared> {
         self.definition.named(&selector.name).ok_or_else(|| self.definition.unknown(&selector.name))
     }
 
-    pub async fn source(&self, reader: &Reader<'_>, selector: &Selector) -> Result<Source> {
+    pub async fn source(&self, reader: &CountReader<'_>, selector: &Selector) -> Result<AskedCounter> {
         let (counter, coverage) =
             stored_counter(&reader.link, &self.definition.job, self.declared(selector)?, &selector.name).await?;
-        Ok(Source { counter, coverage, selector: selector.clone() })
+        Ok(AskedCounter { counter, coverage, selector: selector.clone() })
     }
 
     pub async fn answer(&self, question: &Question, allowance: &Allowance) -> Result<Answer> {

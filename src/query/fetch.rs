@@ -26,7 +26,7 @@ pub enum Holding {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Held {
+pub enum KeyState {
     Counted,
     Nothing,
     SomethingElse,
@@ -64,20 +64,20 @@ pub async fn read_set(
     key: &[u8],
     mut first: Option<Value>,
     mut each: impl FnMut(Vec<Vec<u8>>) -> Result<()>,
-) -> Result<Held> {
-    let (mut cursor, mut held) = (0, Held::Nothing);
+) -> Result<KeyState> {
+    let (mut cursor, mut held) = (0, KeyState::Nothing);
     loop {
         let page = match first.take() {
             Some(page) => page,
             None => ask_each(link, &[key], |key| scan_members(key, cursor)).await?.pop().unwrap_or_default(),
         };
         if let Value::ServerError(_) = page {
-            return Ok(Held::SomethingElse);
+            return Ok(KeyState::SomethingElse);
         }
         let members: Vec<Vec<u8>>;
         (cursor, members) = reply::parse(page)?;
         if !members.is_empty() {
-            held = Held::Counted;
+            held = KeyState::Counted;
         }
         each(members)?;
         if cursor == 0 {
@@ -98,17 +98,17 @@ impl<'a> Fetcher<'a> {
     }
 
     /// Adds the next key to `tally`. `besides` is the memory of the caller's other tallies.
-    pub async fn add_next(&mut self, tally: &mut Tally, besides: usize) -> Result<Held> {
+    pub async fn add_next(&mut self, tally: &mut Tally, besides: usize) -> Result<KeyState> {
         if self.page.len() == 0 {
             // Other queries, and this one's time limit, get their turn.
             tokio::task::yield_now().await;
             self.page = self.pages.next().await.transpose()?.unwrap_or_default().into_iter();
         }
-        let Some((key, reply)) = self.keys.next().zip(self.page.next()) else { return Ok(Held::Nothing) };
+        let Some((key, reply)) = self.keys.next().zip(self.page.next()) else { return Ok(KeyState::Nothing) };
         let held = match (reply, self.holding) {
-            (Value::Nil, _) => Held::Nothing,
-            (Value::BulkString(stored), _) if tally.sketch().add(&stored) => Held::Counted,
-            (Value::BulkString(_), _) | (_, Holding::Sketches) => Held::SomethingElse,
+            (Value::Nil, _) => KeyState::Nothing,
+            (Value::BulkString(stored), _) if tally.sketch().add(&stored) => KeyState::Counted,
+            (Value::BulkString(_), _) | (_, Holding::Sketches) => KeyState::SomethingElse,
             (reply, holding) => {
                 let add = |members: Vec<Vec<u8>>| {
                     members.iter().for_each(|member| tally.add_member(member));
@@ -117,7 +117,7 @@ impl<'a> Fetcher<'a> {
                 read_set(self.link, key, Some(reply).filter(|_| holding == Holding::Sets), add).await?
             }
         };
-        if held == Held::SomethingElse {
+        if held == KeyState::SomethingElse {
             if self.foreign == 0 && self.holding != Holding::Sets {
                 check_server(self.link, key).await?;
             }

@@ -19,9 +19,9 @@ mod venn;
 
 pub use answer::{Answer, Kind, Row, printable, value_name};
 pub use counts::{Counts, stored_counter};
-pub use fetch::{Held, Holding, ask_each, read_set};
+pub use fetch::{Holding, KeyState, ask_each, read_set};
 pub use find::find_keys;
 pub use memory::{Allowance, Pool};
 pub use question::{Filter, Question, Scope, Selector, Subject};
 pub use range::{Times, epoch_millis, read_bound};
-pub use reader::{Reader, Source};
+pub use reader::{AskedCounter, CountReader};

@@ -7,18 +7,18 @@ use jiff::civil::DateTime;
 use super::answer::{Answer, Kind, Row};
 use super::question::Filter;
 use super::range::Times;
-use super::reader::{Reader, Source};
+use super::reader::{AskedCounter, CountReader};
 use super::venn::{Part, Venn};
 use super::{Scope, question};
 use crate::runtime::error::Result;
 use crate::store::layout::NamedCounter;
 
-impl Reader<'_> {
-    pub async fn overlap(&self, sources: [&Source; 2], scope: &Scope) -> Result<Answer> {
+impl CountReader<'_> {
+    pub async fn overlap(&self, sources: [&AskedCounter; 2], scope: &Scope) -> Result<Answer> {
         scope.check_for("overlap", false)?;
         let [first, second] = sources.map(|source| source.selector.show(&source.counter));
         let mut answer = Answer::begin(format!("{first} and {second}"));
-        if let Some(Source { counter, .. }) = sources.into_iter().find(|source| source.counter.every.is_empty())
+        if let Some(AskedCounter { counter, .. }) = sources.into_iter().find(|source| source.counter.every.is_empty())
             && sources.iter().any(|source| !source.counter.every.is_empty())
             && scope.is_of_time()
         {
@@ -70,7 +70,7 @@ impl Reader<'_> {
     /// Where either has buckets, in whole buckets of the `coarser`.
     async fn shared_stretches(
         &self,
-        sources: [&Source; 2],
+        sources: [&AskedCounter; 2],
         coarser: &NamedCounter,
         times: &Times,
     ) -> Result<Vec<Range<DateTime>>> {

@@ -34,12 +34,12 @@ pub struct Frame {
 }
 
 #[derive(Default)]
-pub struct Plan {
+pub struct KeyPlan {
     pub segments: Vec<Segment>,
     pub frames: Vec<Frame>,
 }
 
-pub struct Planner<'a> {
+pub struct KeyPlanner<'a> {
     pub counter: &'a NamedCounter,
     pub coverage: &'a Coverage,
     /// Those that can answer, the one with the fewest keys first. The last has every `by`.
@@ -51,22 +51,22 @@ fn too_many_buckets() -> Error {
     Error::job(format!("that takes more than {MAX_BUCKETS} buckets; ask for a shorter range, or longer periods"))
 }
 
-impl Plan {
+impl KeyPlan {
     pub fn wanted(&self) -> Wanted {
         let buckets = self.segments.iter().flat_map(|segment| &segment.buckets);
         buckets.map(|(bucket, rollup)| (*bucket, Some(*rollup))).collect()
     }
 }
 
-impl Planner<'_> {
-    pub fn all_time(&self) -> Plan {
+impl KeyPlanner<'_> {
+    pub fn all_time(&self) -> KeyPlan {
         let segment = Segment { buckets: vec![(None, self.best(None).1)], is_in_range: true, is_partial: false };
-        Plan { segments: vec![segment], frames: vec![Frame { row: Row::default(), segments: 0..1 }] }
+        KeyPlan { segments: vec![segment], frames: vec![Frame { row: Row::default(), segments: 0..1 }] }
     }
 
     /// `stretches` are the parts of the range that may hold anything.
-    pub fn of_times(&self, times: &Times, stretches: &[Range<DateTime>], answer: &mut Answer) -> Result<Plan> {
-        let mut plan = Plan::default();
+    pub fn of_times(&self, times: &Times, stretches: &[Range<DateTime>], answer: &mut Answer) -> Result<KeyPlan> {
+        let mut plan = KeyPlan::default();
         let mut room = MAX_BUCKETS;
         for stretch in stretches {
             let rows = match times.every {
@@ -192,7 +192,7 @@ impl Planner<'_> {
     }
 
     /// Marks the segments that lack anything, and says what.
-    pub fn note_lacks(&self, plan: &mut Plan, found: &Found, answer: &mut Answer) {
+    pub fn note_lacks(&self, plan: &mut KeyPlan, found: &Found, answer: &mut Answer) {
         for segment in &mut plan.segments {
             for (bucket, rollup) in segment.buckets.iter().copied() {
                 let series = Series { period: bucket.map(|(period, _)| period), rollup };

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::answer::Answer;
-use super::fetch::{Fetcher, Held, Holding, ask_each};
+use super::fetch::{Fetcher, Holding, KeyState, ask_each};
 use super::find::{Found, Key, Search};
-use super::plan::{Plan, Planner};
+use super::plan::{KeyPlan, KeyPlanner};
 use super::question::Filter;
 use super::range::Times;
 use super::tally::Tally;
@@ -18,48 +18,48 @@ use crate::runtime::error::Result;
 use crate::store::index::Index;
 use crate::store::layout::NamedCounter;
 
-pub struct Reader<'a> {
+pub struct CountReader<'a> {
     pub link: Arc<Link>,
     pub allowance: &'a Allowance,
     pub now: Timestamp,
 }
 
 /// A counter as Redis has it, and the part of it that is asked about.
-pub struct Source {
+pub struct AskedCounter {
     pub counter: NamedCounter,
     pub coverage: Coverage,
     pub selector: Selector,
 }
 
 pub struct Located {
-    pub plan: Plan,
+    pub plan: KeyPlan,
     /// Each with the place of its segment, in the order of those.
     pub keys: Vec<(usize, Key)>,
     /// See [`Found::is_listed`].
     pub is_listed: bool,
 }
 
-impl Source {
+impl AskedCounter {
     pub(super) fn holding(&self) -> Holding {
         if self.counter.is_exact { Holding::Sets } else { Holding::Sketches }
     }
 }
 
-impl Reader<'_> {
-    pub(super) fn search<'s>(&'s self, source: &'s Source, filter: &'s Filter) -> Search<'s> {
-        let Source { counter, coverage, .. } = source;
+impl CountReader<'_> {
+    pub(super) fn search<'s>(&'s self, source: &'s AskedCounter, filter: &'s Filter) -> Search<'s> {
+        let AskedCounter { counter, coverage, .. } = source;
         Search { link: &self.link, counter, coverage, filter, allowance: self.allowance }
     }
 
     /// Also gives the answer its range, and notes what the buckets are known to lack.
     pub(super) async fn locate(
         &self,
-        source: &Source,
+        source: &AskedCounter,
         filter: &Filter,
         times: Option<&Times>,
         answer: &mut Answer,
     ) -> Result<Located> {
-        let Source { counter, coverage, .. } = source;
+        let AskedCounter { counter, coverage, .. } = source;
         answer.rests_on(coverage);
         answer.time_zone = counter.zone.iana_name().map(String::from);
         let best = filter.best_rollup();
@@ -70,7 +70,7 @@ impl Reader<'_> {
             self.allowance
                 .advise(format!("ask for less, or give {} the roll-up {rollup} in `rollups`", counter.base()));
         }
-        let (planner, search) = (Planner { counter, coverage, rollups, now: self.now }, self.search(source, filter));
+        let (planner, search) = (KeyPlanner { counter, coverage, rollups, now: self.now }, self.search(source, filter));
         let mut plan = match times {
             Some(times @ Times { stretches: Some(stretches), .. }) => planner.of_times(times, stretches, answer)?,
             Some(times) => {
@@ -92,17 +92,17 @@ impl Reader<'_> {
     /// True, with a note, where a key that was read lacks what its job wrote.
     pub(super) async fn is_lost(
         &self,
-        source: &Source,
-        (key, held, is_listed): (&[u8], Held, bool),
+        source: &AskedCounter,
+        (key, held, is_listed): (&[u8], KeyState, bool),
         answer: &mut Answer,
     ) -> Result<bool> {
         let kind = if source.counter.is_exact { "sets" } else { "HyperLogLogs" };
         match held {
-            Held::Nothing if is_listed && !Index::of(&source.counter).was_emptied(&self.link, key).await? => {
+            KeyState::Nothing if is_listed && !Index::of(&source.counter).was_emptied(&self.link, key).await? => {
                 answer.lacks(LOST_KEYS);
             }
-            Held::SomethingElse => answer.lacks(&format!("some of its keys are not {kind}, and are left out")),
-            Held::Counted | Held::Nothing => return Ok(false),
+            KeyState::SomethingElse => answer.lacks(&format!("some of its keys are not {kind}, and are left out")),
+            KeyState::Counted | KeyState::Nothing => return Ok(false),
         }
         Ok(true)
     }
@@ -111,7 +111,7 @@ impl Reader<'_> {
     /// `besides` is the memory of the caller's other tallies.
     pub(super) async fn tallies(
         &self,
-        source: &Source,
+        source: &AskedCounter,
         located: &Located,
         mut besides: usize,
         answer: &mut Answer,
@@ -135,7 +135,7 @@ impl Reader<'_> {
     }
 
     /// All that any of its keys lacks, how many it has, and their size: bytes of sketches, or members of sets.
-    pub async fn survey(&self, source: &Source) -> Result<(Answer, usize, u64)> {
+    pub async fn survey(&self, source: &AskedCounter) -> Result<(Answer, usize, u64)> {
         let filter = Filter::all(&source.counter);
         let search = self.search(source, &filter);
         let wanted = search.stored().await?.into_iter().map(|bucket| (bucket, None)).collect();
@@ -148,21 +148,21 @@ impl Reader<'_> {
         for keys in keys.values().flatten().map(|key| &key[..]).collect::<Vec<_>>().chunks(256) {
             for (key, (held, own)) in keys.iter().zip(self.sizes(source, keys).await?) {
                 self.is_lost(source, (key, held, is_listed), &mut answer).await?;
-                (count, size) = (count + usize::from(held == Held::Counted), size + own);
+                (count, size) = (count + usize::from(held == KeyState::Counted), size + own);
             }
         }
         Ok((answer, count, size))
     }
 
-    pub(super) async fn sizes(&self, source: &Source, keys: &[&[u8]]) -> Result<Vec<(Held, u64)>> {
+    pub(super) async fn sizes(&self, source: &AskedCounter, keys: &[&[u8]]) -> Result<Vec<(KeyState, u64)>> {
         let command = if source.counter.is_exact { "SCARD" } else { "GET" };
         let replies = ask_each(&self.link, keys, |key| redis::cmd(command).arg(key).clone()).await?;
         let size = |reply| match reply {
-            redis::Value::BulkString(stored) => (Held::Counted, stored.len() as u64),
+            redis::Value::BulkString(stored) => (KeyState::Counted, stored.len() as u64),
             reply => match reply::parse::<Option<u64>>(reply) {
-                Ok(None | Some(0)) => (Held::Nothing, 0),
-                Ok(Some(members)) => (Held::Counted, members),
-                Err(_) => (Held::SomethingElse, 0),
+                Ok(None | Some(0)) => (KeyState::Nothing, 0),
+                Ok(Some(members)) => (KeyState::Counted, members),
+                Err(_) => (KeyState::SomethingElse, 0),
             },
         };
         Ok(replies.into_iter().map(size).collect())

@@ -4,7 +4,7 @@ use super::Scope;
 use super::answer::{Answer, Kind, Row};
 use super::question::Filter;
 use super::range::Times;
-use super::reader::{Reader, Source};
+use super::reader::{AskedCounter, CountReader};
 use super::tally::Tally;
 use super::venn::{Part, Venn};
 use crate::runtime::error::{Error, Result};
@@ -13,8 +13,8 @@ use crate::store::layout::Period;
 /// The cells go by the square of this.
 const MAX_COHORTS: usize = 120;
 
-impl Reader<'_> {
-    pub async fn retention(&self, source: &Source, scope: &Scope) -> Result<Answer> {
+impl CountReader<'_> {
+    pub async fn retention(&self, source: &AskedCounter, scope: &Scope) -> Result<Answer> {
         scope.check_for("retention", true)?;
         let counter = &source.counter;
         let period =

@@ -6,7 +6,7 @@ use hyper::StatusCode;
 use hyper::body::Bytes;
 use serde_json::{Value as Json, json};
 
-use super::{Failure, Job, Site};
+use super::{Failure, ServedJob, Site};
 use crate::query::csv;
 use crate::query::{Allowance, Question, Scope, Selector, Subject, epoch_millis};
 use crate::runtime::error::{Error, Result};
@@ -154,8 +154,8 @@ pub async fn respond(site: &Site, path: &str, query: &str) -> Result<Response, F
 }
 
 /// The one job that has what is asked about. Nothing else in Redis is shown.
-fn owner<'j>(jobs: &'j [Job], subject: &Subject) -> Result<&'j Job> {
-    let has_it = |job: &&Job| match subject {
+fn owner<'j>(jobs: &'j [ServedJob], subject: &Subject) -> Result<&'j ServedJob> {
+    let has_it = |job: &&ServedJob| match subject {
         Subject::Patterns { patterns, .. } => patterns.iter().all(|pattern| job.counts.owns(pattern)),
         _ => subject.selectors().into_iter().all(|selector| job.counts.has(selector)),
     };
@@ -175,11 +175,11 @@ fn owner<'j>(jobs: &'j [Job], subject: &Subject) -> Result<&'j Job> {
     }
 }
 
-fn patterns(job: &Job) -> Vec<&String> {
+fn patterns(job: &ServedJob) -> Vec<&String> {
     job.counts.key_patterns.iter().filter(|pattern| job.counts.owns(pattern)).collect()
 }
 
-fn describe(job: &Job) -> Json {
+fn describe(job: &ServedJob) -> Json {
     let describe = |counter: &NamedCounter| {
         let ttls = counter.every.iter().map(|period| (period.name().to_owned(), json!(counter.ttl.of(Some(*period)))));
         json!({

@@ -9,7 +9,7 @@ use hyper::StatusCode;
 use hyper::body::Bytes;
 use prometheus::proto::{Gauge, LabelPair, Metric, MetricFamily, MetricType};
 
-use super::{Failure, Job, Site};
+use super::{Failure, ServedJob, Site};
 use crate::query::{Answer, Question, Scope, Selector, Subject, value_name};
 use crate::runtime::http::{self, Response};
 
@@ -77,7 +77,7 @@ async fn compute(site: &Site) -> String {
 
 async fn read(
     site: &Site,
-    job: &Job,
+    job: &ServedJob,
     counter: &str,
     scope: &Scope,
     deadline: tokio::time::Instant,

@@ -26,7 +26,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(25);
 const QUERIES_AT_ONCE: usize = 4;
 const TOKEN_VARIABLE: &str = "PFPIPE_TOKEN";
 
-pub struct Job {
+pub struct ServedJob {
     pub name: String,
     counts: Counts,
     /// Each with its counter's name.
@@ -34,7 +34,7 @@ pub struct Job {
 }
 
 struct Site {
-    jobs: Vec<Job>,
+    jobs: Vec<ServedJob>,
     /// Its hash, so that comparing takes the same time whatever is sent.
     token: Option<[u8; 32]>,
     room: Semaphore,
@@ -53,7 +53,7 @@ impl From<Error> for Failure {
 }
 
 /// It serves until the result is dropped.
-pub fn start(address: &str, jobs: Vec<Job>) -> Result<impl Sized + use<>> {
+pub fn start(address: &str, jobs: Vec<ServedJob>) -> Result<impl Sized + use<>> {
     let token = std::env::var(TOKEN_VARIABLE)
         .ok()
         .filter(|token| !token.trim().is_empty())
@@ -66,7 +66,7 @@ pub fn start(address: &str, jobs: Vec<Job>) -> Result<impl Sized + use<>> {
     http::start(address, move |request| Arc::clone(&site).respond(request))
 }
 
-impl Job {
+impl ServedJob {
     pub fn of(plan: &Plan) -> Result<Self> {
         let mut exports = Vec::new();
         for counter in plan.logical.counters() {
@@ -108,7 +108,7 @@ impl Site {
     }
 
     /// The answer's memory stays taken until its allowance is dropped.
-    async fn ask(&self, job: &Job, question: &Question) -> Result<(Answer, Allowance), Failure> {
+    async fn ask(&self, job: &ServedJob, question: &Question) -> Result<(Answer, Allowance), Failure> {
         let allowance = self.memory.allow(QUERY_BYTES);
         let in_turn = async {
             let _turn = self.room.acquire().await;

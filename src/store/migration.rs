@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use super::watch::read_markers;
 use crate::clients::redis::Link;
 use crate::clients::slots::Slots;
-use crate::progress::{Cause, Commit, Gap, Marker, MarkerKey, MarkerName, Offset, Position, Shard, ShardId};
+use crate::progress::{Commit, Gap, GapCause, Marker, MarkerKey, MarkerName, Offset, Position, Shard, ShardId};
 use crate::runtime::error::Result;
 use crate::runtime::hash::hash;
 
@@ -140,7 +140,7 @@ impl ConsumerMarkers {
             if is_rolled_back {
                 whole.end.offset = whole.end.offset.min(from.offset);
             } else {
-                whole.gaps.push(Gap { from, to: end, cause: Cause::Doubt });
+                whole.gaps.push(Gap { from, to: end, cause: GapCause::Doubt });
             }
         }
         Ok(whole)

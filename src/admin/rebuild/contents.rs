@@ -2,7 +2,7 @@
 
 use crate::clients::redis::{Link, Request, own_key};
 use crate::clients::slots::slot_of;
-use crate::query::{Held, ask_each, read_set};
+use crate::query::{KeyState, ask_each, read_set};
 use crate::runtime::error::{Error, Result};
 use crate::runtime::hash::hash;
 use crate::store::hyperloglog::{Sketch, register_of};
@@ -44,9 +44,9 @@ impl Contents {
                     Ok(())
                 };
                 all.push(match read_set(link, key, None, add).await? {
-                    Held::Counted => Some(set),
-                    Held::Nothing => None,
-                    Held::SomethingElse => return Err(is_no_count(key)),
+                    KeyState::Counted => Some(set),
+                    KeyState::Nothing => None,
+                    KeyState::SomethingElse => return Err(is_no_count(key)),
                 });
             }
             return Ok(all);

@@ -35,12 +35,12 @@ use crate::runtime::clock::now;
 use crate::runtime::error::{Error, Result};
 use crate::runtime::telemetry::Metrics;
 use crate::runtime::threads::Cancel;
-use crate::store::catalog::{CounterRecord, Declared, Entry, Reading, Receipts, Standing, Tracking, admit};
+use crate::store::catalog::{CatalogKey, CounterRecord, Declared, InputRead, JobProgress, Receipts, Tracking, admit};
 use crate::store::hyperloglog::is_stored_as_in_redis;
 use crate::store::layout::NamedCounter;
 
 /// Runs a plan over all its input, and gives each write to the observer in place of Redis.
-pub type ReadInput<'r> = &'r dyn Fn(&Plan, Observer, &Metrics) -> Result<Reading>;
+pub type ReadInput<'r> = &'r dyn Fn(&Plan, Observer, &Metrics) -> Result<InputRead>;
 
 pub struct Rebuild {
     /// With only this counter, and with `--input` as its source.
@@ -58,7 +58,7 @@ pub struct Proposal {
     recount: Recount,
     /// In the order of the buckets.
     verdicts: Vec<Verdict>,
-    reading: Reading,
+    reading: InputRead,
     /// No record of the source belongs to a bucket before this time.
     nothing_before: Option<i64>,
     is_from_files: bool,
@@ -143,7 +143,7 @@ impl Rebuild {
         }
         let reading = self.on_redis(async |link| {
             recount.finish(link).await?;
-            Ok(reading.by_markers(Standing::of(link, &self.job).await?.as_ref()))
+            Ok(reading.by_markers(JobProgress::of(link, &self.job).await?.as_ref()))
         })?;
 
         let left_out = self.find_left_out(&recount, &before, read_input)?;
@@ -188,7 +188,7 @@ impl Rebuild {
     }
 
     async fn look_at_redis(&self, link: &Link) -> Result<Before> {
-        let (record, standing) = self.check_catalog(link).await?;
+        let (record, progress) = self.check_catalog(link).await?;
         if !self.counter.is_exact && !is_stored_as_in_redis(link).await? {
             return Err(Error::job(
                 "this server does not store HyperLogLogs as Redis does, so a rebuild can neither compare nor replace them, \
@@ -196,21 +196,21 @@ impl Rebuild {
             ));
         }
         let mut checkpointed = BTreeMap::new();
-        for (partition, marker) in standing.each_marker() {
+        for (partition, marker) in progress.each_marker() {
             let end = checkpointed.entry(partition.clone()).or_insert(marker.end.offset);
             *end = marker.end.offset.min(*end);
         }
         let (_, coverage) = stored_counter(link, &self.job, &self.declared, &self.counter.name).await?;
-        let receipts: Receipts = Entry::Receipts(&self.counter.name).get(link).await?.unwrap_or_default();
+        let receipts: Receipts = CatalogKey::Receipts(&self.counter.name).get(link).await?.unwrap_or_default();
         let was_fed_from_files = receipts.all.iter().any(|receipt| receipt.is_from_files);
         Ok(Before { record, coverage, checkpointed, was_fed_from_files })
     }
 
     /// Refuses a counter that another job, or another version of this one, would go on writing its own way.
-    async fn check_catalog(&self, link: &Link) -> Result<(CounterRecord, Standing)> {
+    async fn check_catalog(&self, link: &Link) -> Result<(CounterRecord, JobProgress)> {
         let (job, name) = (&self.job, &self.counter.name);
-        let record: Option<CounterRecord> = Entry::Counter(name).get(link).await?;
-        let Some((record, standing)) = record.zip(Standing::of(link, job).await?) else {
+        let record: Option<CounterRecord> = CatalogKey::Counter(name).get(link).await?;
+        let Some((record, progress)) = record.zip(JobProgress::of(link, job).await?) else {
             return Err(Error::job(format!("Redis has no record of {name}; run the job first")));
         };
         admit(job, &self.declared, &record)?;
@@ -220,19 +220,19 @@ impl Rebuild {
         if record.owners.get(job).is_some_and(|owner| owner.selection != self.declared.selection) {
             return Err(Error::job(format!("the job last counted other records for {name}; deploy this file first")));
         }
-        if standing.record.is_alive(now()) {
+        if progress.record.is_alive(now()) {
             let running: Vec<u32> =
-                Entry::Definition(job, standing.record.definition).get(link).await?.unwrap_or_default();
+                CatalogKey::Definition(job, progress.record.definition).get(link).await?.unwrap_or_default();
             if !self.declared.feeds().iter().all(|feed| running.contains(feed)) {
                 return Err(Error::job(format!("the running job counts {name} differently; deploy this file first")));
             }
-            if standing.record.tracking != Tracking::Markers {
+            if progress.record.tracking != Tracking::Markers {
                 return Err(Error::job(
                     "the job is running with no recovery, and so would lose records; stop it first",
                 ));
             }
         }
-        Ok((record, standing))
+        Ok((record, progress))
     }
 
     /// First for the conditions of the latest edit alone, since the fewer records are left out, the less they can explain
@@ -276,7 +276,7 @@ fn observe<T: Send + 'static>(
     metrics: &Metrics,
     tally: T,
     add: fn(&mut T, &[u8], &[u8]),
-) -> Result<(T, Reading)> {
+) -> Result<(T, InputRead)> {
     let tally = Arc::new(Mutex::new(Some(tally)));
     let shared = Arc::clone(&tally);
     let observer = move |key: &[u8], element: &[u8]| {

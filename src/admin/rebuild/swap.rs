@@ -14,7 +14,9 @@ use crate::clients::redis::{Link, Request};
 use crate::progress::Refill;
 use crate::runtime::clock::now;
 use crate::runtime::error::{Error, Result};
-use crate::store::catalog::{Declared, Entry, Reading, Receipt, Receipts, Standing, feed, note_deleted_keys, send_all};
+use crate::store::catalog::{
+    CatalogKey, Declared, InputRead, JobProgress, Receipt, Receipts, feed, note_deleted_keys, send_all,
+};
 use crate::store::index::Index;
 use crate::store::layout::{Bucket, NamedCounter, Series};
 use crate::store::watch::{self, Opened, Watcher};
@@ -87,7 +89,7 @@ impl Swap<'_> {
     }
 
     async fn change_receipts(&self, change: impl FnOnce(&mut Receipts)) -> Result<()> {
-        let entry = Entry::Receipts(&self.counter.name);
+        let entry = CatalogKey::Receipts(&self.counter.name);
         let stored: Receipts = entry.get(self.link).await?.unwrap_or_default();
         let mut changed = stored.clone();
         change(&mut changed);
@@ -112,12 +114,12 @@ impl Swap<'_> {
     }
 
     /// It takes in an earlier one that the job may not have acted on.
-    async fn refill(&self, reading: &Reading) -> Result<Refill> {
+    async fn refill(&self, reading: &InputRead) -> Result<Refill> {
         let mut refill = Refill { id: 0, from: reading.ends.clone() };
-        let Some(standing) = Standing::of(self.link, self.job).await? else { return Ok(refill) };
-        let Some(earlier) = &standing.refill else { return Ok(refill) };
+        let Some(progress) = JobProgress::of(self.link, self.job).await? else { return Ok(refill) };
+        let Some(earlier) = &progress.refill else { return Ok(refill) };
         refill.id = earlier.id;
-        if standing.awaits_refill() || standing.record.is_alive(now()) && now() - earlier.id < REFILL_DELAY {
+        if progress.awaits_refill() || progress.record.is_alive(now()) && now() - earlier.id < REFILL_DELAY {
             for (partition, from) in &mut refill.from {
                 *from = earlier.from.get(partition).copied().unwrap_or(0).min(*from);
             }
@@ -153,7 +155,7 @@ impl Swap<'_> {
             writes.extend(sets.map(|(parts, set)| index.emptying(bucket, parts, set.is_empty())));
             writes.extend(index.additions(keys.iter().map(Vec::as_slice)));
         }
-        let entry = Entry::Refill(self.job);
+        let entry = CatalogKey::Refill(self.job);
         let mut next_refill = || {
             refill.id = now().max(refill.id + 1);
             Request::for_key(entry.key()).with(&entry.set_command(refill))

@@ -49,10 +49,10 @@ impl Write {
 #[derive(Default)]
 pub struct Grouped {
     bytes: Vec<u8>,
-    runs: Vec<Run>,
+    runs: Vec<KeyElements>,
 }
 
-struct Run {
+struct KeyElements {
     key: Range<usize>,
     encoded: Range<usize>,
     size: Size,
@@ -124,7 +124,7 @@ impl Grouped {
             for element in sorted.by_ref().take(size.items) {
                 push_argument(element, &mut bytes);
             }
-            runs.push(Run {
+            runs.push(KeyElements {
                 key: start..start + key.len(),
                 encoded: start + key.len()..bytes.len(),
                 size,
@@ -136,11 +136,11 @@ impl Grouped {
     }
 
     pub fn memory(&self) -> usize {
-        self.bytes.len() + self.runs.len() * size_of::<Run>()
+        self.bytes.len() + self.runs.len() * size_of::<KeyElements>()
     }
 
     pub fn part(&self, part: usize) -> KeyPart<'_> {
-        let Run { key, encoded, size, counter, expiry } = &self.runs[part];
+        let KeyElements { key, encoded, size, counter, expiry } = &self.runs[part];
         KeyPart {
             key: &self.bytes[key.clone()],
             encoded: &self.bytes[encoded.clone()],

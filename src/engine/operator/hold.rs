@@ -27,12 +27,12 @@ struct Held {
     rule: Arc<Hold>,
     /// Each record's sort key, and then the record.
     bytes: Vec<u8>,
-    records: Vec<Entry>,
+    records: Vec<SortRow>,
     seen: Keys,
     arrived: u64,
 }
 
-struct Entry {
+struct SortRow {
     /// The sort key's first bytes, which settle most comparisons without a look elsewhere in memory.
     prefix: u128,
     order: u64,
@@ -61,13 +61,13 @@ impl State for Held {
         }
         let key = &self.bytes[start..];
         let prefix = u128::from_be_bytes(std::array::from_fn(|place| key.get(place).copied().unwrap_or(0)));
-        self.records.push(Entry { prefix, order, start, key_length: key.len() as u32, length: packed.len() as u32 });
+        self.records.push(SortRow { prefix, order, start, key_length: key.len() as u32, length: packed.len() as u32 });
         self.bytes.extend_from_slice(packed);
         Ok(())
     }
 
     fn bytes(&self) -> usize {
-        self.bytes.len() + self.records.len() * size_of::<Entry>() + self.seen.bytes()
+        self.bytes.len() + self.records.len() * size_of::<SortRow>() + self.seen.bytes()
     }
 
     fn is_satisfied(&self) -> bool {
@@ -77,7 +77,7 @@ impl State for Held {
     fn close(self: Box<Self>, emit: &mut dyn FnMut(u64, &[u8])) {
         let Self { rule, bytes, mut records, .. } = *self;
         if let Hold::Sort(_) = *rule {
-            let key = |entry: &Entry| &bytes[entry.start..][..entry.key_length as usize];
+            let key = |entry: &SortRow| &bytes[entry.start..][..entry.key_length as usize];
             records.sort_unstable_by(|a, b| {
                 a.prefix.cmp(&b.prefix).then_with(|| key(a).cmp(key(b))).then(a.order.cmp(&b.order))
             });

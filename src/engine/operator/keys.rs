@@ -8,11 +8,11 @@ use hashbrown::HashTable;
 #[derive(Default)]
 pub struct Keys {
     bytes: Vec<u8>,
-    table: HashTable<Entry>,
+    table: HashTable<KeyNumber>,
     hasher: foldhash::fast::RandomState,
 }
 
-struct Entry {
+struct KeyNumber {
     /// Enough of it to grow the table without reading the keys again.
     hash: u32,
     number: u32,
@@ -36,7 +36,7 @@ impl Keys {
             self.bytes.truncate(start);
             return (known.number as usize, false);
         }
-        let entry = Entry { hash, number: number as u32, place: start..self.bytes.len() };
+        let entry = KeyNumber { hash, number: number as u32, place: start..self.bytes.len() };
         self.table.insert_unique(spread(hash), entry, |entry| spread(entry.hash));
         (number, true)
     }

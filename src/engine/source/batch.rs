@@ -16,7 +16,7 @@ const BACKLOG_AGE_MILLIS: i64 = 2000;
 pub struct Batch {
     pub bytes: Vec<u8>,
     pub messages: Vec<Message>,
-    pub runs: Vec<Run>,
+    pub segments: Vec<ReadSegment>,
     /// In place of the job's, where a file's header has made it more exact.
     pub format: Option<Arc<dyn Format>>,
 }
@@ -37,9 +37,9 @@ pub struct Message {
 
 /// Consecutive messages of one read.
 #[derive(Clone)]
-pub struct Run {
+pub struct ReadSegment {
     pub read: Arc<Read>,
-    pub span: progress::Run,
+    pub span: progress::Segment,
 }
 
 impl Batch {
@@ -56,8 +56,11 @@ impl Batch {
 
     /// Whether its messages came in bulk, and had all been waiting for a while. `now` is in milliseconds since 1970.
     pub fn is_of_a_backlog(&self, now: i64) -> bool {
-        let newest =
-            self.runs.iter().filter_map(|run| self.messages[run.span.messages.clone()].last()?.timestamp).max();
+        let newest = self
+            .segments
+            .iter()
+            .filter_map(|segment| self.messages[segment.span.messages.clone()].last()?.timestamp)
+            .max();
         self.messages.len() >= BULK_MESSAGES && newest.is_none_or(|newest| newest < now - BACKLOG_AGE_MILLIS)
     }
 
@@ -65,7 +68,7 @@ impl Batch {
         self.bytes.clear();
         self.bytes.shrink_to(4 * TARGET_BYTES);
         self.messages.clear();
-        self.runs.clear();
+        self.segments.clear();
     }
 
     #[inline]
@@ -100,21 +103,21 @@ impl Batch {
         place.as_ref().map(|place| &self.bytes[place.start as usize..place.end as usize])
     }
 
-    /// Gives the messages added since the last run to `read`.
-    pub fn end_run(&mut self, read: &Arc<Read>, after: Position, reach: Reach) -> &mut progress::Run {
-        let first = self.runs.last().map_or(0, |run| run.span.messages.end);
+    /// Gives the messages added since the last segment to `read`.
+    pub fn end_segment(&mut self, read: &Arc<Read>, after: Position, reach: Reach) -> &mut progress::Segment {
+        let first = self.segments.last().map_or(0, |segment| segment.span.messages.end);
         let (messages, first) = (first..self.messages.len(), self.messages.get(first));
         let first = first.and_then(|message| Some((message.offset, message.timestamp?)));
-        let span = progress::Run { read: read.id, messages, first, after, reach, deleted: 0 };
-        &mut self.runs.push_mut(Run { read: Arc::clone(read), span }).span
+        let span = progress::Segment { read: read.id, messages, first, after, reach, deleted: 0 };
+        &mut self.segments.push_mut(ReadSegment { read: Arc::clone(read), span }).span
     }
 
     /// Keeps the first `count` messages.
     pub fn truncate(&mut self, count: usize) {
         let Some(cut) = self.messages.get(count) else { return };
-        let place = self.runs.partition_point(|run| run.span.messages.end <= count);
-        self.runs.truncate(place + 1);
-        let span = &mut self.runs[place].span;
+        let place = self.segments.partition_point(|segment| segment.span.messages.end <= count);
+        self.segments.truncate(place + 1);
+        let span = &mut self.segments[place].span;
         span.after = span.before(count, cut.offset);
         span.messages.end = count;
         span.reach = Reach::Behind;
@@ -123,26 +126,26 @@ impl Batch {
 
     /// Keeps the first `count` messages, and gives the others.
     pub fn split_off(&mut self, count: usize) -> Self {
-        let place = self.runs.partition_point(|run| run.span.messages.end <= count);
-        let mut runs = self.runs[place..].to_vec();
-        for Run { span, .. } in &mut runs {
+        let place = self.segments.partition_point(|segment| segment.span.messages.end <= count);
+        let mut segments = self.segments[place..].to_vec();
+        for ReadSegment { span, .. } in &mut segments {
             span.messages = span.messages.start.saturating_sub(count)..span.messages.end - count;
         }
         // The first part has told of them.
-        runs[0].span.deleted = 0;
+        segments[0].span.deleted = 0;
         let messages = self.messages[count..].to_vec();
         self.truncate(count);
-        Self { bytes: self.bytes.clone(), messages, runs, format: self.format.clone() }
+        Self { bytes: self.bytes.clone(), messages, segments, format: self.format.clone() }
     }
 
     pub fn read_of(&self, message: usize) -> &Read {
-        &self.runs[self.runs.partition_point(|run| run.span.messages.end <= message)].read
+        &self.segments[self.segments.partition_point(|segment| segment.span.messages.end <= message)].read
     }
 
     /// Where each read stands, counting only the messages before `end`.
     pub fn positions_before(&self, end: usize) -> Vec<(ReadId, Position)> {
         let mut positions = Vec::new();
-        for Run { span, .. } in &self.runs {
+        for ReadSegment { span, .. } in &self.segments {
             if span.messages.end > end {
                 positions.push((span.read, span.before(end, self.messages[end].offset)));
                 break;

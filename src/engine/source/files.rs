@@ -137,7 +137,7 @@ impl Reader for FileReader {
         };
         let more = lines.fill(batch);
         let reach = if matches!(more, Ok(false)) { Reach::Ended } else { Reach::Behind };
-        batch.end_run(read, Position::at(lines.number + 1), reach);
+        batch.end_segment(read, Position::at(lines.number + 1), reach);
         if !more.map_err(|error| unreadable(path, &error))? {
             self.current = None;
             self.paths.pop_front();

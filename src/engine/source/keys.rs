@@ -87,7 +87,7 @@ impl Reader for Scanner {
     fn read(&mut self, batch: &mut Batch) -> Result<()> {
         let Some(read) = self.read.clone() else { return Ok(()) };
         let has_more = self.read_page(batch).inspect_err(|_| self.scan = None)?;
-        batch.end_run(&read, Position::at(self.count + 1), if has_more { Reach::Behind } else { Reach::Ended });
+        batch.end_segment(&read, Position::at(self.count + 1), if has_more { Reach::Behind } else { Reach::Ended });
         Ok(())
     }
 }

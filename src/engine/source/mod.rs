@@ -220,7 +220,7 @@ impl Source for Fixed {
 pub trait Reader: Send {
     fn start(&mut self, reads: &[Arc<Read>]);
 
-    /// Forgets a read that has not had its final run.
+    /// Forgets a read that has not had its final segment.
     fn stop(&mut self, read: ReadId);
 
     fn pause(&mut self, _read: ReadId, _is_paused: bool) {}

@@ -128,7 +128,7 @@ impl Reader for Examples {
     fn read(&mut self, batch: &mut Batch) -> Result<()> {
         let Some(example) = self.unread.pop_front() else {
             for read in std::mem::take(&mut self.reads).values() {
-                batch.end_run(read, Position::at(self.number + 1), Reach::Ended);
+                batch.end_segment(read, Position::at(self.number + 1), Reach::Ended);
             }
             return Ok(());
         };
@@ -140,7 +140,7 @@ impl Reader for Examples {
         batch.messages.push(Message { offset: self.number, timestamp, payload, key, headers, is_too_large: false });
         batch.format =
             Some(if example.is_json { Arc::new(format::json::Json::default()) } else { Arc::clone(&self.format) });
-        batch.end_run(&self.reads[&example.partition()], Position::at(self.number + 1), Reach::Behind);
+        batch.end_segment(&self.reads[&example.partition()], Position::at(self.number + 1), Reach::Behind);
         Ok(())
     }
 }

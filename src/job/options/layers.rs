@@ -11,10 +11,10 @@ const VARIABLE_PREFIX: &str = "PFPIPE";
 const NOT_BY_VARIABLE: [&str; 3] = ["schema.", "pipeline.", "tests."];
 
 /// An option's key and value.
-pub type Entry = (Text, Node);
+pub type KeyAndValue = (Text, Node);
 
 /// The variables, and then each `KEY=VALUE` of `--set`. Variables after `own_prefix` are for this job alone.
-pub fn overrides(arguments: &[String], own_prefix: &str) -> Result<Vec<Entry>> {
+pub fn overrides(arguments: &[String], own_prefix: &str) -> Result<Vec<KeyAndValue>> {
     let mut entries = [variables(VARIABLE_PREFIX)?, variables(&format!("{own_prefix}{VARIABLE_PREFIX}"))?].concat();
     for argument in arguments {
         let (key, value) =
@@ -27,7 +27,7 @@ pub fn overrides(arguments: &[String], own_prefix: &str) -> Result<Vec<Entry>> {
 }
 
 /// `PFPIPE__SINK__FLUSH_BUFFER__SIZE` sets `sink.flush-buffer.size`. Its value may be a password, so it stays as it is.
-fn variables(prefix: &str) -> Result<Vec<Entry>> {
+fn variables(prefix: &str) -> Result<Vec<KeyAndValue>> {
     let environment = Environment::with_prefix(prefix).separator("__").ignore_empty(true);
     let mut found: Vec<_> = environment.collect().map_err(|error| Error::job(error.to_string()))?.into_iter().collect();
     found.sort_by(|(one, _), (other, _)| one.cmp(other));
@@ -44,7 +44,7 @@ fn variables(prefix: &str) -> Result<Vec<Entry>> {
 }
 
 /// For each key, its entry in the last of the layers that has one.
-pub fn merge(layers: &[&[Entry]]) -> Result<Vec<Entry>, ConfigError> {
+pub fn merge(layers: &[&[KeyAndValue]]) -> Result<Vec<KeyAndValue>, ConfigError> {
     let (mut builder, mut entries) = (Config::builder(), Vec::new());
     for layer in layers {
         let numbered = (entries.len() as u64..).zip(*layer).map(|(number, (key, _))| (key.raw.clone(), number.into()));

@@ -6,7 +6,7 @@ mod spec;
 
 pub(crate) use key::options;
 pub use key::*;
-pub use layers::{Entry, overrides};
+pub use layers::{KeyAndValue, overrides};
 pub use spec::{Group, Kind, Spec, flat};
 
 use super::text::{Location, Node, Text, unknown};
@@ -57,7 +57,7 @@ impl Options {
     }
 
     /// Later ones win over earlier.
-    pub fn overridden(mut self, overrides: &[Entry]) -> Result<Self> {
+    pub fn overridden(mut self, overrides: &[KeyAndValue]) -> Result<Self> {
         self.entries = layers::merge(&[&self.entries, overrides]).map_err(|error| self.at.error(error))?;
         Ok(self)
     }
@@ -111,7 +111,7 @@ impl Options {
 
     pub fn check(&self, specs: &[Spec]) -> Result<()> {
         let specs = flat(specs);
-        let is_unknown = |(key, _): &&Entry| !specs.iter().any(|spec| spec.matches(&key.raw));
+        let is_unknown = |(key, _): &&KeyAndValue| !specs.iter().any(|spec| spec.matches(&key.raw));
         let Some((key, _)) = self.entries.iter().find(is_unknown) else { return Ok(()) };
         let names: Vec<_> = specs.iter().map(|spec| spec.name.as_str()).collect();
         // A misspelt section, such as `sorce`, is nearer to a name than any of its options is.

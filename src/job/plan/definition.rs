@@ -4,7 +4,7 @@ use super::Plan;
 use super::logical::Key;
 use super::selection::Selection;
 use crate::runtime::hash::hash;
-use crate::store::catalog::{Declared, Definition, Meaning, Term};
+use crate::store::catalog::{Declared, Definition, Meaning, StoredExpression};
 use crate::store::layout::NamedCounter;
 
 impl Plan {
@@ -15,7 +15,7 @@ impl Plan {
         for selection in self.logical.selections().into_iter().filter(|selection| selection.counter.sink == sink) {
             let Selection { counter, digest: selection, conditions } = selection;
             let mut meaning = Meaning {
-                elements: vec![Term::of(&counter.element.form)],
+                elements: vec![StoredExpression::of(&counter.element.form)],
                 is_exact: counter.is_exact,
                 ..Meaning::default()
             };
@@ -24,14 +24,14 @@ impl Plan {
                     (format!("key:{:016x}:{job}", key.form.digest()), format!("the key {}", key.form), None)
                 }
                 Key::Named { layout, by, .. } => {
-                    meaning.by = by.iter().map(|part| Term::of(&part.form)).collect();
+                    meaning.by = by.iter().map(|part| StoredExpression::of(&part.form)).collect();
                     meaning.by_names.clone_from(&layout.by);
                     meaning.zone = (!layout.every.is_empty()).then(|| zone_name(&layout.zone));
                     let layout = NamedCounter { ttl: counter.ttl, ..(**layout).clone() };
                     (layout.name.clone(), format!("the counter {}", layout.name), Some(layout))
                 }
             };
-            let was = counter.was.iter().map(Term::of).collect();
+            let was = counter.was.iter().map(StoredExpression::of).collect();
             let declared =
                 Declared { id, label, layout, meaning, was, is_shared: counter.is_shared, selection, conditions };
             match counters.iter_mut().find(|other| other.id == declared.id) {

@@ -26,7 +26,7 @@ use script::{MODE, Script};
 use sqlparser::tokenizer::Token;
 
 use super::connectors::{self, SinkConfig, SinkKind};
-use super::options::{Entry, Kind, Options, choice, ignored};
+use super::options::{KeyAndValue, Kind, Options, choice, ignored};
 use super::planner::Planner;
 use super::settings::{self, Settings};
 use super::text::{Location, Node, Text};
@@ -53,7 +53,7 @@ fn table_options(own: &[(Text, Node)], at: &Location, side: &str, overrides: &[(
     Options::new(at, own.iter().map(in_full).collect())?.overridden(overrides)?.take_section(side)
 }
 
-pub fn plan(file_name: &str, text: &str, overrides: &[Entry], purpose: Purpose) -> Result<Plan> {
+pub fn plan(file_name: &str, text: &str, overrides: &[KeyAndValue], purpose: Purpose) -> Result<Plan> {
     let start = Location::File(file_name.into(), 1, 1);
     let script = Script::read(text, &start)?;
     // Each attempt that gives no plan has found more groupings that need their state after all.

@@ -7,7 +7,7 @@ mod reducers;
 mod tree;
 
 use super::connectors;
-use super::options::{Entry, Group, Kind, Options, ignored, options, tree};
+use super::options::{Group, KeyAndValue, Kind, Options, ignored, options, tree};
 use super::planner::Planner;
 use super::settings::{self, Settings};
 use super::text::{Node, Text};
@@ -35,12 +35,12 @@ options! {
     }
 }
 
-pub fn plan(file_name: &str, text: &str, overrides: &[Entry], purpose: Purpose) -> Result<Plan> {
+pub fn plan(file_name: &str, text: &str, overrides: &[KeyAndValue], purpose: Purpose) -> Result<Plan> {
     plan_tree(&tree::parse_file(file_name, text)?, overrides, purpose)
 }
 
 /// The Rust API builds the same tree that YAML gives.
-pub fn plan_tree(root: &Node, overrides: &[Entry], purpose: Purpose) -> Result<Plan> {
+pub fn plan_tree(root: &Node, overrides: &[KeyAndValue], purpose: Purpose) -> Result<Plan> {
     let options = Options::flatten(root, "a job with `name`, `source` and `sink`, or SQL in a .sql file", &|key| {
         TREES.contains(&key)
     })?;
@@ -58,7 +58,7 @@ pub fn plan_tree(root: &Node, overrides: &[Entry], purpose: Purpose) -> Result<P
     let steps =
         sections.pipeline.as_ref().map_or(Ok(&[][..]), |steps| steps.list("a list of operators, each after a `-`"))?;
     for step in steps {
-        pipeline::Step { planner: &mut planner, stream: &mut stream, sink: &sink }.add(step)?;
+        pipeline::StepPlanner { planner: &mut planner, stream: &mut stream, sink: &sink }.add(step)?;
     }
     counters::add(&mut planner, &stream, &sink, counters.as_ref())?;
     let tests = sections.tests.as_ref().map(examples::read).transpose()?.unwrap_or_default();
@@ -74,7 +74,7 @@ fn schema(fields: &Node) -> Result<Vec<(String, Type)>> {
 }
 
 /// `--set` reaches into a list by number, as in `sink.counters[0].ttl`, and replaces a whole one with YAML.
-fn apply(mut options: Options, overrides: &[Entry]) -> Result<Options> {
+fn apply(mut options: Options, overrides: &[KeyAndValue]) -> Result<Options> {
     for (key, value) in overrides.iter().cloned() {
         let inside = TREES.iter().find_map(|tree| Some((*tree, key.raw.strip_prefix(tree)?.strip_prefix('.')?)));
         let typed = value.scalar("a value")?.raw.clone();

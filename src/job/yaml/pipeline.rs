@@ -51,13 +51,13 @@ options! {
     }
 }
 
-pub struct Step<'s> {
+pub struct StepPlanner<'s> {
     pub planner: &'s mut Planner,
     pub stream: &'s mut Stream,
     pub sink: &'s SinkConfig,
 }
 
-impl Step<'_> {
+impl StepPlanner<'_> {
     pub fn add(&mut self, step: &Node) -> Result<()> {
         let nothing = Node::Null(step.at().clone());
         let (name, argument) = match step {

@@ -1,6 +1,6 @@
 //! The operators that reduce records, each as one fold or as a local fold and a global one.
 
-use super::pipeline::{Step, arguments, expression};
+use super::pipeline::{StepPlanner, arguments, expression};
 use crate::job::expression::Term;
 use crate::job::options::{Kind, Options, tree};
 use crate::job::planner::{Aggregate, FoldKind, Reduction};
@@ -10,7 +10,7 @@ use crate::record::expr::{self, Typed};
 use crate::record::value::Type;
 use crate::runtime::error::Result;
 
-pub fn add(step: &mut Step<'_>, name: &Text, argument: &Node) -> Result<()> {
+pub fn add(step: &mut StepPlanner<'_>, name: &Text, argument: &Node) -> Result<()> {
     let (operator, at) = (name.raw.as_str(), &name.at);
     let names: &[&str] = match operator {
         "count" => return count(step, None, at),
@@ -47,7 +47,7 @@ fn required<'o>(options: &'o Options, key: &str) -> Result<&'o Node> {
 }
 
 /// An expression of no field. A YAML list is an array of such.
-fn constant(step: &mut Step<'_>, node: &Node) -> Result<Option<Term>> {
+fn constant(step: &mut StepPlanner<'_>, node: &Node) -> Result<Option<Term>> {
     Ok(Some(match node {
         Node::Null(_) => return Ok(None),
         Node::List(at, items) => {
@@ -72,13 +72,13 @@ fn by_expression(sql: &str, at: &Location) -> Reduction {
     Reduction::Expression(Text::exact(sql, at))
 }
 
-fn result_key(step: &Step<'_>, at: &Location) -> Option<Term> {
+fn result_key(step: &StepPlanner<'_>, at: &Location) -> Option<Term> {
     step.stream.scope.get("key").map(|key| Term::new(key.clone(), "key", at))
 }
 
 /// The records become `{key, value}`, or `{value}`.
 fn fold(
-    step: &mut Step<'_>,
+    step: &mut StepPlanner<'_>,
     key: Option<Term>,
     zero: Option<Term>,
     reduction: Reduction,
@@ -95,7 +95,7 @@ fn fold(
     Ok(())
 }
 
-fn count(step: &mut Step<'_>, key: Option<Term>, at: &Location) -> Result<()> {
+fn count(step: &mut StepPlanner<'_>, key: Option<Term>, at: &Location) -> Result<()> {
     step.planner.describe_state(
         if key.is_some() { "countby" } else { "count" },
         key.as_ref().map_or("", |key| &key.text),
@@ -107,7 +107,7 @@ fn count(step: &mut Step<'_>, key: Option<Term>, at: &Location) -> Result<()> {
 }
 
 /// On one shard and in order, since a sum of doubles depends on the order of its terms.
-fn average(step: &mut Step<'_>, argument: &Node, at: &Location) -> Result<()> {
+fn average(step: &mut StepPlanner<'_>, argument: &Node, at: &Location) -> Result<()> {
     let value = if let Node::Null(_) = argument { step.term(&written("value", at))? } else { step.term(argument)? };
     let value = value
         .checked(|typed| Ok(typed.expect("a number", |ty| ty.is_number() || ty.is_text())?.cast_to(Type::Double)))?;
@@ -125,7 +125,7 @@ fn average(step: &mut Step<'_>, argument: &Node, at: &Location) -> Result<()> {
     replace_value(step, &written("IF(value[2] > 0, CAST(value[1] AS DOUBLE) / value[2], NULL)", at))
 }
 
-fn batch(step: &mut Step<'_>, key: Option<Term>, reduce: &Node, at: &Location) -> Result<()> {
+fn batch(step: &mut StepPlanner<'_>, key: Option<Term>, reduce: &Node, at: &Location) -> Result<()> {
     let record = step.planner.record(&step.stream.scope, at);
     step.stream.scope = only("x", step.planner.assign(step.stream, &record)?);
     let zero = constant(step, &written("[]", at))?;
@@ -146,11 +146,11 @@ fn only(name: &str, value: Typed) -> Scope {
     Scope { named: vec![(name.into(), value)], ..Scope::default() }
 }
 
-fn replace_value(step: &mut Step<'_>, value: &Node) -> Result<()> {
+fn replace_value(step: &mut StepPlanner<'_>, value: &Node) -> Result<()> {
     step.term(value).and_then(|value| bind_value(step, &value))
 }
 
-fn bind_value(step: &mut Step<'_>, value: &Term) -> Result<()> {
+fn bind_value(step: &mut StepPlanner<'_>, value: &Term) -> Result<()> {
     let value = step.planner.assign(step.stream, value)?;
     step.stream.scope.bind("value", value);
     Ok(())

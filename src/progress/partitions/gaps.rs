@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::progress::{Cause, Extent, Gap, Offset, Position};
+use crate::progress::{Extent, Gap, GapCause, Offset, Position};
 
 /// A marker must stay small. Joining two gaps only repairs more than was needed.
 const MAX_GAPS: usize = 8;
@@ -78,7 +78,7 @@ fn without_window(position: Position) -> Position {
 
 impl Gap {
     pub fn doubt(from: Position, to: Position) -> Self {
-        Self { from, to, cause: Cause::Doubt }
+        Self { from, to, cause: GapCause::Doubt }
     }
 
     /// The records that a repair reads for it.
@@ -87,7 +87,7 @@ impl Gap {
     }
 
     pub fn is_loss(&self) -> bool {
-        self.cause == Cause::Loss
+        self.cause == GapCause::Loss
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use super::gaps::Gaps;
 use crate::clients::slots::Slots;
-use crate::progress::{Cause, Commit, Gap, Marker, MarkerKey, MarkerName, Position, Shard, ShardId, Watch};
+use crate::progress::{Commit, Gap, GapCause, Marker, MarkerKey, MarkerName, Position, Shard, ShardId, Watch};
 
 /// A link learns of a moved slot within a second or so, and until then its markers name the old owner.
 const TOPOLOGY_DELAY: i64 = 5000;
@@ -44,13 +44,13 @@ pub fn shortfall(shard: &Shard, shards: &[Shard], commit: &Commit, found: &[Foun
         .filter(|(at, marker)| at.sink == shard.id.sink && marker.generation == commit.generation)
         .collect();
     candidates.sort_by_key(|(at, marker)| (!shard.holds(at.slot), Reverse(marker.end.rank())));
-    let mut unvouched = shard.slots.clone();
+    let mut uncovered = shard.slots.clone();
     for (at, marker) in candidates {
-        let vouched = vouched_slots(shard, commit, *at, marker);
-        if !vouched.overlaps(&unvouched) {
+        let covered = covered_slots(shard, commit, *at, marker);
+        if !covered.overlaps(&uncovered) {
             continue;
         }
-        unvouched = unvouched.without(&vouched);
+        uncovered = uncovered.without(&covered);
         for gap in &marker.gaps {
             shortfall.gaps.add(*gap);
         }
@@ -67,7 +67,7 @@ pub fn shortfall(shard: &Shard, shards: &[Shard], commit: &Commit, found: &[Foun
         }
     }
     // The shard came back empty, or from before it took in other shards' keys.
-    if !unvouched.is_empty() && !shard.evicts {
+    if !uncovered.is_empty() && !shard.evicts {
         shortfall.lose(commit.origin(), commit.position);
     }
     shortfall
@@ -79,7 +79,7 @@ fn is_steady_since(shard: &Shard, marker: &Marker) -> bool {
 }
 
 /// The slots of `shard` for which the marker is true.
-fn vouched_slots(shard: &Shard, commit: &Commit, at: ShardId, marker: &Marker) -> Slots {
+fn covered_slots(shard: &Shard, commit: &Commit, at: ShardId, marker: &Marker) -> Slots {
     // No marker has been here yet, so the others are all that is known.
     let is_new_behind_proxy = shard.is_behind_proxy && !commit.marker_slots(at.sink).contains(&shard.id.slot);
     // The keys have moved here since the marker was written, and this server has lost nothing in that time.
@@ -94,7 +94,7 @@ fn vouched_slots(shard: &Shard, commit: &Commit, at: ShardId, marker: &Marker) -
 impl Shortfall {
     fn lose(&mut self, from: Position, to: Position) {
         let mut lost = Gaps::default();
-        lost.add(Gap { from, to, cause: Cause::Loss });
+        lost.add(Gap { from, to, cause: GapCause::Loss });
         if !lost.is_empty() && self.new_loss.is_none_or(|known| from.is_behind(&known)) {
             self.new_loss = Some(from);
         }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use ledger::Ledger;
 pub use ledger::Milestone;
 use windows::WindowStep;
-pub use windows::{AtEnd, Scope, Windows};
+pub use windows::{AtEnd, WindowScope, Windows};
 
 use super::context::Context;
 use super::notice::Irreparable;
@@ -122,33 +122,35 @@ impl Pass {
     }
 
     pub fn receive(&mut self, mut batch: Outline, partitions: &mut Partitions, cx: &mut Context) {
-        let messages = 0..batch.runs.last().map_or(0, |run| run.messages.end);
+        let messages = 0..batch.segments.last().map_or(0, |segment| segment.messages.end);
         let was_read = self.is_read();
-        // A final run ends its read, even for the rest of this batch.
-        batch.runs.retain(|run| match run.reach.is_final() {
-            true => self.open.remove(&run.read),
-            false => self.open.contains(&run.read),
+        // A final segment ends its read, even for the rest of this batch.
+        batch.segments.retain(|segment| match segment.reach.is_final() {
+            true => self.open.remove(&segment.read),
+            false => self.open.contains(&segment.read),
         });
         let mut milestones = Vec::new();
-        for run in &batch.runs {
-            if let Some(((offset, time), active)) = run.first.zip(partitions.active_mut(&self.partitions[&run.read])) {
+        for segment in &batch.segments {
+            if let Some(((offset, time), active)) =
+                segment.first.zip(partitions.active_mut(&self.partitions[&segment.read]))
+            {
                 active.date_loss(offset, time);
             }
-            if let Some(reason) = self.deletions.clone().filter(|_| run.deleted > 0) {
-                partitions.lose(&self.partitions[&run.read], run.deleted, reason, cx);
+            if let Some(reason) = self.deletions.clone().filter(|_| segment.deleted > 0) {
+                partitions.lose(&self.partitions[&segment.read], segment.deleted, reason, cx);
             }
-            milestones.push(Milestone::Reached(run.read, run.after));
-            if run.reach.is_final() {
-                milestones.push(Milestone::Finished(run.read, run.reach));
+            milestones.push(Milestone::Reached(segment.read, segment.after));
+            if segment.reach.is_final() {
+                milestones.push(Milestone::Finished(segment.read, segment.reach));
             }
         }
-        let finishes = batch.runs.iter().any(|run| run.reach.is_final() && run.reach != Reach::Ended);
+        let finishes = batch.segments.iter().any(|segment| segment.reach.is_final() && segment.reach != Reach::Ended);
         match &mut self.holding {
             _ if was_read => return cx.act(Action::DropBatch { pass: self.id, batch: batch.id }),
             Holding::Windows(windows) => windows.queue(batch),
             holding => {
                 if let Holding::WholeRun(due) = holding {
-                    due.extend(batch.runs.iter().map(|run| (run.read, run.after)));
+                    due.extend(batch.segments.iter().map(|segment| (segment.read, segment.after)));
                     milestones.clear();
                 }
                 let delivery = Delivery { batch: batch.id, messages, left_out: Vec::new(), late: Vec::new() };

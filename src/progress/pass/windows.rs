@@ -11,8 +11,8 @@ use std::sync::Arc;
 use super::ledger::Milestone;
 use crate::progress::context::Context;
 use crate::progress::{
-    BatchId, Delivery, Notice, Offset, Outline, Position, Reach, Read, ReadId, Results, Run, RunMode, Stamp, Window,
-    WindowPosition, WindowRules,
+    BatchId, Delivery, Notice, Offset, Outline, Position, Reach, Read, ReadId, Results, RunMode, Segment, Stamp,
+    Window, WindowPosition, WindowRules,
 };
 
 /// A delivery has a cost of its own, so tiny windows are taken several at a time.
@@ -20,7 +20,7 @@ const LEAST_DELIVERY: usize = if cfg!(test) { 2 } else { 64 };
 
 /// Which windows a pass gives results for.
 #[derive(Debug, Clone)]
-pub struct Scope {
+pub struct WindowScope {
     pub at_end: AtEnd,
     /// Of a backfill: the times that it has all the records of.
     pub whole: Option<Range<i64>>,
@@ -30,7 +30,7 @@ pub struct Scope {
     pub is_log: bool,
 }
 
-impl Scope {
+impl WindowScope {
     pub fn new(at_end: AtEnd, written: i64, cx: &Context) -> Self {
         // A backfill must not put the result of part of a window in place of the live job's.
         let whole = match &cx.rules.mode {
@@ -63,11 +63,11 @@ pub enum WindowStep {
 
 pub struct Windows {
     rules: WindowRules,
-    scope: Scope,
+    scope: WindowScope,
     partitions: BTreeMap<ReadId, Timeline>,
-    /// The partitions that have runs waiting.
+    /// The partitions that have segments waiting.
     waiting: BTreeSet<ReadId>,
-    /// With the number of each one's runs that are waiting.
+    /// With the number of each one's segments that are waiting.
     batches: BTreeMap<BatchId, (Vec<Stamp>, usize)>,
     /// Those with records and no results yet, by their end.
     open: BTreeMap<i64, Window>,
@@ -87,7 +87,7 @@ struct Timeline {
     judged: Offset,
     clock: i64,
     reach: Reach,
-    runs: VecDeque<(BatchId, Run)>,
+    segments: VecDeque<(BatchId, Segment)>,
     is_paused: bool,
     /// The latest window that it has given a record to.
     latest: Option<Window>,
@@ -110,7 +110,7 @@ struct Needed {
 }
 
 impl Windows {
-    pub fn new(rules: WindowRules, scope: Scope) -> Self {
+    pub fn new(rules: WindowRules, scope: WindowScope) -> Self {
         Self {
             rules,
             scope,
@@ -134,7 +134,7 @@ impl Windows {
                 judged: read.fresh,
                 clock: read.from.window.map_or(i64::MIN, |window| window.clock),
                 reach: Reach::Behind,
-                runs: VecDeque::new(),
+                segments: VecDeque::new(),
                 is_paused: false,
                 latest: None,
                 needed: VecDeque::new(),
@@ -149,8 +149,8 @@ impl Windows {
 
     pub fn remove(&mut self, read: ReadId) {
         self.waiting.remove(&read);
-        for (batch, _) in self.partitions.remove(&read).into_iter().flat_map(|timeline| timeline.runs) {
-            self.finish_run(batch);
+        for (batch, _) in self.partitions.remove(&read).into_iter().flat_map(|timeline| timeline.segments) {
+            self.finish_segment(batch);
         }
     }
 
@@ -169,8 +169,8 @@ impl Windows {
 
     pub fn end_all(&mut self) {
         for timeline in self.partitions.values_mut() {
-            match timeline.runs.back_mut() {
-                Some((_, run)) => run.reach = Reach::Ended,
+            match timeline.segments.back_mut() {
+                Some((_, segment)) => segment.reach = Reach::Ended,
                 None => timeline.reach = Reach::Ended,
             }
         }
@@ -181,13 +181,13 @@ impl Windows {
     }
 
     pub fn queue(&mut self, batch: Outline) {
-        if batch.runs.is_empty() {
+        if batch.segments.is_empty() {
             return self.steps.push(WindowStep::Drop(batch.id));
         }
-        self.batches.insert(batch.id, (batch.stamps, batch.runs.len()));
-        for run in batch.runs {
-            self.waiting.insert(run.read);
-            self.partitions.get_mut(&run.read).expect("an open read").runs.push_back((batch.id, run));
+        self.batches.insert(batch.id, (batch.stamps, batch.segments.len()));
+        for segment in batch.segments {
+            self.waiting.insert(segment.read);
+            self.partitions.get_mut(&segment.read).expect("an open read").segments.push_back((batch.id, segment));
         }
     }
 
@@ -199,7 +199,7 @@ impl Windows {
         }
         if self.scope.is_log {
             for (read, timeline) in &mut self.partitions {
-                let is_ahead = !timeline.runs.is_empty();
+                let is_ahead = !timeline.segments.is_empty();
                 if timeline.is_paused != is_ahead {
                     timeline.is_paused = is_ahead;
                     self.steps.push(WindowStep::Pause(*read, is_ahead));
@@ -214,7 +214,8 @@ impl Windows {
         if !self.scope.is_log {
             return self.waiting.first().copied();
         }
-        let awaited = self.partitions.values().filter(|other| other.runs.is_empty() && other.reach == Reach::Behind);
+        let awaited =
+            self.partitions.values().filter(|other| other.segments.is_empty() && other.reach == Reach::Behind);
         let slowest = awaited.map(|other| other.clock).min().unwrap_or(i64::MAX);
         let is_in_step = |read: &&ReadId| self.partitions[read].latest.is_none_or(|window| window.opens <= slowest);
         self.waiting.iter().filter(is_in_step).min_by_key(|read| self.partitions[read].clock).copied()
@@ -224,16 +225,16 @@ impl Windows {
     fn take_from(&mut self, read: ReadId) {
         let Self { rules, scope, partitions, batches, open, closed, incomplete_before, .. } = self;
         let timeline = partitions.get_mut(&read).expect("an open read");
-        let (batch, mut run) = timeline.runs.pop_front().expect("a waiting run");
+        let (batch, mut segment) = timeline.segments.pop_front().expect("a waiting segment");
         let stamps = &batches[&batch].0;
         let last_window = if let AtEnd::CloseUpTo(end) = scope.at_end { end } else { i64::MAX };
-        if std::mem::take(&mut run.deleted) > 0 && last_window < i64::MAX {
+        if std::mem::take(&mut segment.deleted) > 0 && last_window < i64::MAX {
             timeline.deleted_up_to = Some(i64::MAX);
         }
-        let first = run.messages.start;
+        let first = segment.messages.start;
         let began_in = timeline.latest;
         let mut delivery = Delivery { batch, messages: first..first, left_out: Vec::new(), late: Vec::new() };
-        for message in run.messages.clone() {
+        for message in segment.messages.clone() {
             let stamp = &stamps[message];
             let passed = (*closed).max(timeline.clock.saturating_sub(rules.lateness));
             let windows = || stamp.window.iter().chain(&stamp.more_windows);
@@ -253,7 +254,7 @@ impl Windows {
             for window in windows() {
                 // A later repair may begin where this one has got to, and want the windows that this one leaves out.
                 if window.ends > passed {
-                    timeline.enter(*window, run.before(message, stamp.offset));
+                    timeline.enter(*window, segment.before(message, stamp.offset));
                 }
                 if window.ends <= passed || window.ends > last_window {
                     delivery.left_out.push((message, window.id));
@@ -271,23 +272,23 @@ impl Windows {
         if !delivery.messages.is_empty() {
             timeline.empty_since = None;
         }
-        run.messages.start = delivery.messages.end;
-        let is_over = run.messages.is_empty();
+        segment.messages.start = delivery.messages.end;
+        let is_over = segment.messages.is_empty();
         if is_over {
-            timeline.next = run.after;
-            timeline.reach = run.reach;
+            timeline.next = segment.after;
+            timeline.reach = segment.reach;
         } else {
-            let next = run.before(run.messages.start, stamps[run.messages.start].offset);
+            let next = segment.before(segment.messages.start, stamps[segment.messages.start].offset);
             timeline.next = Position { last: timeline.next.last, ..next };
             timeline.reach = Reach::Behind;
-            timeline.runs.push_front((batch, run));
+            timeline.segments.push_front((batch, segment));
         }
         if timeline.reach == Reach::Ended
             && let Some(up_to) = timeline.deleted_up_to.take()
         {
             *incomplete_before = up_to.saturating_add(1).max(*incomplete_before);
         }
-        if timeline.runs.is_empty() {
+        if timeline.segments.is_empty() {
             self.waiting.remove(&read);
         }
         if timeline.reach == Reach::Ended && !scope.is_log {
@@ -297,14 +298,14 @@ impl Windows {
             self.steps.push(WindowStep::Deliver(delivery));
         }
         if is_over {
-            self.finish_run(batch);
+            self.finish_segment(batch);
         }
     }
 
-    fn finish_run(&mut self, batch: BatchId) {
-        let (_, runs) = self.batches.get_mut(&batch).expect("a waiting batch");
-        *runs -= 1;
-        if *runs == 0 {
+    fn finish_segment(&mut self, batch: BatchId) {
+        let (_, segments) = self.batches.get_mut(&batch).expect("a waiting batch");
+        *segments -= 1;
+        if *segments == 0 {
             self.batches.remove(&batch);
             self.steps.push(WindowStep::Drop(batch));
         }
@@ -373,7 +374,7 @@ impl Timeline {
     }
 
     fn empty_during(&self) -> Option<Range<i64>> {
-        let (_, asked_at) = self.end.filter(|(end, _)| *end <= self.next.offset && self.runs.is_empty())?;
+        let (_, asked_at) = self.end.filter(|(end, _)| *end <= self.next.offset && self.segments.is_empty())?;
         match self.reach {
             // A bounded run can't wait to see, so it goes by the age of the partition's last record.
             Reach::Ended => Some(self.arrival.unwrap_or(i64::MIN)..asked_at),

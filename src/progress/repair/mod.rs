@@ -23,7 +23,7 @@ use super::checkpoints::INTERVAL;
 use super::context::Context;
 use super::notice::Irreparable;
 use super::partitions::{Active, Partitions};
-use super::pass::{AtEnd, Holding, Milestone, Pass, Scope, Windows};
+use super::pass::{AtEnd, Holding, Milestone, Pass, WindowScope, Windows};
 use super::{
     Action, Gap, Listing, Notice, Offset, Outline, Partition, PassId, Position, Purpose, Reach, Read, ReadId, Shard,
     State, Watch, WindowRules,
@@ -154,16 +154,16 @@ impl Repair {
 
     pub fn on_read(&mut self, mut batch: Outline, partitions: &mut Partitions, cx: &mut Context) {
         let Some(RepairStep { pass, task }) = &mut self.step else { return };
-        if batch.runs.iter().any(|run| run.reach.has_moved()) {
+        if batch.segments.iter().any(|segment| segment.reach.has_moved()) {
             // The next measure tells what the log holds now.
             self.not_before = cx.now.elapsed + 2 * INTERVAL;
             return self.interrupt(cx);
         }
         if matches!(task, Task::Learn(_)) && !cx.rules.has_windows() {
             // What lies behind an open transaction has not been written either.
-            for run in batch.runs.iter_mut().filter(|run| run.reach == Reach::CaughtUp) {
-                run.reach = Reach::Ended;
-                cx.act(Action::StopRead { pass: pass.id, read: run.read });
+            for segment in batch.segments.iter_mut().filter(|segment| segment.reach == Reach::CaughtUp) {
+                segment.reach = Reach::Ended;
+                cx.act(Action::StopRead { pass: pass.id, read: segment.read });
             }
         }
         pass.receive(batch, partitions, cx);
@@ -323,7 +323,7 @@ impl Repair {
         task: Task,
         around: &mut Surroundings<'_>,
     ) {
-        let scope = Scope::new(AtEnd::CloseUpTo(reads.last_window), around.windows_written, around.cx);
+        let scope = WindowScope::new(AtEnd::CloseUpTo(reads.last_window), around.windows_written, around.cx);
         let windows = Windows::new(WindowRules { late_fails: false, ..rules }, scope);
         self.begin(purpose, Holding::Windows(Box::new(windows)), reads.reads, task, around.cx);
         if let Some(windows) = self.step.as_mut().and_then(|step| step.pass.windows()) {

@@ -6,7 +6,7 @@ use crate::clients::slots::Slots;
 use crate::progress::context::Context;
 use crate::progress::notice::Irreparable;
 use crate::progress::partitions::{Active, Gaps, Partitions};
-use crate::progress::{Cause, Extent, Gap, Listing, Offset, Partition, Position, Read, ReadId, Watch};
+use crate::progress::{Extent, Gap, GapCause, Listing, Offset, Partition, Position, Read, ReadId, Watch};
 
 /// The reads that make a job's windows again.
 pub struct WindowReads {
@@ -67,7 +67,7 @@ pub fn of_windows(partitions: &Partitions, cx: &mut Context) -> WindowReads {
         // A commit that reached only other partitions does not say where this one's last windows end.
         let until = if to.closed() >= last_window { to.fresh() } else { extent.end };
         let (id, first) = (cx.new_read(), extent.first);
-        if extent.deleted_from(&Gap { from, to: Position::at(until), cause: Cause::Loss }) > 0 {
+        if extent.deleted_from(&Gap { from, to: Position::at(until), cause: GapCause::Loss }) > 0 {
             let clock = to.window.filter(|_| first.offset <= to.offset).map_or(i64::MAX, |window| window.clock);
             cut_short.push((id, partition.clone(), clock));
         }
@@ -125,7 +125,7 @@ pub fn records_in<'g>(gaps: impl Iterator<Item = &'g Gap>, extent: &Extent) -> u
     let mut has_loss = false;
     for gap in gaps {
         has_loss |= gap.is_loss();
-        all.add(Gap { cause: Cause::Loss, ..*gap });
+        all.add(Gap { cause: GapCause::Loss, ..*gap });
     }
     let records: u64 = all.all().iter().map(|gap| extent.records_among(&gap.offsets())).sum();
     records.max(has_loss.into())

@@ -10,7 +10,7 @@ use super::scenario::{Safeguard, TTL, log_of, window_of};
 use super::schedule::World;
 use crate::engine::batch::Expiry;
 use crate::progress::{
-    BatchId, Delivery, Fingerprint, Lives, Offset, Outline, Position, Purpose, Reach, Read, ReadId, Results, Run,
+    BatchId, Delivery, Fingerprint, Lives, Offset, Outline, Position, Purpose, Reach, Read, ReadId, Results, Segment,
     Stamp, TicketId, Window,
 };
 
@@ -69,7 +69,7 @@ impl Pass {
 
     /// None where there is nothing to tell.
     pub fn read(&mut self, id: BatchId, world: &mut World) -> Option<Outline> {
-        let mut batch = Outline { id, runs: Vec::new(), stamps: Vec::new() };
+        let mut batch = Outline { id, segments: Vec::new(), stamps: Vec::new() };
         let mut records = Vec::new();
         for cursor in self.cursors.values_mut() {
             let log = log_of(&cursor.read.partition);
@@ -95,7 +95,7 @@ impl Pass {
             }
             if records.len() > first || cursor.reach != reach || deleted > 0 {
                 let messages = first..records.len();
-                batch.runs.push(Run {
+                batch.segments.push(Segment {
                     read: cursor.read.id,
                     messages,
                     first: None,
@@ -106,7 +106,7 @@ impl Pass {
             }
         }
         self.cursors.retain(|_, cursor| !cursor.reach.is_final());
-        if batch.runs.is_empty() {
+        if batch.segments.is_empty() {
             return None;
         }
         self.batches.insert(id, records);
@@ -187,7 +187,7 @@ impl Cursor {
         } else if next == until {
             self.reach = Reach::Ended;
         } else if next < log.first || next > log.end() {
-            self.reach = Reach::Dislodged;
+            self.reach = Reach::OutOfRange;
         }
         if self.reach.is_final() {
             return Vec::new();

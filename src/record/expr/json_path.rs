@@ -5,7 +5,7 @@ use std::cmp::Ordering::{self, Equal, Greater, Less};
 use crate::record::value::Value;
 
 #[derive(Debug, Clone)]
-enum Step {
+enum Selector {
     Names(Vec<String>),
     /// From the end where negative.
     Indexes(Vec<i64>),
@@ -59,7 +59,7 @@ impl Test {
 
 #[derive(Debug, Clone)]
 pub struct JsonPath {
-    steps: Vec<Step>,
+    steps: Vec<Selector>,
     /// Whether something missing is merely empty, rather than an error.
     pub lax: bool,
 }
@@ -81,7 +81,7 @@ impl JsonPath {
 
     /// Whether it leads to at most one value. Any other path gives an array of all that it finds.
     pub fn is_definite(&self) -> bool {
-        self.steps.iter().all(Step::is_definite)
+        self.steps.iter().all(Selector::is_definite)
     }
 
     /// None where a step that names one thing does not find it.
@@ -90,7 +90,7 @@ impl JsonPath {
         for step in &self.steps {
             let mut next = Vec::new();
             found.iter().for_each(|value| step.apply(*value, &mut next));
-            let is_past_the_end = matches!((step, found.first()), (Step::Indexes(_), Some(Value::Array(_))));
+            let is_past_the_end = matches!((step, found.first()), (Selector::Indexes(_), Some(Value::Array(_))));
             definite &= step.is_definite();
             if definite && next.is_empty() {
                 return is_past_the_end.then_some(next);
@@ -103,7 +103,7 @@ impl JsonPath {
     }
 }
 
-impl Step {
+impl Selector {
     fn is_definite(&self) -> bool {
         matches!(self, Self::Length)
             || matches!(self, Self::Names(one) if one.len() == 1)
@@ -152,19 +152,19 @@ impl Step {
     }
 }
 
-fn steps(mut path: &str) -> Option<Vec<Step>> {
+fn steps(mut path: &str) -> Option<Vec<Selector>> {
     let mut steps = Vec::new();
     while !path.is_empty() {
         if path.starts_with("..") {
-            steps.push(Step::Descend);
+            steps.push(Selector::Descend);
             path = &path[1..];
         }
         if let Some(rest) = path.strip_prefix(".length()").or(path.strip_prefix(".size()")) {
-            steps.push(Step::Length);
+            steps.push(Selector::Length);
             path = rest;
         } else if let Some((filter, rest)) = path.strip_prefix("[?(").and_then(|rest| rest.split_once(")]")) {
             let tests = |alternative: &str| alternative.split("&&").map(Test::compile).collect();
-            steps.push(Step::Filter(filter.split("||").map(tests).collect::<Option<_>>()?));
+            steps.push(Selector::Filter(filter.split("||").map(tests).collect::<Option<_>>()?));
             path = rest;
         } else if let Some(rest) = path.strip_prefix(".[").or(path.strip_prefix('[')) {
             let quote = rest.trim_start().chars().next().filter(|char| matches!(char, '\'' | '"'));
@@ -178,19 +178,19 @@ fn steps(mut path: &str) -> Option<Vec<Step>> {
             if name.is_empty() || name.contains([' ', '(']) {
                 return None;
             }
-            steps.push(if name == "*" { Step::All } else { Step::Names(vec![name.into()]) });
+            steps.push(if name == "*" { Selector::All } else { Selector::Names(vec![name.into()]) });
             path = after;
         }
     }
     Some(steps)
 }
 
-fn bracketed(inside: &str, quote: Option<char>) -> Option<Step> {
+fn bracketed(inside: &str, quote: Option<char>) -> Option<Selector> {
     let bound = |text: &str| if text.trim().is_empty() { Some(None) } else { text.trim().parse().ok().map(Some) };
     Some(match (quote, inside.split_once(':')) {
-        (Some(quote), _) => Step::Names(inside.split(quote).skip(1).step_by(2).map(Into::into).collect()),
-        _ if inside == "*" => Step::All,
-        (_, Some((start, end))) => Step::Slice(bound(start)?, bound(end)?),
-        _ => Step::Indexes(inside.split(',').map(|index| index.trim().parse().ok()).collect::<Option<_>>()?),
+        (Some(quote), _) => Selector::Names(inside.split(quote).skip(1).step_by(2).map(Into::into).collect()),
+        _ if inside == "*" => Selector::All,
+        (_, Some((start, end))) => Selector::Slice(bound(start)?, bound(end)?),
+        _ => Selector::Indexes(inside.split(',').map(|index| index.trim().parse().ok()).collect::<Option<_>>()?),
     })
 }

@@ -1,6 +1,6 @@
 //! A job's counters as the catalog sees them.
 
-use super::meaning::{Meaning, Term};
+use super::meaning::{Meaning, StoredExpression};
 use crate::runtime::error::Error;
 use crate::runtime::hash::hash;
 use crate::runtime::suggest::did_you_mean;
@@ -25,7 +25,7 @@ pub struct Declared {
     pub label: String,
     pub layout: Option<NamedCounter>,
     pub meaning: Meaning,
-    pub was: Vec<Term>,
+    pub was: Vec<StoredExpression>,
     pub is_shared: bool,
     /// A digest of all that decides which records count, and in which bucket.
     pub selection: u32,

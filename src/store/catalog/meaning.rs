@@ -11,8 +11,8 @@ use crate::runtime::error::{Error, Result};
 pub struct Meaning {
     /// Several where `was` has said that they give the same values, or where counters share a key expression. None
     /// where it may take any meaning.
-    pub elements: Vec<Term>,
-    pub by: Vec<Term>,
+    pub elements: Vec<StoredExpression>,
+    pub by: Vec<StoredExpression>,
     /// As the job spelt them, which is what questions call them.
     pub by_names: Vec<String>,
     /// None until it has buckets.
@@ -22,24 +22,24 @@ pub struct Meaning {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Term {
+pub struct StoredExpression {
     digest: u64,
     text: String,
 }
 
-impl Term {
+impl StoredExpression {
     pub fn of(form: &Form) -> Self {
         Self { digest: form.digest(), text: form.to_string() }
     }
 }
 
-impl PartialEq for Term {
+impl PartialEq for StoredExpression {
     fn eq(&self, other: &Self) -> bool {
         self.digest == other.digest
     }
 }
 
-fn show(terms: &[Term]) -> String {
+fn show(terms: &[StoredExpression]) -> String {
     terms.iter().map(|term| term.text.as_str()).collect::<Vec<_>>().join(", ")
 }
 
@@ -52,7 +52,7 @@ impl Meaning {
     /// How the job's counter differs from this stored one, and whether only in its element.
     pub fn difference(&self, declared: &Declared) -> Option<(String, bool)> {
         let new = &declared.meaning;
-        let is_stored = |element: &Term| self.elements.contains(element);
+        let is_stored = |element: &StoredExpression| self.elements.contains(element);
         if self.elements.is_empty() {
             None
         } else if self.is_exact != new.is_exact {

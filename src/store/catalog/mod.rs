@@ -6,18 +6,18 @@
 
 mod definition;
 mod evidence;
+mod job_progress;
 mod meaning;
 mod receipt;
 mod records;
-mod registrar;
-mod standing;
+mod registration;
 mod upkeep;
 
 pub use definition::{Declared, Definition, feed};
 pub use evidence::{Evidence, Lookup};
-pub use meaning::{Meaning, Term, admit};
-pub use receipt::{Reading, Receipt, Receipts, note_deleted_keys};
-pub use records::{CounterRecord, Entry, JobRecord, MarkerList, Owner, Tracking, send_all};
-pub use registrar::{Facts, Registrar, Role, check};
-pub use standing::{Standing, marker_keys};
+pub use job_progress::{JobProgress, marker_keys};
+pub use meaning::{Meaning, StoredExpression, admit};
+pub use receipt::{InputRead, Receipt, Receipts, note_deleted_keys};
+pub use records::{CatalogKey, CounterRecord, JobRecord, MarkerList, Owner, Tracking, send_all};
+pub use registration::{Facts, Registration, RunKind, check};
 pub use upkeep::counts_among;

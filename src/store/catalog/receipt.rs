@@ -8,8 +8,8 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::definition::feed;
-use super::records::{Entry, send_all};
-use super::standing::Standing;
+use super::job_progress::JobProgress;
+use super::records::{CatalogKey, send_all};
 use super::upkeep::counts_among;
 use super::{Declared, Definition};
 use crate::clients::redis::{Link, Request, own_key};
@@ -25,7 +25,7 @@ const MAX_RECEIPTS: usize = 200;
 
 /// What one bounded run has read.
 #[derive(Debug, Clone, Default)]
-pub struct Reading {
+pub struct InputRead {
     pub began: i64,
     /// The `$timestamp`s that it was asked for.
     pub times: Range<i64>,
@@ -71,15 +71,15 @@ pub struct Receipt {
     pub slots: Vec<u16>,
 }
 
-impl Reading {
+impl InputRead {
     /// The source may have deleted records up to this `$timestamp`.
     pub fn deleted_up_to(&self) -> Option<i64> {
         self.trimmed.iter().filter_map(|partition| Some(self.oldest.get(partition)?.unwrap_or(self.began))).max()
     }
 
     /// The job remembers a log that was made again, and the last record of one that is empty now.
-    pub fn by_markers(mut self, standing: Option<&Standing>) -> Self {
-        for (partition, marker) in standing.iter().flat_map(|standing| standing.each_marker()) {
+    pub fn by_markers(mut self, progress: Option<&JobProgress>) -> Self {
+        for (partition, marker) in progress.iter().flat_map(|progress| progress.each_marker()) {
             if marker.past.forgone > 0 {
                 self.trimmed.insert(partition.clone());
             }
@@ -98,7 +98,7 @@ impl Reading {
 }
 
 impl Receipt {
-    pub fn new(reading: &Reading, is_rebuild: bool, feeds: Vec<(u32, Range<i64>)>) -> Self {
+    pub fn new(reading: &InputRead, is_rebuild: bool, feeds: Vec<(u32, Range<i64>)>) -> Self {
         Self {
             id: fastrand::u64(..),
             began: reading.began,
@@ -142,12 +142,12 @@ impl Receipt {
             watcher.checkpoint(&[]).await?;
             link.check().await?;
         }
-        let mut receipts: Receipts = Entry::Receipts(counter).get(link).await?.unwrap_or_default();
+        let mut receipts: Receipts = CatalogKey::Receipts(counter).get(link).await?.unwrap_or_default();
         let mut dropped: Vec<_> = receipts.all.extract_if(.., |earlier| self.outdoes(earlier)).collect();
         dropped.extend(receipts.all.drain(..receipts.all.len().saturating_sub(MAX_RECEIPTS)));
         receipts.deleted.retain(|(feed, times)| !self.restores(*feed, times));
         receipts.all.push(self);
-        Entry::Receipts(counter).set(link, &receipts).await?;
+        CatalogKey::Receipts(counter).set(link, &receipts).await?;
         watch::delete(link, dropped.iter().flat_map(Receipt::stubs)).await;
         Ok(())
     }
@@ -156,7 +156,7 @@ impl Receipt {
 impl Receipts {
     /// With only the receipts that are not void.
     pub async fn valid(link: &Link, counter: &str) -> Result<Self> {
-        let mut receipts: Self = Entry::Receipts(counter).get(link).await?.unwrap_or_default();
+        let mut receipts: Self = CatalogKey::Receipts(counter).get(link).await?.unwrap_or_default();
         let mut stubs = watch::get_all(link, receipts.all.iter().flat_map(Receipt::stubs)).await?.into_iter();
         receipts
             .all
@@ -188,22 +188,22 @@ pub async fn note_deleted_keys(link: &Link, declared: &Declared) -> Result<()> {
             counter.all_rollups().map(|rollup| feed(&declared.id, Series { period, rollup }, declared.selection));
         deleted.extend(feeds.filter(|_| !is_whole).map(|feed| (feed, counter.times(bucket))));
     }
-    let mut receipts: Receipts = Entry::Receipts(&declared.id).get(link).await?.unwrap_or_default();
+    let mut receipts: Receipts = CatalogKey::Receipts(&declared.id).get(link).await?.unwrap_or_default();
     deleted.retain(|bucket| !receipts.deleted.contains(bucket));
     if deleted.is_empty() {
         return Ok(());
     }
     receipts.deleted.extend(deleted);
-    Entry::Receipts(&declared.id).set(link, &receipts).await
+    CatalogKey::Receipts(&declared.id).set(link, &receipts).await
 }
 
 pub async fn for_backfill(
     link: &Link,
     mut watcher: Option<&mut Watcher>,
     definition: &Definition,
-    reading: &Reading,
+    reading: &InputRead,
 ) -> Result<()> {
-    let reading = &reading.clone().by_markers(Standing::of(link, &definition.job).await?.as_ref());
+    let reading = &reading.clone().by_markers(JobProgress::of(link, &definition.job).await?.as_ref());
     for declared in &definition.counters {
         let feeds = declared.feeds().into_iter().map(|feed| (feed, reading.whole())).collect();
         Receipt::new(reading, false, feeds).file(link, watcher.as_deref_mut(), &declared.id).await?;

@@ -14,7 +14,7 @@ use crate::store::layout::Ttls;
 const FORMAT_VERSION: u32 = 1;
 
 #[derive(Clone, Copy)]
-pub enum Entry<'e> {
+pub enum CatalogKey<'e> {
     /// A [`CounterRecord`].
     Counter(&'e str),
     /// A counter's [`super::receipt::Receipts`].
@@ -131,7 +131,7 @@ struct Stored<T> {
     record: T,
 }
 
-impl Entry<'_> {
+impl CatalogKey<'_> {
     pub fn key(self) -> String {
         let name = match self {
             Self::Counter(counter) => format!("counter:{counter}"),

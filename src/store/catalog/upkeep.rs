@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Definition;
-use super::records::{CounterRecord, Entry, send_all};
+use super::records::{CatalogKey, CounterRecord, send_all};
 use crate::clients::redis::{Link, Request, Scan, reply};
 use crate::runtime::clock::now;
 use crate::runtime::error::Result;
@@ -67,7 +67,7 @@ impl Upkeep {
 
     /// After an error the walk starts over, since a page may have been missed.
     async fn step(&mut self, link: &Arc<Link>, counter: &NamedCounter, is_indexed: bool) -> Result<bool> {
-        let (index, entry) = (Index::of(counter), Entry::Counter(&counter.name));
+        let (index, entry) = (Index::of(counter), CatalogKey::Counter(&counter.name));
         let Some(mut walk) = self.walk.take() else {
             let indexes = is_indexed && counter.can_be_indexed() && !index.is_trusted(link).await?;
             let sets_ttl = entry.get::<CounterRecord>(link).await?.is_some_and(|record| record.has_new_ttl);

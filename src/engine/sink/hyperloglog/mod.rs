@@ -1,8 +1,8 @@
 //! The `redis-hyperloglog` sink: one `PFADD` for many elements of a key, and many keys in a pipeline.
 
+mod indexer;
 mod key_rate;
 mod known;
-mod listing;
 mod sieve;
 mod write;
 mod writer;
@@ -12,8 +12,8 @@ use std::hash::BuildHasher;
 use std::sync::{Arc, Mutex};
 
 use hashbrown::HashTable;
+use indexer::Indexer;
 pub use key_rate::KeyRate;
-use listing::Listing;
 use write::{COMMAND_BYTES, ELEMENTS_PER_COMMAND, Elements, Gathered};
 pub use writer::{OnWrongType, Writer, WrongType};
 
@@ -57,7 +57,7 @@ pub struct Counters {
     /// Among `keys`.
     places: HashTable<u32>,
     hasher: foldhash::fast::RandomState,
-    listing: Listing,
+    indexer: Indexer,
     /// By a counter's number.
     are_exact: Vec<bool>,
 }
@@ -70,13 +70,13 @@ impl Counters {
             keys: Vec::new(),
             places: HashTable::new(),
             hasher: Default::default(),
-            listing: Listing::default(),
+            indexer: Indexer::default(),
             are_exact: Vec::new(),
         }
     }
 
     pub fn for_job(self, indexed: Vec<NamedCounter>, are_exact: Vec<bool>) -> Self {
-        Self { listing: Listing::new(indexed), are_exact, ..self }
+        Self { indexer: Indexer::new(indexed), are_exact, ..self }
     }
 }
 
@@ -118,7 +118,7 @@ impl Sink for Counters {
         self.places.clear();
         let key_rate = self.key_rate.as_ref().and_then(|rate| rate.lock().ok());
         let admitted = key_rate.map_or(Ok(()), |mut rate| rate.admit(keys.iter().map(|key| &key.key)));
-        let additions = self.listing.additions(keys.iter().map(|key| &key.key));
+        let additions = self.indexer.additions(keys.iter().map(|key| &key.key));
         let writer = Arc::clone(&self.writer);
         Box::pin(async move {
             admitted?;

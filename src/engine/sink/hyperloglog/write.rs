@@ -47,7 +47,7 @@ pub struct Write<'w> {
 
 /// The next thing to send for one write.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Step {
+pub enum NextCommand {
     Look,
     /// `PFADD` and the expiry, in a transaction.
     Create,
@@ -97,26 +97,26 @@ impl Write<'_> {
     }
 
     /// `is_known` is for a key that this job has written, and that can't have expired since.
-    pub fn first_step(self, is_known: bool) -> Step {
+    pub fn first_step(self, is_known: bool) -> NextCommand {
         match self.to.expiry {
-            Expiry::Never => Step::Add { then_expire: false },
-            _ if !is_known => Step::Look,
-            expiry => Step::Add { then_expire: !matches!(expiry, Expiry::At(_)) },
+            Expiry::Never => NextCommand::Add { then_expire: false },
+            _ if !is_known => NextCommand::Look,
+            expiry => NextCommand::Add { then_expire: !matches!(expiry, Expiry::At(_)) },
         }
     }
 
-    pub fn request(self, step: Step) -> Request {
+    pub fn request(self, step: NextCommand) -> Request {
         let mut request = Request::for_key(&self.to.key);
         let is_repair = matches!(self.to.expiry, Expiry::NotBefore(_));
         match step {
-            Step::Look => request.push(&[b"PTTL", &self.to.key[..]]),
-            Step::Add { .. } => self.push_add(&mut request),
-            Step::Expire => self.push_expiry(is_repair.then_some("GT"), &mut request),
-            Step::ExpireIfNew => self.push_expiry(Some("NX"), &mut request),
-            Step::Create | Step::AddBeforeExpiry => {
+            NextCommand::Look => request.push(&[b"PTTL", &self.to.key[..]]),
+            NextCommand::Add { .. } => self.push_add(&mut request),
+            NextCommand::Expire => self.push_expiry(is_repair.then_some("GT"), &mut request),
+            NextCommand::ExpireIfNew => self.push_expiry(Some("NX"), &mut request),
+            NextCommand::Create | NextCommand::AddBeforeExpiry => {
                 request.push(&["MULTI"]);
                 self.push_add(&mut request);
-                self.push_expiry((step == Step::AddBeforeExpiry || is_repair).then_some("NX"), &mut request);
+                self.push_expiry((step == NextCommand::AddBeforeExpiry || is_repair).then_some("NX"), &mut request);
                 request.push(&["EXEC"]);
             }
         }
@@ -145,23 +145,29 @@ impl Write<'_> {
     }
 
     /// What follows a step that Redis has accepted with this reply.
-    pub fn after(self, step: Step, reply: Option<&Value>, now: i64) -> Option<Step> {
+    pub fn after(self, step: NextCommand, reply: Option<&Value>, now: i64) -> Option<NextCommand> {
         let expiry = self.to.expiry;
         match (step, reply) {
-            (Step::Look, Some(Value::Int(-2))) => Some(Step::Create),
-            (Step::Look, Some(Value::Int(0..EXPIRES_SOON_MILLIS))) => Some(Step::AddBeforeExpiry),
-            (Step::Look, Some(Value::Int(left @ 0..))) => {
+            (NextCommand::Look, Some(Value::Int(-2))) => Some(NextCommand::Create),
+            (NextCommand::Look, Some(Value::Int(0..EXPIRES_SOON_MILLIS))) => Some(NextCommand::AddBeforeExpiry),
+            (NextCommand::Look, Some(Value::Int(left @ 0..))) => {
                 let has_it = matches!(expiry, Expiry::At(at) if (now + left - at).abs() < EXPIRY_TOLERANCE_MILLIS);
-                Some(Step::Add { then_expire: !has_it })
+                Some(NextCommand::Add { then_expire: !has_it })
             }
-            (Step::Look, _) => Some(Step::Add { then_expire: true }),
-            (Step::Add { then_expire: true } | Step::AddBeforeExpiry, _) => Some(Step::Expire),
+            (NextCommand::Look, _) => Some(NextCommand::Add { then_expire: true }),
+            (NextCommand::Add { then_expire: true } | NextCommand::AddBeforeExpiry, _) => Some(NextCommand::Expire),
             // Making a key is a change, so one that did not change was there already.
-            (Step::Add { .. }, Some(Value::Int(1..))) if expiry != Expiry::Never => Some(Step::ExpireIfNew),
+            (NextCommand::Add { .. }, Some(Value::Int(1..))) if expiry != Expiry::Never => {
+                Some(NextCommand::ExpireIfNew)
+            }
             // Another flush made the key first, so the expiry that was only for a new key was not set.
-            (Step::Create, Some(Value::Array(results))) if results.last() == Some(&Value::Int(0)) => Some(Step::Expire),
+            (NextCommand::Create, Some(Value::Array(results))) if results.last() == Some(&Value::Int(0)) => {
+                Some(NextCommand::Expire)
+            }
             // The key expired between the two commands, and took the elements with it.
-            (Step::Expire, Some(Value::Int(0))) if matches!(expiry, Expiry::After(_)) => Some(Step::Create),
+            (NextCommand::Expire, Some(Value::Int(0))) if matches!(expiry, Expiry::After(_)) => {
+                Some(NextCommand::Create)
+            }
             _ => None,
         }
     }

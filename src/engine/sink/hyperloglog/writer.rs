@@ -12,7 +12,7 @@ use tokio::sync::OnceCell;
 
 use super::known::Known;
 use super::sieve;
-use super::write::{EXPIRES_SOON_MILLIS, Elements, Gathered, Step, Write};
+use super::write::{EXPIRES_SOON_MILLIS, Elements, Gathered, NextCommand, Write};
 use crate::clients::redis::reply::{self, Refusal};
 use crate::clients::redis::{Client, Link, Request, own_key};
 use crate::clients::slots::slot_of;
@@ -120,7 +120,7 @@ impl Writer {
         if began.elapsed() > SIEVE_HOLDS_FOR && !thinned.is_empty() {
             refused = self.send_all(link, keys, &BTreeMap::new()).await?;
         }
-        super::listing::send(link, additions, backoff).await?;
+        super::indexer::send(link, additions, backoff).await?;
         self.wait_for_replicas(link, keys, backoff).await?;
         Ok(refused.into_iter().map(|(place, refusal)| (&keys[place].key[..], refusal)).collect())
     }
@@ -187,7 +187,7 @@ impl Writer {
     /// Takes every write through its steps, a round trip for each.
     async fn send(&self, link: &Link, writes: &[(usize, Write<'_>)]) -> Result<Vec<(usize, String)>> {
         let (mut backoff, mut wrong_types, began) = (self.backoff(), Vec::new(), now());
-        let mut pending: Vec<(usize, Write<'_>, Step)> = writes
+        let mut pending: Vec<(usize, Write<'_>, NextCommand)> = writes
             .iter()
             .map(|(place, write)| (*place, *write, write.first_step(self.known.has(write.to, began))))
             .collect();

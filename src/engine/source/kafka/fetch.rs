@@ -198,7 +198,7 @@ impl Fetcher {
             if cursor.reach.is_final() {
                 finished.push(one.clone());
             } else if cursor.is_at_end() && cursor.expected.is_none() {
-                batch.end_run(&cursor.read, cursor.next, Reach::Ended);
+                batch.end_segment(&cursor.read, cursor.next, Reach::Ended);
                 finished.push(one.clone());
             }
         }
@@ -290,7 +290,7 @@ impl Fetcher {
 
     fn fetch(&mut self, batch: &mut Batch) -> Result<()> {
         self.end_finished_reads(batch);
-        if self.cursors.is_empty() || !batch.runs.is_empty() {
+        if self.cursors.is_empty() || !batch.segments.is_empty() {
             return Ok(());
         }
         self.serve_events()?;
@@ -407,7 +407,7 @@ impl Cursor {
         if self.is_at_end() && !self.reach.is_final() {
             self.reach = Reach::Ended;
         }
-        batch.end_run(&self.read, self.next, self.reach);
+        batch.end_segment(&self.read, self.next, self.reach);
         outcome
     }
 
@@ -430,7 +430,7 @@ impl Cursor {
             | Code::OffsetOutOfRange
             | Code::UnknownTopic
             | Code::UnknownPartition
-            | Code::UnknownTopicOrPartition => self.reach = Reach::Dislodged,
+            | Code::UnknownTopicOrPartition => self.reach = Reach::OutOfRange,
             Code::TopicAuthorizationFailed | Code::NotImplemented | Code::MessageSizeTooLarge => {
                 return Err(Error::runtime(message));
             }

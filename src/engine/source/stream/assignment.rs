@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::groups::Stored;
 use super::leases::{Leases, Role};
-use super::server::{Sample, Server, unless_full};
+use super::server::{Server, StreamInfo, unless_full};
 use crate::progress::{Event, Offset, Partition, Position};
 use crate::runtime::error::{Error, Result};
 
@@ -17,7 +17,7 @@ pub struct Assignment {
     /// None where the run commits nothing, or may not use pfpipe's keys. It then reads every stream.
     pub leases: Option<Leases>,
     is_bounded: bool,
-    held: BTreeMap<Arc<str>, Held>,
+    held: BTreeMap<Arc<str>, Leased>,
     /// Given back by the job, and still leased.
     released: Vec<Arc<str>>,
     has_told: bool,
@@ -27,7 +27,7 @@ pub struct Assignment {
 }
 
 #[derive(Default)]
-struct Held {
+struct Leased {
     /// The job has been asked to give it back.
     is_draining: bool,
     /// Where this replica found the group or last put it. None before the stream is claimed.
@@ -67,7 +67,7 @@ impl Assignment {
         } else if kept.len() < quota {
             taken = self.take(server, all, quota - kept.len())?;
         }
-        self.held.extend(taken.iter().map(|stream| (Arc::clone(stream), Held::default())));
+        self.held.extend(taken.iter().map(|stream| (Arc::clone(stream), Leased::default())));
         // A bounded run that is given nothing has counted all that there is.
         let may_begin = !self.is_bounded || self.held.len() == all.len();
         if !taken.is_empty() || !self.has_told && may_begin {
@@ -175,16 +175,16 @@ impl Assignment {
 
     /// Where an operator, or a replica that had lost the lease, has moved the group, the job starts again from there.
     /// True if so.
-    pub fn follow_move(&mut self, stream: &Arc<str>, sample: &Sample) -> bool {
-        let Some((held, group)) = self.held.get_mut(stream).zip(sample.group.as_ref()) else { return false };
+    pub fn follow_move(&mut self, stream: &Arc<str>, info: &StreamInfo) -> bool {
+        let Some((held, group)) = self.held.get_mut(stream).zip(info.group.as_ref()) else { return false };
         let Some(expected) = held.group_at.filter(|_| !self.is_bounded && !held.is_draining) else { return false };
         let is_in_place = group.next == expected.offset || held.perhaps_at == Some(group.next);
         // The job must keep its position to tell what went with a rollback, and what consumers take it reads anyway.
-        let is_rolled_back = expected.entries.is_some_and(|counted| sample.added < counted);
+        let is_rolled_back = expected.entries.is_some_and(|counted| info.added < counted);
         if is_in_place || is_rolled_back || group.consumers > 0 {
             return false;
         }
-        *held = Held::default();
+        *held = Leased::default();
         self.events.extend([Event::Lost(partitions([stream])), Event::Assigned(partitions([stream]))]);
         true
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use redis::{Cmd, Value};
 
-use super::server::{Sample, Server};
+use super::server::{Server, StreamInfo};
 use super::show_id;
 use crate::clients::redis::Request;
 use crate::progress::{Commit, Offset, Position};
@@ -31,7 +31,7 @@ pub struct Stored {
 pub struct Move<'m> {
     pub stream: &'m Arc<str>,
     pub commit: &'m Commit,
-    pub sample: &'m Sample,
+    pub info: &'m StreamInfo,
     /// None where the user has no right to pfpipe's keys.
     pub stored: Option<&'m Stored>,
 }
@@ -144,7 +144,7 @@ impl Server {
 
     pub fn destroy_groups(&self, streams: &[Arc<str>], retired: &mut Vec<Arc<str>>) -> Result<()> {
         self.drop_commits(streams, retired);
-        let with_group = streams.iter().zip(self.sample_with_groups(streams)?).filter(|(_, one)| one.group.is_some());
+        let with_group = streams.iter().zip(self.info_with_groups(streams)?).filter(|(_, one)| one.group.is_some());
         self.run_each(with_group.map(|(stream, _)| (Arc::clone(stream), self.on_group("XGROUP DESTROY", stream))))
     }
 
@@ -166,10 +166,9 @@ impl Server {
     }
 
     /// The pending entries that have been trimmed, and so were never counted.
-    pub fn trimmed_pending(&self, stream: &str, sample: &Sample) -> Result<u64> {
-        let (first, mut count) = (sample.extent().first.offset, 0);
-        if sample.group.as_ref().is_some_and(|group| group.pending > 0 && group.oldest_unacknowledged().offset < first)
-        {
+    pub fn trimmed_pending(&self, stream: &str, info: &StreamInfo) -> Result<u64> {
+        let (first, mut count) = (info.extent().first.offset, 0);
+        if info.group.as_ref().is_some_and(|group| group.pending > 0 && group.oldest_unacknowledged().offset < first) {
             self.each_pending(stream, first, |ids| {
                 count += ids.len() as u64;
                 Ok(())
@@ -198,15 +197,15 @@ impl Server {
 
     fn set_id(&self, one: &Move<'_>) -> Cmd {
         let Position { offset, entries, .. } = one.commit.position;
-        let entries = entries.map(|entries| ("ENTRIESREAD", entries.min(one.sample.added)));
+        let entries = entries.map(|entries| ("ENTRIESREAD", entries.min(one.info.added)));
         self.on_group("XGROUP SETID", one.stream).arg(show_id(offset - 1)).arg(entries).clone()
     }
 
     /// What consumers left pending before the commit is counted now, so it is acknowledged first.
     fn transaction(&self, one: &Move<'_>) -> Result<Request> {
-        let Move { stream, commit, sample, stored } = *one;
+        let Move { stream, commit, info, stored } = *one;
         let mut request = Request::for_key(&**stream).with(&redis::cmd("MULTI")).with(&self.set_id(one));
-        if let Some(group) = sample.group.as_ref().filter(|group| group.consumers > 0) {
+        if let Some(group) = info.group.as_ref().filter(|group| group.consumers > 0) {
             let mut left = group.pending;
             self.each_pending(stream, commit.position.offset, |ids| {
                 left = left.saturating_sub(ids.len() as u64);

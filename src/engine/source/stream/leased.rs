@@ -10,7 +10,7 @@ use super::assignment::Assignment;
 use super::discovery::Discovery;
 use super::groups::{Move, Stored, identity};
 use super::leases::{Leases, Role};
-use super::server::{SAMPLES_AT_ONCE, Sample, Server, unless_full};
+use super::server::{INFOS_AT_ONCE, Server, StreamInfo, unless_full};
 use super::{Names, pace, parse_id};
 use crate::engine::source::{Bound, Opening, Partial, Source};
 use crate::progress::{
@@ -47,7 +47,7 @@ struct MarkerNames {
 /// A stream that this replica still has.
 struct Seen {
     stream: Arc<str>,
-    sample: Sample,
+    info: StreamInfo,
     stored: Stored,
 }
 
@@ -105,7 +105,7 @@ impl LeasedStreams {
         if self.opening.mode.commits() {
             self.join(&found)?;
             // The startup mode serves only a first start: a stream that appears later, or again, is read from its beginning.
-            let is_first_start = self.server.sample_with_groups(&found)?.iter().all(|sample| sample.group.is_none())
+            let is_first_start = self.server.info_with_groups(&found)?.iter().all(|info| info.group.is_none())
                 && self.stored(&found)?.iter().all(|stored| stored.commit.is_none());
             let start = if is_first_start && self.opening.mode.resumes() {
                 self.opening.start.clone()
@@ -163,7 +163,7 @@ impl LeasedStreams {
             !self.markers.by_stream.contains_key(*stream) || looks_at_all && !self.assignment.has(stream)
         };
         let due = Vec::from_iter(self.all.iter().filter(is_due).cloned());
-        for streams in due.chunks(SAMPLES_AT_ONCE).filter(|_| self.assignment.leases.is_some()) {
+        for streams in due.chunks(INFOS_AT_ONCE).filter(|_| self.assignment.leases.is_some()) {
             for (stream, stored) in streams.iter().zip(self.server.stored(streams)?) {
                 stored.commit.inspect(|commit| self.markers.set(stream, self.server.marker_name(stream, commit)));
             }
@@ -182,43 +182,43 @@ impl LeasedStreams {
     }
 
     /// Makes the group wherever it is missing, and leaves out the streams that are not there to be waited for.
-    fn with_groups(&mut self, streams: &[Arc<str>], start: &Bound) -> Result<Vec<(Arc<str>, Sample)>> {
+    fn with_groups(&mut self, streams: &[Arc<str>], start: &Bound) -> Result<Vec<(Arc<str>, StreamInfo)>> {
         let is_listed = matches!(self.server.config.names, Names::Listed(_));
         let is_awaited = is_listed && !self.opening.mode.is_bounded();
-        let mut samples = self.server.sample_with_groups(streams)?;
+        let mut infos = self.server.info_with_groups(streams)?;
         let mut starts = Vec::new();
-        for (stream, sample) in streams.iter().zip(&samples).filter(|(_, sample)| sample.group.is_none()) {
-            if !sample.exists && is_listed {
+        for (stream, info) in streams.iter().zip(&infos).filter(|(_, info)| info.group.is_none()) {
+            if !info.exists && is_listed {
                 tracing::warn!(
                     "the stream {stream} does not exist{}",
                     if is_awaited { "; waiting for it" } else { "" }
                 );
             }
-            if sample.exists || is_awaited {
-                starts.push((Arc::clone(stream), sample.resolve(start)));
+            if info.exists || is_awaited {
+                starts.push((Arc::clone(stream), info.resolve(start)));
             }
         }
         if !starts.is_empty() {
             self.server.create_groups(&starts, &mut self.retired)?;
-            samples = self.server.sample_with_groups(streams)?;
+            infos = self.server.info_with_groups(streams)?;
         }
-        Ok(streams.iter().cloned().zip(samples).filter(|(_, sample)| sample.group.is_some()).collect())
+        Ok(streams.iter().cloned().zip(infos).filter(|(_, info)| info.group.is_some()).collect())
     }
 
     /// Leaves out those that are gone, or that another replica has taken over. A group that has gone is made again.
     fn look_at(&mut self, streams: &[Arc<str>]) -> Result<Vec<Seen>> {
         let held = Vec::from_iter(streams.iter().filter(|stream| self.assignment.has(stream)).cloned());
-        let (streams, samples): (Vec<_>, Vec<_>) = match self.opening.mode.commits() {
+        let (streams, infos): (Vec<_>, Vec<_>) = match self.opening.mode.commits() {
             true => self.with_groups(&held, &Bound::Earliest)?.into_iter().unzip(),
-            false => held.iter().cloned().zip(self.server.sample_with_groups(&held)?).unzip(),
+            false => held.iter().cloned().zip(self.server.info_with_groups(&held)?).unzip(),
         };
         if streams.len() < held.len() && self.opening.mode.is_bounded() {
             return Err(Error::runtime("a stream was deleted before the run had read it"));
         }
         let stored = self.stored(&streams)?;
         self.assignment.confirm(&self.server, &streams, &stored)?;
-        let seen = streams.into_iter().zip(samples).zip(stored);
-        let seen = seen.map(|((stream, sample), stored)| Seen { stream, sample, stored });
+        let seen = streams.into_iter().zip(infos).zip(stored);
+        let seen = seen.map(|((stream, info), stored)| Seen { stream, info, stored });
         Ok(seen.filter(|seen| self.assignment.has(&seen.stream)).collect())
     }
 
@@ -234,22 +234,22 @@ impl LeasedStreams {
     }
 
     fn claim_one(&mut self, seen: Seen) -> Result<Claim> {
-        let Seen { stream, sample, stored } = &seen;
+        let Seen { stream, info, stored } = &seen;
         let is_original = self.original.as_ref().is_some_and(|original| original.contains(stream));
         let start = if is_original { &self.opening.start } else { &Bound::Earliest };
         let end = self.server.config.end.as_ref().unwrap_or(&Bound::Latest);
         let mut claim = Claim {
             committed: Committed::Nothing,
             startup: match start {
-                Bound::Newest(count) if sample.exists => self.newest(stream, *count)?,
-                _ => sample.resolve(start),
+                Bound::Newest(count) if info.exists => self.newest(stream, *count)?,
+                _ => info.resolve(start),
             },
-            until: self.opening.mode.is_bounded().then(|| sample.resolve(end).offset.min(sample.last + 1)),
-            extent: sample.extent(),
+            until: self.opening.mode.is_bounded().then(|| info.resolve(end).offset.min(info.last + 1)),
+            extent: info.extent(),
             marker: None,
-            since: Some(sample.extent().first.offset),
+            since: Some(info.extent().first.offset),
         };
-        let Some(group) = sample.group.as_ref().filter(|_| self.opening.mode.commits()) else { return Ok(claim) };
+        let Some(group) = info.group.as_ref().filter(|_| self.opening.mode.commits()) else { return Ok(claim) };
         let at = group.oldest_unacknowledged();
         self.assignment.note_group_at(stream, Position { entries: group.entries_read, ..Position::at(group.next) });
         // A stream that has gone back in time has taken its group along.
@@ -270,8 +270,8 @@ impl LeasedStreams {
             // A group that nothing has read with has no place to lose.
             commit = Commit::starting_at(claim.startup, identity(&commit));
         } else if was_shared && commit.position.offset <= at.offset {
-            let trimmed_pending = self.server.trimmed_pending(stream, sample)?;
-            let (next, entries_read, first) = (group.next, group.entries_read, sample.extent().first);
+            let trimmed_pending = self.server.trimmed_pending(stream, info)?;
+            let (next, entries_read, first) = (group.next, group.entries_read, info.extent().first);
             let group = SharedGroup { unacknowledged: at, next, entries_read, first, trimmed_pending };
             migration::take_over_stream(&mut commit, &stored.older, &group);
         } else if commit.position.offset != at.offset {
@@ -289,19 +289,19 @@ impl LeasedStreams {
     fn commit_some(&mut self, commits: &[(Partition, Commit)], accepted: &mut Partial<Partition>) -> Result<()> {
         let by_stream: BTreeMap<_, _> = commits.iter().map(|(partition, commit)| (partition.name(), commit)).collect();
         let mut seen = self.look_at(&streams_of(commits.iter().map(|(partition, _)| partition)))?;
-        seen.retain(|Seen { stream, sample, stored }| {
+        seen.retain(|Seen { stream, info, stored }| {
             let commit = by_stream[&**stream];
             // The group has been made again, which the next measure shows.
             let is_current = stored.commit.as_ref().is_none_or(|stored| identity(stored) == identity(commit));
-            is_current && !self.assignment.follow_move(stream, sample)
+            is_current && !self.assignment.follow_move(stream, info)
         });
         for Seen { stream, .. } in &seen {
             self.assignment.note_commit_sent(stream, by_stream[&**stream].position.offset);
         }
         let may_store = self.assignment.leases.is_some();
         let mut moves = Vec::new();
-        for Seen { stream, sample, stored } in &seen {
-            moves.push(Move { stream, commit: by_stream[&**stream], sample, stored: may_store.then_some(stored) });
+        for Seen { stream, info, stored } in &seen {
+            moves.push(Move { stream, commit: by_stream[&**stream], info, stored: may_store.then_some(stored) });
         }
         // A window's position is more than an id.
         let outcomes = self.server.move_groups(&moves, self.opening.state == State::None)?;
@@ -339,7 +339,7 @@ impl Source for LeasedStreams {
 
     fn claim(&mut self, requests: &[ClaimRequest]) -> Result<Partial<(Partition, Claim)>> {
         let mut claims = Partial::default();
-        for streams in streams_of(requests.iter().map(|request| &request.partition)).chunks(SAMPLES_AT_ONCE) {
+        for streams in streams_of(requests.iter().map(|request| &request.partition)).chunks(INFOS_AT_ONCE) {
             for seen in self.look_at(streams)? {
                 let partition = Partition::Stream(Arc::clone(&seen.stream));
                 claims.push(self.claim_one(seen).map(|claim| (partition, claim)))?;
@@ -350,11 +350,11 @@ impl Source for LeasedStreams {
 
     fn measure(&mut self, partitions: &[Partition]) -> Result<Partial<(Partition, Extent)>> {
         let mut extents = Vec::with_capacity(partitions.len());
-        for streams in streams_of(partitions.iter()).chunks(SAMPLES_AT_ONCE) {
-            for Seen { stream, sample, stored } in self.look_at(streams)? {
-                if !self.assignment.follow_move(&stream, &sample) {
+        for streams in streams_of(partitions.iter()).chunks(INFOS_AT_ONCE) {
+            for Seen { stream, info, stored } in self.look_at(streams)? {
+                if !self.assignment.follow_move(&stream, &info) {
                     let log = stored.commit.as_ref().map(identity);
-                    extents.push((Partition::Stream(stream), Extent { log, ..sample.extent() }));
+                    extents.push((Partition::Stream(stream), Extent { log, ..info.extent() }));
                 }
             }
         }
@@ -368,17 +368,17 @@ impl Source for LeasedStreams {
 
     fn list(&mut self, young_since: i64) -> Result<Vec<Listing>> {
         let streams = Vec::from_iter(self.all.iter().cloned());
-        let listing = |(stream, sample): (&Arc<str>, Sample)| {
-            let Extent { first, end, .. } = sample.extent();
-            let young = sample.resolve(&Bound::Timestamp(young_since.max(0))).offset.min(end);
+        let listing = |(stream, info): (&Arc<str>, StreamInfo)| {
+            let Extent { first, end, .. } = info.extent();
+            let young = info.resolve(&Bound::Timestamp(young_since.max(0))).offset.min(end);
             Listing { partition: Partition::Stream(Arc::clone(stream)), first, young, end }
         };
-        Ok(streams.iter().zip(self.server.sample(&streams)?).map(listing).collect())
+        Ok(streams.iter().zip(self.server.info(&streams)?).map(listing).collect())
     }
 
     fn commit(&mut self, commits: &[(Partition, Commit)]) -> Result<Partial<Partition>> {
         let mut accepted = Partial::default();
-        for commits in commits.chunks(SAMPLES_AT_ONCE) {
+        for commits in commits.chunks(INFOS_AT_ONCE) {
             self.commit_some(commits, &mut accepted)?;
         }
         Ok(accepted)

@@ -118,14 +118,14 @@ impl Connector for Streams {
         let mut rows = Vec::new();
         // The user may have no right to pfpipe's keys.
         let mut stored = server.stored(&streams).unwrap_or_default().into_iter();
-        for (stream, sample) in streams.iter().zip(server.sample_with_groups(&streams)?) {
+        for (stream, info) in streams.iter().zip(server.info_with_groups(&streams)?) {
             let commit = stored.next().and_then(|stored| stored.commit);
             rows.push(Status {
                 partition: Partition::Stream(Arc::clone(stream)),
-                exists: sample.exists,
-                position: sample.group.as_ref().map(|group| group.oldest_unacknowledged().offset),
-                extent: sample.extent(),
-                lag: sample.lag(),
+                exists: info.exists,
+                position: info.group.as_ref().map(|group| group.oldest_unacknowledged().offset),
+                extent: info.extent(),
+                lag: info.lag(),
                 marked: commit.map(|commit| (server.marker_name(stream, &commit), commit)),
             });
         }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use redis::{Cmd, Value};
 
-use super::server::{SAMPLES_AT_ONCE, Sample, Server};
+use super::server::{INFOS_AT_ONCE, Server, StreamInfo};
 use super::{pace, parse_id, show_id};
 use crate::clients::redis::{Request, is_whole, reply};
 use crate::engine::source::{Batch, Reader};
@@ -23,7 +23,7 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 const PAUSE_PER_STREAM: Duration = Duration::from_micros(250);
 /// A poll for the next entry does not show one that was trimmed at once.
-const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
+const INFO_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct StreamReader {
     server: Server,
@@ -41,9 +41,9 @@ struct Cursor {
     next: Position,
     reach: Reach,
     is_paused: bool,
-    /// The last read gave nothing, though the sample before it had entries.
+    /// The last read gave nothing, though `XINFO` before it had entries.
     was_empty: bool,
-    sampled_at: Instant,
+    inspected_at: Instant,
     /// When it is to be looked at next. Those that have waited longest come first.
     due_at: Instant,
     /// It grows while the stream is quiet. Zero where there is reason to expect entries.
@@ -61,7 +61,7 @@ impl Reader for StreamReader {
                 reach: Reach::Behind,
                 is_paused: false,
                 was_empty: false,
-                sampled_at: now,
+                inspected_at: now,
                 due_at: now,
                 pause: Duration::ZERO,
             };
@@ -85,7 +85,7 @@ impl Reader for StreamReader {
         self.cursors.retain(|_, cursor| !cursor.reach.is_final());
         self.count =
             batch.messages_to_fill().map_or(self.count, |count| count.min(ENTRIES_AT_ONCE).min(16 * self.count));
-        if batch.runs.is_empty() && outcome.is_ok() {
+        if batch.segments.is_empty() && outcome.is_ok() {
             // A stream that is paused may be resumed at any moment.
             let wait = |cursor: &Cursor| match cursor.is_paused {
                 true => SHORTEST_PAUSE,
@@ -109,11 +109,11 @@ impl StreamReader {
     /// One cheap command tells whether a quiet stream has anything new.
     fn poll_quiet_streams(&mut self) -> Result<()> {
         let (now, longest) = (Instant::now(), self.longest_pause());
-        let sample_interval = SAMPLE_INTERVAL.max(pace(self.cursors.len()));
+        let info_interval = INFO_INTERVAL.max(pace(self.cursors.len()));
         let mut quiet: Vec<_> =
             self.cursors.values_mut().filter(|one| one.is_due(now) && !one.pause.is_zero()).collect();
-        quiet.retain(|cursor| now - cursor.sampled_at < sample_interval);
-        for cursors in quiet.chunks_mut(4 * SAMPLES_AT_ONCE) {
+        quiet.retain(|cursor| now - cursor.inspected_at < info_interval);
+        for cursors in quiet.chunks_mut(4 * INFOS_AT_ONCE) {
             let poll = |cursor: &&mut Cursor| {
                 Request::for_key(&*cursor.stream)
                     .with(&range(&cursor.stream, cursor.next.offset, Offset::MAX, 1))
@@ -132,31 +132,31 @@ impl StreamReader {
 
     fn read_due_streams(&mut self, batch: &mut Batch) -> Result<()> {
         let (now, longest) = (Instant::now(), self.longest_pause());
-        let sample_interval = SAMPLE_INTERVAL.max(pace(self.cursors.len()));
+        let info_interval = INFO_INTERVAL.max(pace(self.cursors.len()));
         let mut due: Vec<_> = self.cursors.values_mut().filter(|cursor| cursor.is_due(now)).collect();
-        due.retain(|cursor| cursor.pause.is_zero() || now - cursor.sampled_at >= sample_interval);
+        due.retain(|cursor| cursor.pause.is_zero() || now - cursor.inspected_at >= info_interval);
         due.sort_by_key(|cursor| cursor.due_at);
         let (served, each) = turns(self.count, due.len());
         // Streams that have nothing cost no room, so more are looked at than are served.
-        due.truncate(if self.was_full { served } else { served.max(SAMPLES_AT_ONCE) });
-        let samples = self.server.sample(&due.iter().map(|cursor| Arc::clone(&cursor.stream)).collect::<Vec<_>>())?;
-        let with_entries = due.iter().zip(&samples).filter(|(cursor, sample)| cursor.has_more(sample)).take(served);
+        due.truncate(if self.was_full { served } else { served.max(INFOS_AT_ONCE) });
+        let infos = self.server.info(&due.iter().map(|cursor| Arc::clone(&cursor.stream)).collect::<Vec<_>>())?;
+        let with_entries = due.iter().zip(&infos).filter(|(cursor, info)| cursor.has_more(info)).take(served);
         let commands: Vec<_> = with_entries
-            .map(|(one, sample)| (Arc::clone(&one.stream), range(&one.stream, one.next.offset, one.end(sample), each)))
+            .map(|(one, info)| (Arc::clone(&one.stream), range(&one.stream, one.next.offset, one.end(info), each)))
             .collect();
         self.was_full = commands.len() == served;
         let mut replies = self.server.query_each::<Value>(commands.into_iter())?.into_iter();
         let mut is_first = true;
-        for (cursor, sample) in due.into_iter().zip(&samples) {
-            let has_more = cursor.has_more(sample);
+        for (cursor, info) in due.into_iter().zip(&infos) {
+            let has_more = cursor.has_more(info);
             let reply = if has_more { replies.next().transpose()? } else { Some(Value::Nil) };
             let had_all_the_room = has_more && std::mem::take(&mut is_first);
             // One that got no turn, or no room, stays at the front.
-            if !reply.is_some_and(|reply| cursor.take(sample, &reply, each, had_all_the_room, batch)) {
+            if !reply.is_some_and(|reply| cursor.take(info, &reply, each, had_all_the_room, batch)) {
                 cursor.pause = Duration::ZERO;
                 continue;
             }
-            cursor.sampled_at = now;
+            cursor.inspected_at = now;
             if has_more {
                 (cursor.due_at, cursor.pause) = (now, Duration::ZERO);
             } else {
@@ -169,7 +169,7 @@ impl StreamReader {
 
 /// How many of the busy streams one read serves, and how many entries it takes of each. `count` entries fill a batch.
 ///
-/// Many streams get several batches' worth, so that round trips are shared and each stream's run is worth its cost.
+/// Many streams get several batches' worth, so that round trips are shared and each stream's segment is worth its cost.
 fn turns(count: usize, streams: usize) -> (usize, usize) {
     let each = count.div_ceil(streams.max(1)).max(count.min(64));
     ((BATCHES_AT_ONCE * count / each.max(1)).max(1), each)
@@ -185,32 +185,39 @@ impl Cursor {
         self.due_at = now + self.pause;
     }
 
-    fn end(&self, sample: &Sample) -> Offset {
-        self.read.until.unwrap_or(Offset::MAX).min(sample.last + 1)
+    fn end(&self, info: &StreamInfo) -> Offset {
+        self.read.until.unwrap_or(Offset::MAX).min(info.last + 1)
     }
 
-    fn has_more(&self, sample: &Sample) -> bool {
-        !self.reach.is_final() && self.next.offset < self.end(sample)
+    fn has_more(&self, info: &StreamInfo) -> bool {
+        !self.reach.is_final() && self.next.offset < self.end(info)
     }
 
     /// False where there was no room for any of the entries. `is_first` is for the first reply of its round trip.
-    fn take(&mut self, sample: &Sample, reply: &redis::Value, count: usize, is_first: bool, batch: &mut Batch) -> bool {
+    fn take(
+        &mut self,
+        info: &StreamInfo,
+        reply: &redis::Value,
+        count: usize,
+        is_first: bool,
+        batch: &mut Batch,
+    ) -> bool {
         if self.reach.is_final() {
             return true;
         }
         // It was deleted or rolled back, which must not pass for the end of the read.
-        if self.read.until.is_some_and(|until| until > sample.last + 1) {
-            self.reach = Reach::Dislodged;
-            batch.end_run(&self.read, self.next, self.reach);
+        if self.read.until.is_some_and(|until| until > info.last + 1) {
+            self.reach = Reach::OutOfRange;
+            batch.end_segment(&self.read, self.next, self.reach);
             return true;
         }
-        // Only another sample tells whether the stream was deleted since this one.
-        self.was_empty = self.has_more(sample) && entries(reply).next().is_none() && !self.was_empty;
+        // Only another `XINFO` tells whether the stream was deleted since this one.
+        self.was_empty = self.has_more(info) && entries(reply).next().is_none() && !self.was_empty;
         if self.was_empty {
             return true;
         }
         let before = (self.next, self.reach);
-        let mut deleted = self.notice_trimming(sample);
+        let mut deleted = self.notice_trimming(info);
         let (mut taken, mut has_room) = (0, true);
         for (id, fields) in entries(reply) {
             has_room = add_entry(batch, id, fields, is_first && taken == 0);
@@ -223,30 +230,30 @@ impl Cursor {
         self.next.entries = self.next.entries.map(|entries| entries + taken as u64);
         self.reach = Reach::Behind;
         if taken < count && has_room {
-            self.next.offset = self.next.offset.max(self.end(sample));
+            self.next.offset = self.next.offset.max(self.end(info));
         }
-        if self.next.offset >= self.end(sample) {
+        if self.next.offset >= self.end(info) {
             self.reach = if self.read.until.is_some() { Reach::Ended } else { Reach::CaughtUp };
         }
-        if self.next.offset == sample.last + 1 {
+        if self.next.offset == info.last + 1 {
             // These went from the middle, or were trimmed just before they were asked for.
-            deleted += self.next.entries.replace(sample.added).map_or(0, |read| sample.added.saturating_sub(read));
+            deleted += self.next.entries.replace(info.added).map_or(0, |read| info.added.saturating_sub(read));
         }
         if (self.next, self.reach) != before || deleted > 0 {
-            batch.end_run(&self.read, self.next, self.reach).deleted = deleted;
+            batch.end_segment(&self.read, self.next, self.reach).deleted = deleted;
         }
         has_room || taken > 0
     }
 
     /// Redis says nothing when entries are trimmed. Only their count tells, once the stream starts after the cursor.
-    fn notice_trimming(&mut self, sample: &Sample) -> u64 {
-        if !self.has_more(sample) || sample.first.is_some_and(|first| first <= self.next.offset) {
+    fn notice_trimming(&mut self, info: &StreamInfo) -> u64 {
+        if !self.has_more(info) || info.first.is_some_and(|first| first <= self.next.offset) {
             return 0;
         }
-        let counted = self.next.entries.replace(sample.removed());
+        let counted = self.next.entries.replace(info.removed());
         // A repair may start in mid-stream, at no known count. The stream reached further back when it was planned.
         let is_repair = self.read.fresh == Offset::MAX;
-        counted.map_or(u64::from(is_repair && sample.removed() > 0), |counted| sample.removed().saturating_sub(counted))
+        counted.map_or(u64::from(is_repair && info.removed() > 0), |counted| info.removed().saturating_sub(counted))
     }
 }
 

@@ -14,7 +14,7 @@ use crate::runtime::error::{Error, Result};
 use crate::runtime::threads::Cancel;
 
 /// The replies take about 5 KB for each.
-pub const SAMPLES_AT_ONCE: usize = 500;
+pub const INFOS_AT_ONCE: usize = 500;
 
 pub struct Server {
     pub config: Arc<Streams>,
@@ -23,7 +23,7 @@ pub struct Server {
 
 /// One stream at one moment.
 #[derive(Default)]
-pub struct Sample {
+pub struct StreamInfo {
     pub exists: bool,
     pub first: Option<Offset>,
     /// The last id ever given out.
@@ -52,7 +52,7 @@ impl Group {
     }
 }
 
-impl Sample {
+impl StreamInfo {
     pub fn removed(&self) -> u64 {
         self.added.saturating_sub(self.length)
     }
@@ -139,25 +139,25 @@ impl Server {
         self.query_each::<Value>(commands)?.into_iter().try_for_each(|outcome| outcome.map(drop))
     }
 
-    pub fn sample(&self, streams: &[Arc<str>]) -> Result<Vec<Sample>> {
-        self.info(streams, &["STREAM"])
+    pub fn info(&self, streams: &[Arc<str>]) -> Result<Vec<StreamInfo>> {
+        self.ask_info(streams, &["STREAM"])
     }
 
-    pub fn sample_with_groups(&self, streams: &[Arc<str>]) -> Result<Vec<Sample>> {
-        let mut samples = self.info(streams, &["STREAM", "GROUPS"])?;
-        let groups = streams.iter().zip(&mut samples).filter_map(|(stream, one)| Some((stream, one.group.as_mut()?)));
+    pub fn info_with_groups(&self, streams: &[Arc<str>]) -> Result<Vec<StreamInfo>> {
+        let mut infos = self.ask_info(streams, &["STREAM", "GROUPS"])?;
+        let groups = streams.iter().zip(&mut infos).filter_map(|(stream, one)| Some((stream, one.group.as_mut()?)));
         let with_pending: Vec<_> = groups.filter(|(_, group)| group.pending > 0).collect();
         let ask = with_pending.iter().map(|(stream, _)| (Arc::clone(stream), self.on_group("XPENDING", stream)));
         let summaries = self.query_each::<(Value, Option<Vec<u8>>, Value, Value)>(ask)?;
         for ((_, group), summary) in with_pending.into_iter().zip(summaries) {
             group.oldest_pending = summary?.1.and_then(|id| parse_id(&id));
         }
-        Ok(samples)
+        Ok(infos)
     }
 
-    fn info(&self, streams: &[Arc<str>], subjects: &[&str]) -> Result<Vec<Sample>> {
-        let mut samples = Vec::with_capacity(streams.len());
-        for streams in streams.chunks(SAMPLES_AT_ONCE) {
+    fn ask_info(&self, streams: &[Arc<str>], subjects: &[&str]) -> Result<Vec<StreamInfo>> {
+        let mut infos = Vec::with_capacity(streams.len());
+        for streams in streams.chunks(INFOS_AT_ONCE) {
             let mut requests = Vec::new();
             for (stream, subject) in streams.iter().flat_map(|stream| subjects.iter().map(move |one| (stream, one))) {
                 requests
@@ -166,24 +166,24 @@ impl Server {
             let mut replies = self.redis.send(&requests)?.into_iter();
             for stream in streams {
                 let mut own = replies.by_ref().take(subjects.len());
-                samples.push(self.read_sample(stream, own.next().unwrap_or_default(), own.next())?);
+                infos.push(self.parse_info(stream, own.next().unwrap_or_default(), own.next())?);
             }
         }
-        Ok(samples)
+        Ok(infos)
     }
 
-    fn read_sample(&self, stream: &str, info: Vec<Value>, groups: Option<Vec<Value>>) -> Result<Sample> {
+    fn parse_info(&self, stream: &str, info: Vec<Value>, groups: Option<Vec<Value>>) -> Result<StreamInfo> {
         let id = |facts: &Facts, name| fact::<Vec<u8>>(facts, name).and_then(|id| parse_id(&id)).unwrap_or(0);
         let is_missing = |replies: &Vec<Value>| {
             reply::first_error(replies).is_some_and(|error| error.details() == Some("no such key"))
         };
         if is_missing(&info) || groups.as_ref().is_some_and(is_missing) {
-            return Ok(Sample::default());
+            return Ok(StreamInfo::default());
         }
         let info: Facts = self.answer(stream, info)?;
         let groups: Vec<Facts> = groups.map_or(Ok(Vec::new()), |groups| self.answer(stream, groups))?;
         let group = groups.iter().find(|group| fact::<String>(group, "name").as_ref() == Some(&self.config.group));
-        Ok(Sample {
+        Ok(StreamInfo {
             exists: true,
             first: fact::<(Vec<u8>, Value)>(&info, "first-entry").and_then(|(id, _)| parse_id(&id)),
             last: id(&info, "last-generated-id"),

@@ -11,7 +11,7 @@ use crate::record::expr::typed::nodes;
 use crate::record::expr::{CompileError, Node, Typed, compare, operators};
 use crate::record::value::{Context, Fault, Type, Value, ordering};
 
-type Entry<'a> = (Value<'a>, Value<'a>);
+type MapPair<'a> = (Value<'a>, Value<'a>);
 
 #[rustfmt::skip]
 pub const FUNCTIONS: &[Function] = &[
@@ -137,7 +137,7 @@ fn sort<'a>(values: &[Value<'a>], cx: Context<'a>) -> Computed<'a> {
     Ok(Value::Array(items))
 }
 
-fn entries<'a>(map: Value<'a>, cx: Context<'a>) -> Result<&'a [Entry<'a>], Fault> {
+fn entries<'a>(map: Value<'a>, cx: Context<'a>) -> Result<&'a [MapPair<'a>], Fault> {
     match map {
         Value::Map(entries) => Ok(entries),
         Value::Row(fields) => {
@@ -148,7 +148,7 @@ fn entries<'a>(map: Value<'a>, cx: Context<'a>) -> Result<&'a [Entry<'a>], Fault
 }
 
 /// A repeated key keeps its first place and its last value.
-pub fn unique_keys<'a>(entries: &[Entry<'a>], cx: Context<'a>) -> Value<'a> {
+pub fn unique_keys<'a>(entries: &[MapPair<'a>], cx: Context<'a>) -> Value<'a> {
     let (mut unique, mut places) = (Vec::new(), HashMap::default());
     for entry in entries {
         match *places.entry(identity(entry.0, cx)).or_insert(unique.len()) {
@@ -162,7 +162,7 @@ pub fn unique_keys<'a>(entries: &[Entry<'a>], cx: Context<'a>) -> Value<'a> {
 fn of_entries(
     map: Vec<Typed>,
     ty: fn(Type, Type) -> Type,
-    part: for<'a> fn(Entry<'a>, Context<'a>) -> Value<'a>,
+    part: for<'a> fn(MapPair<'a>, Context<'a>) -> Value<'a>,
 ) -> Built {
     let element =
         if let Type::Map(key, value) = map[0].ty.clone() { ty(*key, *value) } else { ty(Type::Any, Type::Any) };

@@ -19,14 +19,14 @@ const MAX_LEARNT_BYTES: usize = 64 * 1024;
 pub struct Layout {
     /// Of the fields that the slots belong to.
     identity: usize,
-    steps: Vec<Step>,
+    steps: Vec<Stretch>,
     /// Whether it has a name that may stand in for one of theirs.
     has_stand_in: bool,
     misses: u32,
 }
 
 /// Up to 16 bytes that must match, and the value that follows them, if one does.
-struct Step {
+struct Stretch {
     bytes: [u8; 16],
     length: usize,
     /// A bit for each of the bytes that count.
@@ -57,7 +57,7 @@ pub fn read<'a>(text: &'a str, fields: &Fields, record: &mut Record<'a>) -> bool
 }
 
 #[inline(never)]
-fn follow<'a>(steps: &[Step], text: &'a str, slots: &mut [Value<'a>], arena: &'a Bump) -> Option<()> {
+fn follow<'a>(steps: &[Stretch], text: &'a str, slots: &mut [Value<'a>], arena: &'a Bump) -> Option<()> {
     // A message with a flaw is left to the scanner.
     let mut scanner = Scanner::new(text, arena, Flaws::Refused);
     for step in steps {
@@ -77,13 +77,13 @@ fn follow<'a>(steps: &[Step], text: &'a str, slots: &mut [Value<'a>], arena: &'a
 }
 
 #[cold]
-fn learn(text: &str, fields: &Fields, arena: &Bump) -> Option<(Vec<Step>, bool)> {
+fn learn(text: &str, fields: &Fields, arena: &Bump) -> Option<(Vec<Stretch>, bool)> {
     let (mut scanner, mut steps, mut known) = (Scanner::new(text, arena, Flaws::Refused), Vec::new(), 0);
     let mut add = |between: &[u8], gap| {
         for part in between.chunks(16) {
             let mut bytes = [0; 16];
             bytes[..part.len()].copy_from_slice(part);
-            steps.push(Step { bytes, length: part.len(), mask: (1 << part.len()) - 1, gap: None });
+            steps.push(Stretch { bytes, length: part.len(), mask: (1 << part.len()) - 1, gap: None });
         }
         steps.last_mut().into_iter().for_each(|last| last.gap = gap);
     };

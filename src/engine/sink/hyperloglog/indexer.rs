@@ -13,13 +13,13 @@ use crate::store::layout::NamedCounter;
 const REMEMBERED_KEYS: usize = 500_000;
 
 #[derive(Default)]
-pub struct Listing {
+pub struct Indexer {
     counters: Vec<NamedCounter>,
     /// The keys' digests.
     entered: HashSet<u64>,
 }
 
-impl Listing {
+impl Indexer {
     pub fn new(counters: Vec<NamedCounter>) -> Self {
         Self { counters, entered: HashSet::new() }
     }

@@ -2,26 +2,26 @@
 
 use std::collections::BTreeMap;
 
-use super::records::{Entry, JobRecord, MarkerList};
+use super::records::{CatalogKey, JobRecord, MarkerList};
 use crate::clients::redis::{Link, Primary};
 use crate::progress::{Marker, MarkerKey, MarkerName, Refill, ShardId};
 use crate::runtime::error::Result;
 use crate::store::watch;
 
-pub struct Standing {
+pub struct JobProgress {
     pub record: JobRecord,
     /// For each partition, its marker on each shard. None where one is missing, or speaks of other slots.
     pub markers: BTreeMap<String, Option<Vec<Marker>>>,
     pub refill: Option<Refill>,
 }
 
-impl Standing {
+impl JobProgress {
     /// None for a job that has not run since the catalog was empty.
     pub async fn of(link: &Link, job: &str) -> Result<Option<Self>> {
         let (record, list, refill) = tokio::try_join!(
-            Entry::Job(job).get(link),
-            Entry::Markers(job).get::<MarkerList>(link),
-            Entry::Refill(job).get(link)
+            CatalogKey::Job(job).get(link),
+            CatalogKey::Markers(job).get::<MarkerList>(link),
+            CatalogKey::Refill(job).get(link)
         )?;
         let Some(record) = record else { return Ok(None) };
         let list = list.unwrap_or_default();

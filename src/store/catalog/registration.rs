@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::meaning::admit;
-use super::receipt::{self, Reading};
-use super::records::{CounterRecord, Entry, JobRecord, MarkerList};
+use super::receipt::{self, InputRead};
+use super::records::{CatalogKey, CounterRecord, JobRecord, MarkerList};
 use super::upkeep::Upkeep;
 use super::{Declared, Definition, records::Tracking};
 use crate::clients::redis::Link;
@@ -26,7 +26,7 @@ const SLOT_SETS: usize = 4;
 type MarkerNames = Arc<BTreeMap<String, String>>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Role {
+pub enum RunKind {
     /// It commits for the job's group.
     Member,
     /// It reads files or keys.
@@ -43,9 +43,9 @@ pub struct Facts {
     pub lost_at: Option<i64>,
 }
 
-pub struct Registrar {
+pub struct Registration {
     definition: Definition,
-    role: Role,
+    role: RunKind,
     metrics: Metrics,
     /// None where the user may not use the catalog.
     entered: Option<Entered>,
@@ -78,14 +78,14 @@ pub async fn check(link: &Link, definition: &Definition) -> Result<Option<String
             Err(error) => return Err(error),
         }
     }
-    let Some(job) = Entry::Job(&definition.job).get::<JobRecord>(link).await? else { return Ok(None) };
+    let Some(job) = CatalogKey::Job(&definition.job).get::<JobRecord>(link).await? else { return Ok(None) };
     let is_disputed = job.disputed_at.is_some_and(|at| now() - at < 3 * JobRecord::HEARTBEAT);
     Ok(is_disputed.then(|| is_disputed_by(&definition.job)))
 }
 
 /// A counter that has no key yet, as after a misspelt field, may still take any meaning.
 async fn binding_record(link: &Link, declared: &Declared) -> Result<Option<CounterRecord>> {
-    let mut record: Option<CounterRecord> = Entry::Counter(&declared.id).get(link).await?;
+    let mut record: Option<CounterRecord> = CatalogKey::Counter(&declared.id).get(link).await?;
     if let Some((record, layout)) = record.as_mut().zip(declared.layout.as_ref())
         && record.meaning.difference(declared).is_some()
         && record.is_indexed
@@ -109,8 +109,8 @@ fn is_disputed_by(job: &str) -> String {
     )
 }
 
-impl Registrar {
-    pub fn new(definition: Definition, role: Role, metrics: &Metrics) -> Self {
+impl Registration {
+    pub fn new(definition: Definition, role: RunKind, metrics: &Metrics) -> Self {
         Self {
             definition,
             role,
@@ -158,12 +158,13 @@ impl Registrar {
 
     async fn try_entering(&mut self, link: &Link, slots: Option<Vec<u16>>) -> Result<Option<Refill>> {
         check(link, &self.definition).await?;
-        let job: Option<JobRecord> = Entry::Job(&self.definition.job).get(link).await?;
+        let job: Option<JobRecord> = CatalogKey::Job(&self.definition.job).get(link).await?;
         self.had_record |= job.is_some();
         let reads_files = |job: &JobRecord| matches!(job.tracking, Tracking::Unfinished | Tracking::Finished);
-        let leads = self.role == Role::Member || self.role == Role::OneOff && job.as_ref().is_none_or(reads_files);
+        let leads =
+            self.role == RunKind::Member || self.role == RunKind::OneOff && job.as_ref().is_none_or(reads_files);
         // With recovery off, nothing would mend an index that Redis had lost a part of.
-        let mut is_indexed = slots.is_some() || self.role == Role::OneOff;
+        let mut is_indexed = slots.is_some() || self.role == RunKind::OneOff;
         if let Some(layout) = self.definition.counters.iter().find_map(|declared| declared.layout.clone())
             && let Some(refusal) = Index::of(&layout).refusal(link).await?
         {
@@ -172,14 +173,14 @@ impl Registrar {
         }
         let entered = Entered { slots, leads, is_indexed, upkeep: Upkeep::default(), listed: None };
         self.register(link, &entered, job, None).await?;
-        for declared in self.definition.counters.iter().filter(|_| self.role == Role::Backfill && is_indexed) {
+        for declared in self.definition.counters.iter().filter(|_| self.role == RunKind::Backfill && is_indexed) {
             match receipt::note_deleted_keys(link, declared).await {
                 Err(refusal) if refusal.is_reply("NOPERM") => break,
                 outcome => outcome?,
             }
         }
         self.entered = Some(entered);
-        Entry::Refill(&self.definition.job).get(link).await
+        CatalogKey::Refill(&self.definition.job).get(link).await
     }
 
     async fn register(
@@ -190,7 +191,7 @@ impl Registrar {
         lost_at: Option<i64>,
     ) -> Result<()> {
         for declared in &self.definition.counters {
-            let entry = Entry::Counter(&declared.id);
+            let entry = CatalogKey::Counter(&declared.id);
             let mut stored = binding_record(link, declared).await?;
             if stored.is_none() {
                 stored = entry.create(link, &self.updated(declared, None, entered, job.as_ref())).await?;
@@ -210,8 +211,8 @@ impl Registrar {
         }
         if entered.leads {
             let Definition { job: name, digest, .. } = &self.definition;
-            Entry::Definition(name, *digest).set(link, &self.definition.feeds()).await?;
-            Entry::Job(name).set(link, &self.job_record(job, entered, lost_at)).await?;
+            CatalogKey::Definition(name, *digest).set(link, &self.definition.feeds()).await?;
+            CatalogKey::Job(name).set(link, &self.job_record(job, entered, lost_at)).await?;
         }
         Ok(())
     }
@@ -270,7 +271,7 @@ impl Registrar {
             counters,
             definitions: vec![self.definition.digest],
             tracking: match (self.role, &entered.slots) {
-                (Role::OneOff, _) => Tracking::Unfinished,
+                (RunKind::OneOff, _) => Tracking::Unfinished,
                 (_, Some(_)) => Tracking::Markers,
                 (_, None) => Tracking::RecoveryOff,
             },
@@ -297,7 +298,7 @@ impl Registrar {
         let outcome = async {
             self.publish(link, &mut entered, facts).await?;
             entered.upkeep.go_on(link, &self.definition, entered.is_indexed).await?;
-            Entry::Refill(&self.definition.job).get(link).await
+            CatalogKey::Refill(&self.definition.job).get(link).await
         };
         let outcome = outcome.await;
         self.entered = Some(entered);
@@ -306,7 +307,7 @@ impl Registrar {
 
     async fn publish(&mut self, link: &Link, entered: &mut Entered, facts: &Facts) -> Result<()> {
         let (name, now) = (self.definition.job.clone(), now());
-        let job: Option<JobRecord> = Entry::Job(&name).get(link).await?;
+        let job: Option<JobRecord> = CatalogKey::Job(&name).get(link).await?;
         let is_own = job.as_ref().is_some_and(|job| job.definition == self.definition.digest);
         let was_disputed = self.is_disputed();
         self.dispute = self.dispute.filter(|(_, last)| now - last < JobRecord::HEARTBEAT);
@@ -326,14 +327,14 @@ impl Registrar {
             entered.upkeep = Upkeep::default();
             self.register(link, entered, job, facts.lost_at).await?;
         } else if !job.as_ref().is_some_and(is_fresh) {
-            Entry::Job(&name).set(link, &self.job_record(job, entered, facts.lost_at)).await?;
+            CatalogKey::Job(&name).set(link, &self.job_record(job, entered, facts.lost_at)).await?;
         }
         let is_due = entered
             .listed
             .as_ref()
             .is_none_or(|(names, at)| Some(names) != facts.marker_names.as_ref() || now - at > JobRecord::HEARTBEAT);
         if let (Some(names), Some(slots), true) = (&facts.marker_names, &entered.slots, is_due) {
-            let stored: MarkerList = Entry::Markers(&name).get(link).await?.unwrap_or_default();
+            let stored: MarkerList = CatalogKey::Markers(&name).get(link).await?.unwrap_or_default();
             let is_behind_proxy = slots.len() > link.primaries().len();
             let mut list = MarkerList { is_behind_proxy, sink: self.definition.sink, ..stored.clone() };
             list.slots.retain(|slot| slots.contains(slot) || !is_behind_proxy && !stored.is_behind_proxy);
@@ -344,7 +345,7 @@ impl Registrar {
                 list.names = (**names).clone();
             }
             if list != stored {
-                Entry::Markers(&name).set(link, &list).await?;
+                CatalogKey::Markers(&name).set(link, &list).await?;
             }
             entered.listed = Some((Arc::clone(names), now));
         }
@@ -367,7 +368,7 @@ impl Registrar {
         &mut self,
         link: &Arc<Link>,
         watcher: Option<&mut Watcher>,
-        reading: Option<&Reading>,
+        reading: Option<&InputRead>,
     ) -> Result<()> {
         let Some(entered) = &mut self.entered else { return Ok(()) };
         while entered.leads && !entered.upkeep.go_on(link, &self.definition, entered.is_indexed).await? {}
@@ -380,8 +381,9 @@ impl Registrar {
     /// The run has failed before it wrote anything, as on a misspelt field, and must not bind the corrected job.
     pub async fn withdraw(&mut self, link: &Link) -> Result<()> {
         let name = &self.definition.job;
-        watch::delete(link, self.created.iter().map(|id| Entry::Counter(id).key())).await;
-        let Some(mut job) = Entry::Job(name).get::<JobRecord>(link).await?.filter(|_| !self.created.is_empty()) else {
+        watch::delete(link, self.created.iter().map(|id| CatalogKey::Counter(id).key())).await;
+        let Some(mut job) = CatalogKey::Job(name).get::<JobRecord>(link).await?.filter(|_| !self.created.is_empty())
+        else {
             return Ok(());
         };
         job.all_counters.retain(|id| !self.created.contains(id));
@@ -389,9 +391,9 @@ impl Registrar {
         // Any other replica then enters them again.
         job.definition = 0;
         if self.had_record {
-            return Entry::Job(name).set(link, &job).await;
+            return CatalogKey::Job(name).set(link, &job).await;
         }
-        watch::delete(link, [Entry::Job(name).key()].into_iter()).await;
+        watch::delete(link, [CatalogKey::Job(name).key()].into_iter()).await;
         Ok(())
     }
 
@@ -399,15 +401,19 @@ impl Registrar {
         let Some(mut entered) = self.entered.take().filter(|entered| entered.leads) else { return Ok(()) };
         let name = self.definition.job.clone();
         // A later definition has taken over.
-        if Entry::Job(&name).get::<JobRecord>(link).await?.is_some_and(|job| job.definition != self.definition.digest) {
+        if CatalogKey::Job(&name)
+            .get::<JobRecord>(link)
+            .await?
+            .is_some_and(|job| job.definition != self.definition.digest)
+        {
             return Ok(());
         }
         self.publish(link, &mut entered, facts).await?;
-        let mut job = self.job_record(Entry::Job(&name).get(link).await?, &entered, facts.lost_at);
+        let mut job = self.job_record(CatalogKey::Job(&name).get(link).await?, &entered, facts.lost_at);
         job.is_running = false;
-        if is_complete && self.role == Role::OneOff {
+        if is_complete && self.role == RunKind::OneOff {
             job.tracking = Tracking::Finished;
         }
-        Entry::Job(&name).set(link, &job).await
+        CatalogKey::Job(&name).set(link, &job).await
     }
 }

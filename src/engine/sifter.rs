@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::Job;
+use super::RunningJob;
 use crate::clients::slots::slot_of;
 use crate::engine::batch::{Elements, Expiry, Grouped};
 use crate::engine::operator::Output;
@@ -12,27 +12,27 @@ use crate::progress::{Lives, Purpose};
 /// For each sink with counters. Repairs' passes share them.
 pub type SharedLives = Arc<Mutex<Vec<Lives>>>;
 
-pub struct Selection {
-    job: Arc<Job>,
+pub struct Sifter {
+    job: Arc<RunningJob>,
     purpose: Purpose,
     lives: SharedLives,
 }
 
-pub enum Selected {
+pub enum Sifted {
     /// For each sink with counters.
     Elements(Vec<Grouped>),
     /// See [`crate::progress::Event::TooOld`].
     TooOld,
 }
 
-impl Selected {
+impl Sifted {
     pub fn memory(&self) -> usize {
         if let Self::Elements(grouped) = self { grouped.iter().map(Grouped::memory).sum() } else { 0 }
     }
 }
 
-impl Selection {
-    pub fn new(job: &Arc<Job>, purpose: Purpose, lives: &SharedLives) -> Self {
+impl Sifter {
+    pub fn new(job: &Arc<RunningJob>, purpose: Purpose, lives: &SharedLives) -> Self {
         if let Purpose::FindLiving { as_of, forgets_earlier } = purpose {
             let mut lives = lives.lock().unwrap_or_else(PoisonError::into_inner);
             if forgets_earlier {
@@ -55,7 +55,7 @@ impl Selection {
     }
 
     /// Takes the elements out of `output`. `closed_at` stands for the time of writing where they are a window's.
-    pub fn select(&self, output: &mut Output, batch: &Batch, closed_at: Option<i64>) -> Selected {
+    pub fn select(&self, output: &mut Output, batch: &Batch, closed_at: Option<i64>) -> Sifted {
         let now = output.now;
         let written_at = |origin: u32| {
             let timestamp = batch.messages.get(origin as usize).and_then(|message| message.timestamp);
@@ -65,11 +65,11 @@ impl Selection {
         for (sink, config) in self.job.sinks.counters.iter().enumerate() {
             let mut elements = std::mem::take(&mut output.elements[sink]);
             if !self.is_live() && !self.sift(sink, &mut elements, now, written_at) {
-                return Selected::TooOld;
+                return Sifted::TooOld;
             }
             grouped.push(Grouped::new(&elements, config.run_limit()));
         }
-        Selected::Elements(grouped)
+        Sifted::Elements(grouped)
     }
 
     /// False where an element is too old to judge.

@@ -15,12 +15,12 @@ use crate::runtime::threads::{self, Thread};
 const REDRAW: Duration = Duration::from_millis(100);
 
 /// The bar is wiped when this is dropped.
-pub struct Progress {
+pub struct ProgressDisplay {
     bar: ProgressBar,
     _drawing: Option<Thread>,
 }
 
-impl Progress {
+impl ProgressDisplay {
     pub fn show(plan: &Plan, metrics: &Metrics) -> Result<Self> {
         let prints = plan.sinks.displays.iter().any(|display| matches!(display, Display::Print { .. }));
         if prints && std::io::stdout().is_terminal() || !std::io::stderr().is_terminal() {
@@ -43,7 +43,7 @@ impl Progress {
     }
 }
 
-impl Drop for Progress {
+impl Drop for ProgressDisplay {
     fn drop(&mut self) {
         self.bar.finish_and_clear();
     }

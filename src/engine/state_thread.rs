@@ -18,16 +18,16 @@ use crate::runtime::telemetry::Metrics;
 use crate::runtime::threads::Thread;
 
 #[derive(Clone)]
-pub enum Step {
+pub enum StageWork {
     /// Each shard takes the records that are routed to it.
     Feed(Arc<Records>),
     Close(i64),
 }
 
 /// A stage's number, and what to do in it.
-pub type StepTask = (usize, Step, oneshot::Sender<Stepped>);
+pub type StepTask = (usize, StageWork, oneshot::Sender<Stepped>);
 
-pub struct Shard {
+pub struct StateThread {
     program: Arc<Program>,
     number: usize,
     of: usize,
@@ -48,7 +48,7 @@ pub fn too_much_state(limit: usize) -> String {
     )
 }
 
-impl Shard {
+impl StateThread {
     /// The thread ends when the sender is dropped.
     pub fn start(
         program: &Arc<Program>,
@@ -71,11 +71,11 @@ impl Shard {
         }
     }
 
-    fn step(&mut self, stage: usize, step: &Step, arena: &mut Bump) -> Stepped {
+    fn step(&mut self, stage: usize, step: &StageWork, arena: &mut Bump) -> Stepped {
         let mut output = Output::new(self.program.outlets, self.number);
         match step {
-            Step::Feed(records) => self.feed(stage, records, arena, &mut output),
-            Step::Close(window) => self.close(stage, *window, arena, &mut output),
+            StageWork::Feed(records) => self.feed(stage, records, arena, &mut output),
+            StageWork::Close(window) => self.close(stage, *window, arena, &mut output),
         }
         let is_satisfied = self.states.get(&(stage, 0)).is_some_and(|state| state.is_satisfied());
         Stepped { output, state_bytes: self.bytes, is_satisfied }
