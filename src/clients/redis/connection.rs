@@ -113,15 +113,15 @@ async fn drive(
     let (sent, mut owed) = mpsc::unbounded_channel();
     let write = async {
         while let Some((request, caller)) = queue.recv().await {
-            let _ = sent.send((request.replies, request.most_bytes, caller));
+            let _ = sent.send((request.replies, request.most_bytes, request.unparsed, caller));
             writer.write_all(&request.bytes).await?;
         }
         std::io::Result::Ok(())
     };
     let read = async {
         let mut incoming = Replies::default();
-        while let Some((count, most_bytes, caller)) = owed.recv().await {
-            incoming.room = most_bytes;
+        while let Some((count, most_bytes, unparsed, caller)) = owed.recv().await {
+            (incoming.room, incoming.keeps_arrays_unparsed) = (most_bytes, unparsed);
             let mut replies = Vec::with_capacity(count);
             let all = async {
                 while replies.len() < count {

@@ -24,7 +24,7 @@ pub use connection::Connection;
 pub use endpoint::{Address, Credentials, Endpoint, RedisUrl, Sentinel};
 pub use info::Info;
 pub use link::Link;
-pub use replies::is_whole;
+pub use replies::{Item, Items, is_whole};
 pub use request::{Request, push_argument};
 pub use scan::{Scan, may_match};
 pub use tls::Tls;

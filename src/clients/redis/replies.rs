@@ -28,6 +28,52 @@ pub struct Replies {
     pub room: Option<usize>,
     /// The bytes still to come of a string that is left out.
     unwanted: usize,
+    /// See [`super::Request::unparsed`].
+    pub keeps_arrays_unparsed: bool,
+    /// Such an array so far, and how many of its items are still to come.
+    unparsed: Vec<u8>,
+    unparsed_items: usize,
+}
+
+/// The items of an array that was kept unparsed, in order. An inner array is followed by its own items.
+pub struct Items<'r>(pub &'r [u8]);
+
+pub enum Item<'r> {
+    Array(usize),
+    String(&'r [u8]),
+    /// Nil, a number, or a string that there was no room for.
+    Other,
+}
+
+impl<'r> Iterator for Items<'r> {
+    type Item = Item<'r>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Item<'r>> {
+        let (kind, size, length) = header(self.0)?;
+        self.0 = &self.0[length..];
+        Some(match (kind, size) {
+            (b'*', Some(size)) => Item::Array(size),
+            (b'$', Some(size)) => Item::String(&self.0.split_off(..size + 2)?[..size]),
+            _ => Item::Other,
+        })
+    }
+}
+
+/// The kind of the first line, its size if it has one, and its length. None where it is not whole.
+#[inline]
+fn header(bytes: &[u8]) -> Option<(u8, Option<usize>, usize)> {
+    let digit = |byte: u8| usize::from(byte - b'0');
+    match *bytes {
+        [kind, ones @ b'0'..=b'9', b'\r', b'\n', ..] => Some((kind, Some(digit(ones)), 4)),
+        [kind, tens @ b'0'..=b'9', ones @ b'0'..=b'9', b'\r', b'\n', ..] => {
+            Some((kind, Some(10 * digit(tens) + digit(ones)), 5))
+        }
+        _ => {
+            let length = memchr::memchr(b'\n', bytes)? + 1;
+            Some((bytes[0], bytes.get(1..length.saturating_sub(2)).and_then(size), length))
+        }
+    }
 }
 
 fn malformed() -> io::Error {
@@ -54,9 +100,9 @@ impl Replies {
     /// None where more bytes are needed.
     fn parse(&mut self) -> io::Result<Option<Value>> {
         'parts: loop {
-            if self.unwanted > 0 {
-                let here = self.unwanted.min(self.buffer.len() - self.parsed);
-                (self.parsed, self.unwanted) = (self.parsed + here, self.unwanted - here);
+            self.skip_unwanted();
+            if self.unparsed_items > 0 || self.keeps_arrays_unparsed && self.buffer.get(self.parsed) == Some(&b'*') {
+                return self.copy_array();
             }
             let rest = &self.buffer[self.parsed..];
             let Some(newline) = rest.iter().position(|byte| *byte == b'\n') else {
@@ -67,11 +113,8 @@ impl Replies {
             let size = || size(text).ok_or_else(malformed);
             let mut value = match (kind, text) {
                 (b'$' | b'*', b"-1") => Value::Nil,
-                (b'$', _)
-                    if let (Some(room), size @ SMALL_BYTES..) = (self.room, size()?)
-                        && size > room =>
-                {
-                    (self.room, self.unwanted) = (Some(0), size + 2);
+                (b'$', _) if !self.has_room_for(size()?) => {
+                    (self.room, self.unwanted) = (Some(0), size()? + 2);
                     LEFT_OUT
                 }
                 (b'$', _) => {
@@ -109,6 +152,51 @@ impl Replies {
             }
             return Ok(Some(value));
         }
+    }
+
+    /// Only finds the array's end. A string that there is no room for becomes nil.
+    fn copy_array(&mut self) -> io::Result<Option<Value>> {
+        self.unparsed_items = self.unparsed_items.max(1);
+        let mut from = self.parsed;
+        while self.unparsed_items > 0 {
+            let rest = &self.buffer[self.parsed..];
+            let length = match header(rest) {
+                None if rest.len() > READ_BYTES => return Err(malformed()),
+                None => break,
+                Some((b'$', Some(size), length)) if !self.has_room_for(size) => {
+                    self.unparsed.extend_from_slice(&self.buffer[from..self.parsed]);
+                    self.unparsed.extend_from_slice(b"$-1\r\n");
+                    (self.room, self.unwanted) = (Some(0), length + size + 2);
+                    self.skip_unwanted();
+                    from = self.parsed;
+                    0
+                }
+                Some((b'$', Some(size), length)) if rest.len() < length + size + 2 => break,
+                Some((b'$', Some(size), length)) => {
+                    self.room = self.room.map(|room| room.saturating_sub(size));
+                    length + size + 2
+                }
+                Some((kind, size, length)) => {
+                    self.unparsed_items += size.filter(|_| kind == b'*').unwrap_or(0);
+                    length
+                }
+            };
+            self.parsed += length;
+            self.unparsed_items -= 1;
+        }
+        self.unparsed.extend_from_slice(&self.buffer[from..self.parsed]);
+        Ok((self.unparsed_items == 0).then(|| Value::BulkString(std::mem::take(&mut self.unparsed))))
+    }
+
+    #[inline]
+    fn has_room_for(&self, size: usize) -> bool {
+        size < SMALL_BYTES || self.room.is_none_or(|room| size <= room)
+    }
+
+    #[inline]
+    fn skip_unwanted(&mut self) {
+        let here = self.unwanted.min(self.buffer.len() - self.parsed);
+        (self.parsed, self.unwanted) = (self.parsed + here, self.unwanted - here);
     }
 }
 
@@ -157,9 +245,37 @@ mod tests {
     }
 
     #[test]
+    fn an_unparsed_array_has_the_same_items_however_the_bytes_arrive() {
+        let large = format!("$2000\r\n{}\r\n", "\n".repeat(2000));
+        let bytes = format!("*4\r\n*2\r\n$0\r\n\r\n:7\r\n{large}{large}$2\r\n\r\n\r\n*1\r\n{large}+OK\r\n*0\r\n");
+        for size in [1, 7, 3000, 9000] {
+            let mut replies = Replies { room: Some(3000), keeps_arrays_unparsed: true, ..Replies::default() };
+            let mut parsed = Vec::new();
+            for part in bytes.as_bytes().chunks(size) {
+                replies.buffer.extend(part);
+                parsed.extend(std::iter::from_fn(|| replies.parse().unwrap()));
+            }
+            let show = |item: Item<'_>| match item {
+                Item::Array(size) => format!("*{size} "),
+                Item::String(text) => format!("${} ", text.len()),
+                Item::Other => "? ".into(),
+            };
+            let show = |reply: &Value| match reply {
+                Value::BulkString(array) => Items(array).map(&show).collect(),
+                other => format!("{other:?}"),
+            };
+            assert_eq!(parsed.iter().map(show).collect::<Vec<_>>(), ["*4 *2 $0 ? $2000 ? $2 ", "*1 ? ", "ok", "*0 "]);
+        }
+    }
+
+    #[test]
     fn another_protocol_is_refused() {
         let parse = |bytes: &[u8]| Replies { buffer: bytes.into(), ..Replies::default() }.parse();
-        crate::runtime::fuzz::mutations(&REPLIES.map(Vec::from), 5000, |input| _ = parse(input));
+        crate::runtime::fuzz::mutations(&REPLIES.map(Vec::from), 5000, |input| {
+            _ = parse(input);
+            _ = Replies { buffer: input.into(), keeps_arrays_unparsed: true, ..Replies::default() }.parse();
+            _ = Items(input).count();
+        });
         assert!(parse(b"HTTP/1.1 400 Bad Request\r\n").is_err() && parse(&b"*1\r\n".repeat(100)).is_err());
     }
 }

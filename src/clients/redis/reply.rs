@@ -94,6 +94,14 @@ pub fn pack_fields(parts: &[Value], out: &mut Vec<u8>) {
     pack::begin_row(parts.len() / 2, out);
     for [name, value] in parts.as_chunks().0 {
         let name = if let Value::BulkString(name) = name { &name[..] } else { &[] };
-        pack::field(&String::from_utf8_lossy(name), scalar(value), out);
+        pack_field(name, scalar(value), out);
+    }
+}
+
+#[inline]
+pub fn pack_field(name: &[u8], value: value::Value<'_>, out: &mut Vec<u8>) {
+    match str::from_utf8(name) {
+        Ok(name) => pack::field(name, value, out),
+        Err(_) => pack::field(&String::from_utf8_lossy(name), value, out),
     }
 }

@@ -13,6 +13,9 @@ pub struct Request {
     pub replies: usize,
     /// Once the replies of its pipeline hold so many bytes, each further large string is left out. See [`super::is_whole`].
     pub most_bytes: Option<usize>,
+    /// Each array among the replies of its pipeline comes as one string of its bytes, for [`super::Items`]. That saves an
+    /// allocation for each item.
+    pub unparsed: bool,
 }
 
 impl Request {
@@ -45,6 +48,7 @@ impl Request {
         self.bytes.extend_from_slice(&other.bytes);
         self.replies += other.replies;
         self.most_bytes = self.most_bytes.or(other.most_bytes);
+        self.unparsed |= other.unparsed;
     }
 }
 

@@ -29,7 +29,7 @@ impl Sink for Pipeline {
     fn add(&mut self, commands: &Commands, part: usize) -> usize {
         let (command, bytes) = commands.get(part);
         self.commands
-            .push((command.key, Request { slot: command.slot, bytes: bytes.into(), replies: 1, most_bytes: None }));
+            .push((command.key, Request { slot: command.slot, bytes: bytes.into(), replies: 1, ..Request::default() }));
         commands.size(part).bytes
     }
 

@@ -10,10 +10,11 @@ use redis::{Cmd, Value};
 
 use super::server::{INFOS_AT_ONCE, Server, StreamInfo};
 use super::{pace, parse_id, show_id};
-use crate::clients::redis::{Request, is_whole, reply};
-use crate::engine::source::{Batch, Reader};
+use crate::clients::redis::{Item, Items, Request, reply};
+use crate::engine::source::{Batch, Reader, reply_room};
 use crate::progress::{Offset, Position, Reach, Read, ReadId};
-use crate::runtime::error::Result;
+use crate::record::value::{self, pack};
+use crate::runtime::error::{Error, Result};
 use crate::runtime::threads::Cancel;
 
 const ENTRIES_AT_ONCE: usize = 2048;
@@ -141,18 +142,27 @@ impl StreamReader {
         due.truncate(if self.was_full { served } else { served.max(INFOS_AT_ONCE) });
         let infos = self.server.info(&due.iter().map(|cursor| Arc::clone(&cursor.stream)).collect::<Vec<_>>())?;
         let with_entries = due.iter().zip(&infos).filter(|(cursor, info)| cursor.has_more(info)).take(served);
-        let commands: Vec<_> = with_entries
-            .map(|(one, info)| (Arc::clone(&one.stream), range(&one.stream, one.next.offset, one.end(info), each)))
-            .collect();
-        self.was_full = commands.len() == served;
-        let mut replies = self.server.query_each::<Value>(commands.into_iter())?.into_iter();
+        let request = |(cursor, info): (&&mut Cursor, &StreamInfo)| {
+            let command = range(&cursor.stream, cursor.next.offset, cursor.end(info), each);
+            Request { unparsed: true, ..Request::for_key(&*cursor.stream).with(&command).within(reply_room()) }
+        };
+        let requests: Vec<_> = with_entries.map(request).collect();
+        self.was_full = requests.len() == served;
+        let mut replies = self.server.redis.send(&requests)?.into_iter();
         let mut is_first = true;
         for (cursor, info) in due.into_iter().zip(&infos) {
             let has_more = cursor.has_more(info);
-            let reply = if has_more { replies.next().transpose()? } else { Some(Value::Nil) };
             let had_all_the_room = has_more && std::mem::take(&mut is_first);
+            let was_served = match has_more.then(|| replies.next()) {
+                None => cursor.take(info, &[], each, false, batch)?,
+                Some(None) => false,
+                Some(Some(reply)) => {
+                    let reply: Vec<u8> = self.server.answer(&cursor.stream, reply)?;
+                    cursor.take(info, &reply, each, had_all_the_room, batch)?
+                }
+            };
             // One that got no turn, or no room, stays at the front.
-            if !reply.is_some_and(|reply| cursor.take(info, &reply, each, had_all_the_room, batch)) {
+            if !was_served {
                 cursor.pause = Duration::ZERO;
                 continue;
             }
@@ -197,30 +207,34 @@ impl Cursor {
     fn take(
         &mut self,
         info: &StreamInfo,
-        reply: &redis::Value,
+        reply: &[u8],
         count: usize,
         is_first: bool,
         batch: &mut Batch,
-    ) -> bool {
+    ) -> Result<bool> {
         if self.reach.is_final() {
-            return true;
+            return Ok(true);
         }
         // It was deleted or rolled back, which must not pass for the end of the read.
         if self.read.until.is_some_and(|until| until > info.last + 1) {
             self.reach = Reach::OutOfRange;
             batch.end_segment(&self.read, self.next, self.reach);
-            return true;
+            return Ok(true);
         }
+        let mut entries = Entries::of(reply);
         // Only another `XINFO` tells whether the stream was deleted since this one.
-        self.was_empty = self.has_more(info) && entries(reply).next().is_none() && !self.was_empty;
+        self.was_empty = self.has_more(info) && entries.left == 0 && !self.was_empty;
         if self.was_empty {
-            return true;
+            return Ok(true);
         }
         let before = (self.next, self.reach);
         let mut deleted = self.notice_trimming(info);
         let (mut taken, mut has_room) = (0, true);
-        for (id, fields) in entries(reply) {
-            has_room = add_entry(batch, id, fields, is_first && taken == 0);
+        let mut failure = Ok(());
+        while entries.left > 0 {
+            has_room = false;
+            let Ok(id) = entries.take().map_err(|error| failure = Err(error)) else { break };
+            has_room = entries.add_to(batch, id, is_first && taken == 0);
             if !has_room {
                 break;
             }
@@ -242,7 +256,7 @@ impl Cursor {
         if (self.next, self.reach) != before || deleted > 0 {
             batch.end_segment(&self.read, self.next, self.reach).deleted = deleted;
         }
-        has_room || taken > 0
+        failure.map(|()| has_room || taken > 0)
     }
 
     /// Redis says nothing when entries are trimmed. Only their count tells, once the stream starts after the cursor.
@@ -257,23 +271,55 @@ impl Cursor {
     }
 }
 
-/// The ids and fields in a reply.
-fn entries(reply: &Value) -> impl Iterator<Item = (Offset, &[Value])> {
-    reply.as_sequence().unwrap_or_default().iter().filter_map(|entry| match entry.as_sequence()? {
-        [Value::BulkString(id), Value::Array(fields)] => Some((parse_id(id)?, &fields[..])),
-        _ => None,
-    })
+/// The entries in a reply to `XRANGE`.
+struct Entries<'r> {
+    items: Items<'r>,
+    left: usize,
+    /// The names and values of the entry that was taken last. None for one that there was no room for.
+    parts: Vec<Option<&'r [u8]>>,
 }
 
-/// False where there was no room for it, and it must be read again. With nothing before it, it is too large instead.
-fn add_entry(batch: &mut Batch, id: Offset, fields: &[Value], had_all_the_room: bool) -> bool {
-    let timestamp = i64::try_from(id >> 64).ok();
-    match (fields.iter().all(is_whole), had_all_the_room) {
-        (true, _) => batch.add_packed(id, timestamp, |out| reply::pack_fields(fields, out)),
-        (false, true) => batch.add_too_large(id, timestamp, &[]),
-        (false, false) => return false,
+impl<'r> Entries<'r> {
+    fn of(reply: &'r [u8]) -> Self {
+        let mut items = Items(reply);
+        let left = if let Some(Item::Array(count)) = items.next() { count } else { 0 };
+        Self { items, left, parts: Vec::new() }
     }
-    true
+
+    /// Gives the entry's id.
+    fn take(&mut self) -> Result<Offset> {
+        self.left -= 1;
+        let malformed = || Error::runtime("Redis sent a stream's entry in an unexpected shape");
+        let mut next = || self.items.next();
+        let (Some(Item::Array(2)), Some(Item::String(id)), Some(Item::Array(parts))) = (next(), next(), next()) else {
+            return Err(malformed());
+        };
+        self.parts.clear();
+        let part = |item| if let Item::String(text) = item { Some(text) } else { None };
+        self.parts.extend(self.items.by_ref().take(parts).map(part));
+        parse_id(id).ok_or_else(malformed)
+    }
+
+    /// False where there was no room for it, and it must be read again. With nothing before it, it is too large instead.
+    fn add_to(&self, batch: &mut Batch, id: Offset, had_all_the_room: bool) -> bool {
+        let timestamp = i64::try_from(id >> 64).ok();
+        let pack = |out: &mut Vec<u8>| {
+            pack::begin_row(self.parts.len() / 2, out);
+            for [name, value] in self.parts.as_chunks().0 {
+                reply::pack_field(
+                    name.unwrap_or_default(),
+                    value::Value::text_or_bytes(value.unwrap_or_default()),
+                    out,
+                );
+            }
+        };
+        match (self.parts.iter().all(Option::is_some), had_all_the_room) {
+            (true, _) => batch.add_packed(id, timestamp, pack),
+            (false, true) => batch.add_too_large(id, timestamp, &[]),
+            (false, false) => return false,
+        }
+        true
+    }
 }
 
 /// The entries from `first` up to, but not including, `end`.
