@@ -39,6 +39,13 @@ pub struct Topic {
 /// Each key's registers.
 pub type Registers = BTreeMap<String, Vec<u8>>;
 
+/// The same arguments and variables, for another build.
+pub fn with_program(command: &Command, program: &std::ffi::OsStr) -> Command {
+    let mut other = Command::new(program);
+    other.args(command.get_args()).envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    other
+}
+
 fn built(name: &str) -> Command {
     Command::new(std::env::current_exe().unwrap().with_file_name(name))
 }

@@ -160,7 +160,7 @@ fn idle_cost(rig: &Rig, job: &mut Command) -> (f64, f64) {
     sleep(Duration::from_secs(SECONDS));
     let percent = |seconds: f64| 100.0 * seconds / SECONDS as f64;
     let cost = (percent(cpu_seconds(job.id()) - before.0), percent(rig.redis_cpu() - before.1));
-    goal("its peak MiB", peak_mib(job.id()).unwrap(), 0.0..=LIMIT_MIB);
+    goal("its peak MiB", peak_mib(job.id()).unwrap(), 0.0..=LIMIT_MIB / 2.0);
     terminate(job);
     cost
 }

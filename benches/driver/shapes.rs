@@ -7,7 +7,7 @@ use std::process::Command;
 use crate::events::{AVRO_SCHEMA, Shape};
 use crate::measure::{goal, in_turns, table};
 use crate::peers::race;
-use crate::rig::{Rig, Topic};
+use crate::rig::{Rig, Topic, with_program};
 
 const SCHEMA: [&str; 4] =
     ["schema.ts=TIMESTAMP_LTZ(3)", "schema.user_id=STRING", "schema.country=STRING", "schema.status=INT"];
@@ -69,9 +69,8 @@ pub fn instructions(rig: &Rig) {
     let topic = rig.topic(Shape::Plain, rig.records / 20);
     // Statistics go by the clock, and under Valgrind they would drown the differences.
     let steady = ["source.properties.statistics.interval.ms=0", "source.properties.fetch.max.bytes=1048576"];
-    let count = |name: &str, job: &str, sets: &[&str]| {
-        let sets = [&steady, sets].concat();
-        let (job, counts) = (rig.pfpipe_on(&topic, job, &sets), rig.folder.path().join("instructions"));
+    let count_in = |name: &str, job: Command| {
+        let counts = rig.folder.path().join("instructions");
         let mut valgrind = Command::new("valgrind");
         valgrind.args(["--tool=cachegrind", "--cache-sim=no", "--soname-synonyms=somalloc=nothing"]);
         valgrind.arg(format!("--cachegrind-out-file={}", counts.display()));
@@ -82,9 +81,15 @@ pub fn instructions(rig: &Rig) {
         println!("- {name}: {each:.0}");
         each
     };
+    let count =
+        |name: &str, job: &str, sets: &[&str]| count_in(name, rig.pfpipe_on(&topic, job, &[&steady, sets].concat()));
     println!("\n## Instructions a record, over {} records\n", topic.records);
     let (sql, declared) = (count("SQL", "views.sql", &[]), count("YAML with the same types", "views.yaml", &SCHEMA));
     let (yaml, named) = (count("YAML", "views.yaml", &[]), count("a named counter", "named.yaml", &[]));
+    if let Some(earlier) = std::env::var_os("EARLIER_PFPIPE") {
+        let job = with_program(&rig.pfpipe_on(&topic, "views.yaml", &steady), &earlier);
+        goal("YAML against EARLIER_PFPIPE", yaml / count_in("YAML with EARLIER_PFPIPE", job), 0.0..=1.0);
+    }
     let distinct = count("SQL with COUNT(DISTINCT)", "distinct.sql", &[]);
     goal(
         "COUNT(DISTINCT) against YAML",

@@ -1,12 +1,13 @@
-//! The stream source beside a loop that only reads and acknowledges.
+//! The stream source beside a loop that only sends `XRANGE`.
 
 use std::time::Instant;
 
+use pfpipe_testcontainers::{Flavor, Redis};
 use redis::{Connection, Value};
 
 use crate::events::View;
 use crate::measure::{self, Cost, goal, in_turns};
-use crate::rig::Rig;
+use crate::rig::{Rig, with_program};
 
 const ENTRIES_AT_ONCE: u64 = 1000;
 
@@ -22,34 +23,40 @@ pub fn compare(rig: &Rig) {
         }
         pipe.exec(&mut redis).unwrap();
     }
-    let costs = in_turns(rig.rounds, 2, |contender| {
-        redis::cmd("FLUSHDB").exec(&mut rig.connect()).unwrap();
-        match contender {
-            0 => measure::run(rig.pfpipe("run", "stream.yaml", &[]).arg("--bounded")),
+    // The counts go elsewhere, so that the time of the stream's Redis is that of reading alone.
+    let sink = Redis::with(Flavor::Redis7, "", &[]);
+    let to_sink = format!("sink.port={}", sink.port);
+    let earlier = std::env::var_os("EARLIER_PFPIPE");
+    let costs = in_turns(rig.rounds, 2 + usize::from(earlier.is_some()), |contender| {
+        let mut job = rig.pfpipe("run", "stream.yaml", &[&to_sink]);
+        job.arg("--bounded");
+        let before = rig.redis_cpu();
+        let cost = match (contender, &earlier) {
+            (0, _) => measure::run(&mut job),
+            (2, Some(earlier)) => measure::run(&mut with_program(&job, earlier)),
             _ => bare_loop(&mut redis, records),
-        }
+        };
+        Cost { redis_cpu: rig.redis_cpu() - before, ..cost }
     });
-    let [pfpipe, bare] = [0, 1].map(|contender| records as f64 / costs[contender].wall);
-    println!("\n## A stream, {records} entries\n\n- entries a second: {pfpipe:.0}, and {bare:.0} for the bare loop");
-    goal("rate against the bare loop", pfpipe / bare, 0.8..=f64::MAX);
+    println!("\n## A stream, {records} entries\n");
+    for (name, cost) in ["pfpipe", "a bare XRANGE loop", "EARLIER_PFPIPE"].iter().zip(&costs) {
+        let (rate, redis) = (records as f64 / cost.wall, cost.redis_cpu * 1e9 / records as f64);
+        println!("- {name}: {rate:.0} entries a second, at {redis:.0} ns each in Redis");
+    }
+    goal("Redis's time against the bare loop", costs[0].redis_cpu / costs[1].redis_cpu, 0.0..=1.25);
+    costs.get(2).inspect(|earlier| println!("- rate against EARLIER_PFPIPE: {:.2}", earlier.wall / costs[0].wall));
 }
 
 fn bare_loop(redis: &mut Connection, records: u64) -> Cost {
-    let (began, group, mut seen) = (Instant::now(), format!("bare-{}", fastrand::u64(..)), 0);
-    redis::cmd("XGROUP").arg(&["CREATE", "views", &group, "0"]).exec(redis).unwrap();
-    let mut read = redis::cmd("XREADGROUP");
-    read.arg(&["GROUP", &group, "bare", "COUNT"]).arg(ENTRIES_AT_ONCE).arg(&["STREAMS", "views", ">"]);
+    let (began, mut from, mut seen) = (Instant::now(), b"-".to_vec(), 0);
     while seen < records {
-        let reply: Value = read.query(redis).unwrap();
-        let entries = items(&items(&items(&reply)[0])[1]);
-        let mut acknowledge = redis::cmd("XACK");
-        acknowledge.arg("views").arg(&group);
-        for entry in entries {
-            let Value::BulkString(id) = &items(entry)[0] else { panic!("an entry starts with its id") };
-            acknowledge.arg(id);
-        }
-        acknowledge.exec(redis).unwrap();
-        seen += entries.len() as u64;
+        let read = redis::cmd("XRANGE").arg("views").arg(&from).arg("+").arg("COUNT").arg(ENTRIES_AT_ONCE).query(redis);
+        let reply: Value = read.unwrap();
+        let Value::BulkString(id) = &items(items(&reply).last().unwrap())[0] else {
+            panic!("an entry starts with its id")
+        };
+        from = [b"(", &id[..]].concat();
+        seen += items(&reply).len() as u64;
     }
     Cost { wall: began.elapsed().as_secs_f64(), ..Cost::default() }
 }
