@@ -95,8 +95,9 @@ fn killed_or_interrupted_halfway_it_resumes_and_then_has_nothing_left() {
     assert_ne!(world.topic.committed(), world.topic.ends());
 
     proxy.hold_replies(true);
-    let interrupted = job.start(&slowly);
-    sleep_ms(2000);
+    let port = free_port();
+    let interrupted = job.start(&[&slowly[..], &[&format!("--set=http.listen=127.0.0.1:{port}")]].concat());
+    http::wait_until_redis_is_slow(port);
     interrupted.terminate().exits(1).says("interrupted");
 
     job.run(&["--bounded"]).exits(0).hides("read 30000 records");

@@ -255,15 +255,16 @@ fn kafka_to_a_cluster() {
     .must_match();
 }
 
+/// Each replica leases one stream, and a lease runs out under a SIGSTOP of more than two seconds.
 #[test]
-fn a_far_stream_to_another_redis() {
+fn far_streams_to_another_redis() {
     let (stream, sink) = (Stream::new(Flavor::Redis7), restartable(Flavor::Valkey));
     let far = Relay::to(stream.redis.port, Duration::from_millis(20));
     Storm {
-        job: stream.job_into(sink.port, ""),
+        job: stream.job_on_each(sink.port),
         far_away: Some(format!("source.port={}", far.port)),
         expected: &stream.expected,
-        produce: &|| stream.add(12),
+        produce: &|| stream.add_to_each(4),
         burst: Some(&|| stream.add_burst()),
         primaries: &|| vec![&sink],
         outages: &[("source paused", &|random| stream.redis.tell(&format!("CLIENT PAUSE {}", random.u32(500..8000))))],
@@ -292,13 +293,13 @@ fn kafka_with_recovery_off_meets_outages_alone() {
 }
 
 #[test]
-fn a_stream_with_recovery_off_meets_outages_alone() {
+fn streams_with_recovery_off_meet_outages_alone() {
     let (stream, sink) = (Stream::new(Flavor::Redis8), Redis::start());
     Storm {
-        job: stream.job_into(sink.port, ""),
+        job: stream.job_on_each(sink.port),
         far_away: None,
         expected: &stream.expected,
-        produce: &|| stream.add(12),
+        produce: &|| stream.add_to_each(4),
         burst: Some(&|| stream.add_burst()),
         primaries: &|| vec![&sink],
         outages: &[

@@ -54,7 +54,7 @@ fn a_stream_gets_them_before_the_commit() {
     world.topic.wait_until_committed();
     other.pause();
     send_bad_between_good(&world);
-    sleep_ms(2500);
+    world.redis.wait_for_checkpoints(3);
     assert!(world.topic.committed()[0] <= 2);
     other.unpause();
     world.assert_matches_once_committed();

@@ -61,13 +61,14 @@ fn kill_9_at_seeded_moments_loses_nothing() {
 fn offsets_stand_still_while_redis_is_paused() {
     for recovery in BOTH_WAYS {
         let world = World::new(2);
-        let _process = world.job(recovery).start(&[]);
+        let port = free_port();
+        let _process = world.job(&format!("{recovery}\nhttp.listen: 127.0.0.1:{port}")).start(&[]);
         world.produce(100);
         world.topic.wait_until_committed();
         let before = world.topic.committed();
         world.redis.pause();
         world.produce(5000);
-        sleep_ms(4000);
+        http::wait_until_redis_is_slow(port);
         let during = world.topic.committed();
         world.redis.unpause();
         assert_eq!(during, before);
@@ -84,7 +85,7 @@ fn redis_restarted_with_its_data_matches() {
         process.wait_for_log("reading");
         world.under_load(|| {
             for _ in 0..2 {
-                sleep_ms(1500);
+                world.topic.wait_for_a_commit();
                 world.redis.kill();
                 world.redis.restart();
             }
@@ -134,7 +135,7 @@ fn a_withdrawn_right_holds_the_offset_at_the_unwritten_record() {
     world.produce(1);
     process.wait_for_log("NOPERM");
     world.produce(1);
-    sleep_ms(2500);
+    world.redis.wait_for_checkpoints(3);
     assert_eq!(world.topic.committed(), [1]);
     world.redis.tell("ACL SETUSER counter +pfadd");
     world.assert_matches_once_committed();
@@ -144,7 +145,8 @@ fn a_withdrawn_right_holds_the_offset_at_the_unwritten_record() {
 fn out_of_memory_is_waited_out_in_flat_memory() {
     for recovery in BOTH_WAYS {
         let world = World::new(2);
-        let process = world.job(&format!("{recovery}\non-error: skip")).start(&[]);
+        let port = free_port();
+        let process = world.job(&format!("{recovery}\non-error: skip\nhttp.listen: 127.0.0.1:{port}")).start(&[]);
         world.produce(100);
         world.topic.wait_until_committed();
         let before = world.topic.committed();
@@ -153,7 +155,7 @@ fn out_of_memory_is_waited_out_in_flat_memory() {
         (0..500_000).for_each(|index| world.topic.queue(world.topic.record(index % 2).payload(repeated.as_bytes())));
         world.produce(2000);
         process.wait_for_log("OOM");
-        sleep_ms(2000);
+        http::wait_for_retries(port, 6);
         assert_eq!(world.topic.committed(), before);
         assert!(process.peak_memory_mib() < 200, "{} MiB", process.peak_memory_mib());
         world.redis.tell("CONFIG SET maxmemory 0");
@@ -183,7 +185,7 @@ fn sigterm_drains_and_commits() {
     world.produce(1000);
     let process = world.job("sink.flush-buffer.timeout: 1h").start(&[]);
     process.wait_for_log("reading");
-    sleep_ms(3000);
+    world.redis.wait_for_checkpoints(4);
     assert!(world.redis.keys().is_empty(), "the records are waiting for a full flush");
     process.terminate().exits(0);
     assert_eq!(world.topic.committed(), world.topic.ends());

@@ -97,7 +97,7 @@ fn foreach_keeps_order_holds_the_commit_and_does_not_run_under_try() {
     world.topic.wait_until_committed();
     other.pause();
     world.produce(10);
-    sleep_ms(2500);
+    world.redis.wait_for_checkpoints(3);
     assert_eq!(world.topic.committed(), [5000]);
     other.unpause();
     world.assert_matches_once_committed();

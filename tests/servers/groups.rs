@@ -19,9 +19,9 @@ fn a_second_replica_joins_and_leaves_under_each_group_protocol() {
         let first = job.start(protocol);
         first.wait_for_log("partition 3");
         world.under_load(|| {
-            let second = job.start(protocol);
-            second.wait_for_log("reading");
-            sleep_ms(1500);
+            let port = free_port();
+            let second = job.start(&[protocol, &[&format!("--set=http.listen=127.0.0.1:{port}")]].concat());
+            eventually("it reads", || http::metric(port, &["pfpipe_records_in_total"]).iter().sum::<f64>() > 0.0);
             let log = second.terminate().exits(0).stderr;
             assert!(!log.contains("read 0 records"), "{log}");
         });

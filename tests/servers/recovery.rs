@@ -20,7 +20,7 @@ fn a_restart_from_a_snapshot_a_reload_and_a_flush_are_repaired_even_when_idle() 
         world.expected.wait_until_matches(&[&world.redis]);
         assert!(process.log().contains("from 200 to 400"), "it replays only what was lost");
         for loss in ["DEBUG RELOAD NOSAVE", "FLUSHALL"] {
-            sleep_ms(1500);
+            world.redis.wait_for_checkpoints(2);
             world.redis.tell(loss);
             world.expected.wait_until_matches(&[&world.redis]);
         }
@@ -50,7 +50,7 @@ fn a_manual_sentinel_failover_under_load_matches() {
         let process = world.job_for(&monitored.options()).start(&[]);
         process.wait_for_log("reading");
         world.under_load(|| {
-            sleep_ms(1500);
+            world.topic.wait_for_a_commit();
             monitored.fail_over_by_hand();
         });
         world.topic.wait_until_committed();
@@ -78,12 +78,15 @@ fn a_primary_that_is_demoted_with_its_connections_open_is_left_behind_a_fixed_ad
         world.redis.tell(&format!("REPLICAOF 127.0.0.1 {}", old.port));
         eventually("it replicates", || world.redis.is_in_sync());
         let address = Proxy::to(old.port);
-        let process = world.job_for(&format!("sink.port: {}\n{recovery}", address.port)).start(&[]);
+        let port = free_port();
+        let process = world
+            .job_for(&format!("sink.port: {}\n{recovery}\nhttp.listen: 127.0.0.1:{port}", address.port))
+            .start(&[]);
         world.under_load(|| {
             eventually("it counts", || !world.redis.keys().is_empty());
             old.tell(&format!("FAILOVER TO 127.0.0.1 {}", world.redis.port));
             process.wait_for_log("READONLY");
-            sleep_ms(2000);
+            http::wait_for_retries(port, 6);
             address.retarget(world.redis.port);
         });
         world.assert_matches_once_committed();
@@ -126,7 +129,7 @@ fn wait_replicas_holds_the_commit_until_a_replica_has_the_writes() {
     let _process = world.job("sink.wait-replicas: 1").start(&[]);
     world.produce(50);
     world.expected.wait_until_matches(&[&world.redis]);
-    sleep_ms(2500);
+    world.redis.wait_for_checkpoints(3);
     assert_eq!(world.topic.committed(), [0]);
     let replica = Redis::with(Flavor::Redis7, &format!("replicaof 127.0.0.1 {}", world.redis.port), &[]);
     world.topic.wait_until_committed();

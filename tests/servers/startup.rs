@@ -98,7 +98,7 @@ fn writes_wait_while_a_field_looks_misspelt_and_go_out_if_it_then_appears() {
 
     let process = job.start(&[typo]);
     process.wait_for_log("reading");
-    sleep_ms(2000);
+    world.redis.wait_for_checkpoints(3);
     assert!(world.redis.keys().is_empty());
     world.topic.send(0, &[r#"{"k":"k","e":2,"staus":200}"#]);
     world.topic.wait_until_committed();

@@ -22,10 +22,7 @@ fn the_group_moves_only_over_entries_that_are_counted() {
         stream.wait_until_acknowledged();
         sink.pause();
         stream.add(500);
-        // It takes seconds to call Redis slow, in which it would have committed them.
-        eventually("they are read, and wait for Redis", || {
-            http::metric(port, &["pfpipe_waiting", "redis"]).iter().any(|waiting| *waiting > 0.0)
-        });
+        http::wait_until_redis_is_slow(port);
         assert_eq!((stream.group("lag"), stream.group("pending")), (Some(500), Some(0)));
         sink.unpause();
         stream.wait_until_acknowledged();
@@ -135,11 +132,12 @@ fn after_a_restart_the_stream_is_whole_and_the_process_is_quiet() {
     process.terminate().exits(0);
     let process = job.start(&[]);
     process.wait_for_log("reading");
-    sleep_ms(2000);
+    stream.redis.wait_for_checkpoints(2);
     let commands = || stream.redis.info("total_commands_processed").unwrap().parse::<u64>().unwrap();
-    let before = commands();
+    let (before, began) = (commands(), std::time::Instant::now());
     sleep_ms(3000);
-    assert!(commands() - before < 300);
+    let rate = (commands() - before) as f64 / began.elapsed().as_secs_f64();
+    assert!(rate < 100.0, "{rate} commands a second");
     assert_eq!(stream.redis.ask::<u8>("XLEN events"), 10);
     process.terminate().exits(0).says("read 0 records").hides("WARN");
 }
@@ -312,7 +310,7 @@ fn replicas_share_the_streams_and_hand_them_over_without_reading_an_entry_twice(
     let stream = Stream::new(Flavor::Redis8);
     let job = stream.job("pipeline: [foreach: {command: RPUSH, args: [\"'seen'\", e]}]");
     let start = || job.start(&[BY_PATTERN, "--set=source.claim-after=30s"]);
-    let add = || ["events", "events1", "events2"].iter().for_each(|name| stream.add_to(name, 5));
+    let add = || stream.add_to_each(5);
     add();
     let last = under_load(add, || {
         let mut replicas = vec![start()];

@@ -99,13 +99,13 @@ fn an_empty_partition_holds_a_window_until_the_idle_timeout_and_a_restart_emits_
     world.topic.send(0, &[r#"{"t":1,"user":1}"#, r#"{"t":2,"user":1}"#, r#"{"t":25,"user":2}"#]);
     let waiting = world.job(&steps).start(&[]);
     waiting.wait_for_log("reading");
-    sleep_ms(3000);
+    world.redis.wait_for_checkpoints(4);
     waiting.terminate().exits(0);
     assert!(world.redis.keys().is_empty());
     for _ in 0..2 {
         let process = world.job(&steps).start(&["--set=window.idle-timeout=1s"]);
         eventually("the windows close", || world.redis.keys().contains("00:00:20"));
-        sleep_ms(4000);
+        world.redis.wait_for_checkpoints(5);
         process.terminate().exits(0);
     }
     assert_eq!((world.redis.ask::<u8>("GET emitted"), world.topic.committed()[0]), (2, 3));
@@ -160,7 +160,7 @@ fn idleness_closes_only_windows_that_the_clock_has_passed() {
     world.expected.wait_until_matches(&[&world.redis]);
     for second in 0..2 {
         view(tomorrow + second);
-        sleep_ms(4000);
+        world.redis.wait_for_checkpoints(5);
     }
     view(tomorrow + 2 * day);
     world.expected.add("00:00:00", "1=2");

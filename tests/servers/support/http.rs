@@ -34,6 +34,20 @@ pub fn metric(port: u16, parts: &[&str]) -> Vec<f64> {
     lines.map(|line| line.rsplit(' ').next().unwrap().parse().unwrap()).collect()
 }
 
+/// A job takes three seconds to call Redis slow, in which it would have committed whatever it was going to.
+#[track_caller]
+pub fn wait_until_redis_is_slow(port: u16) {
+    super::eventually("it waits for Redis", || {
+        metric(port, &["pfpipe_waiting", "redis"]).iter().any(|count| *count > 0.0)
+    });
+}
+
+#[track_caller]
+pub fn wait_for_retries(port: u16, count: u32) {
+    let retries = || metric(port, &["pfpipe_retries_total"]).iter().sum::<f64>();
+    super::eventually("it has tried again and again", || retries() >= count.into());
+}
+
 /// `answer` is given a request's head. With an `identity`, a key and certificate as PEM, it speaks TLS.
 pub fn serve(identity: Option<&[u8]>, answer: impl Fn(&str) -> (u16, String) + Send + 'static) -> u16 {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();

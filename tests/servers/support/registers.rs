@@ -43,6 +43,20 @@ pub trait Commands {
         self.info("master_link_status").as_deref() == Some("up")
     }
 
+    /// Until a job has made so many more checkpoints here. A test that expects nothing to happen waits for this, since a
+    /// job acts within a checkpoint or two however slow the machine is.
+    #[track_caller]
+    fn wait_for_checkpoints(&self, count: usize) {
+        let witnesses = || -> Vec<Option<String>> {
+            let keys: BTreeSet<String> = self.ask("KEYS pfpipe:*:witness:*");
+            keys.iter().map(|key| self.ask(&format!("GET {key}"))).collect()
+        };
+        for _ in 0..count {
+            let before = witnesses();
+            super::eventually("the job makes a checkpoint", || witnesses() != before);
+        }
+    }
+
     /// All but pfpipe's own.
     fn keys(&self) -> BTreeSet<String> {
         self.ask::<Vec<String>>("KEYS *").into_iter().filter(|key| !key.starts_with("pfpipe:")).collect()

@@ -22,6 +22,11 @@ impl Stream {
         self.add_pairs(stream, (0..count).map(|_| self.expected.next()).collect());
     }
 
+    /// To three streams, which [`Self::job_on_each`] reads.
+    pub fn add_to_each(&self, count: usize) {
+        ["events", "events1", "events2"].iter().for_each(|stream| self.add_to(stream, count));
+    }
+
     pub fn add_burst(&self) {
         self.add_pairs("events", self.expected.next_burst());
     }
@@ -41,9 +46,17 @@ impl Stream {
     }
 
     pub fn job_into(&self, port: u16, more: &str) -> Job {
+        self.job_on("events", port, more)
+    }
+
+    pub fn job_on_each(&self, port: u16) -> Job {
+        self.job_on("[events, events1, events2]", port, "")
+    }
+
+    fn job_on(&self, streams: &str, port: u16, more: &str) -> Job {
         Job::yaml(format!(
             "name: job
-source: {{connector: redis-stream, host: 127.0.0.1, port: {}, stream: events, claim-after: 2s, scan.discovery.interval: 1s}}
+source: {{connector: redis-stream, host: 127.0.0.1, port: {}, stream: {streams}, claim-after: 2s, scan.discovery.interval: 1s}}
 sink: {{connector: redis-hyperloglog, host: 127.0.0.1, port: {port}, counters: [{{key: k, element: e}}]}}
 {more}
 ",

@@ -203,6 +203,12 @@ impl Topic {
         eventually("the group has committed everything", || self.committed() == ends);
     }
 
+    #[track_caller]
+    pub fn wait_for_a_commit(&self) {
+        let before = self.committed();
+        eventually("the group commits", || self.committed() != before);
+    }
+
     pub fn read_all(&self) -> Vec<OwnedMessage> {
         let reader: BaseConsumer =
             self.config().set("group.id", "reader").set("enable.partition.eof", "true").create().unwrap();
