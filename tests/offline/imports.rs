@@ -1,6 +1,6 @@
-//! The crate's top-level modules form no circle, so each can be read with only those below it.
+//! Each folder of `src/` imports only those below it in the table of `docs/development.md`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::Path;
 
 /// The modules that the code under `path` names, leaving out its comments and its own tests.
@@ -21,20 +21,18 @@ fn imports(path: &Path, found: &mut BTreeSet<String>) {
 }
 
 #[test]
-fn no_module_imports_one_that_imports_it() {
-    let mut modules = BTreeMap::new();
-    for entry in std::fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("src")).unwrap() {
-        let path = entry.unwrap().path();
-        let name = path.file_stem().unwrap().to_str().unwrap().to_owned();
+fn each_folder_imports_only_those_below_it() {
+    let page = std::fs::read_to_string("docs/development.md").unwrap();
+    let rows = page.lines().filter_map(|line| Some(line.strip_prefix("| `")?.split_once("/` |")?.0));
+    let folders: Vec<_> = rows.filter(|name| *name != "src").collect();
+    let entries = std::fs::read_dir("src").unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    let listed = folders.iter().copied().chain(["lib.rs", "main.rs"]).map(String::from);
+    assert_eq!(BTreeSet::from_iter(entries), BTreeSet::from_iter(listed));
+    for (place, folder) in folders.iter().enumerate() {
         let mut found = BTreeSet::new();
-        imports(&path, &mut found);
-        found.remove(&name);
-        modules.insert(name, found);
+        imports(&Path::new("src").join(folder), &mut found);
+        assert!(*folder != "engine" || found.contains("progress"));
+        let upward: Vec<_> = folders[..place].iter().filter(|above| found.contains(**above)).collect();
+        assert!(upward.is_empty(), "{folder} imports {upward:?}");
     }
-    assert!(modules["engine"].contains("progress"));
-    let is_leaf = |found: &BTreeSet<String>, left: &BTreeMap<_, _>| found.iter().all(|name| !left.contains_key(name));
-    while let Some(leaf) = modules.iter().find(|(_, found)| is_leaf(found, &modules)).map(|(name, _)| name.clone()) {
-        modules.remove(&leaf);
-    }
-    assert!(modules.is_empty(), "there is a circle among {modules:#?}");
 }

@@ -31,7 +31,7 @@ spec:
     - type: prometheus
       metadata:
         serverAddress: {{ required "set keda.prometheusAddress, or keda.triggers" .Values.keda.prometheusAddress | quote }}
-        # Replicas that share a stream each report all of its lag.
+        # For a moment after a handover, two replicas may report the same partition.
         query: {{ printf "sum(max by (source, partition) (pfpipe_lag_records{%s}))" (include "pfpipe.series" .) | quote }}
         threshold: {{ int64 .Values.keda.lagPerReplica | quote }}
     {{- end }}

@@ -17,13 +17,13 @@ options! {
         pattern: Option<String> = text("stream-pattern").optional().instead_of(stream.name),
         /// The consumer group. Without it: the job's name.
         group: Option<String> = text("group").optional(),
-        /// This process's name in the group. Without it: a new one each time.
+        /// What this process's name in its leases starts with. Without it: the host's name.
         consumer: Option<String> = text("consumer").optional(),
         /// The entry's field that holds a message in `format`.
         payload_field: Option<String> = text("payload-field").optional(),
-        /// When another consumer's pending entries are taken over.
+        /// The longest that a dead replica's streams wait for another. They never wait over 7 s.
         claim_after: Duration = duration_or_millis("claim-after").or("30s"),
-        /// How often to look for new streams and dead consumers.
+        /// How often to look for new streams.
         discovery: Duration = duration("scan.discovery.interval").or("5s"),
         scan: ScanOptions = included(),
         redis: RedisOptions = included(),
