@@ -55,7 +55,7 @@ impl Rebuild {
         let (name, shrinking) = (rebuild.counter_name(), proposal.shrinking());
         let objection = if proposal.has_empty_files() {
             Some("the input has no record that counts in those buckets")
-        } else if shrinking.iter().any(|bucket| bucket.reason != Reason::LeftOut) {
+        } else if shrinking.iter().any(|bucket| bucket.reason.needs_force()) {
             Some("the input does not account for all that these buckets would lose")
         } else {
             None

@@ -218,6 +218,86 @@ fn buyers_whose_purchases_are_trimmed_are_not_explained_by_their_views() {
 }
 
 #[test]
+fn a_filter_that_is_new_to_the_month_explains_nothing_on_a_day_that_came_after_it() {
+    let archive = Archive::new();
+    let event = |name: &'static str, people: Range<u32>| people.map(move |uid| with(view(uid, 20), "event", name));
+    archive.deployed(MONTHLY);
+    archive.send(1, event("buy", 0..5));
+    archive.send(5, event("buy", 5..10).chain(event("view", 0..10)));
+    archive.deployed(&format!("{MONTHLY}, where: event = 'buy'"));
+    let key: Vec<String> = archive.redis.ask("KEYS pfpipe:*counter:visitors");
+    let mut stored: Value = serde_json::from_str(&archive.redis.ask::<String>(&format!("GET {}", key[0]))).unwrap();
+    let owner = &mut stored["record"]["owners"][&archive.topic.name];
+    owner["conditions"].as_object_mut().unwrap().values_mut().for_each(|since| *since = december(10).into());
+    archive.redis.try_words::<()>(&["SET", &key[0], &stored.to_string()]).unwrap();
+    archive.topic.delete_before(0, 5);
+    archive.assert_refused(&archive.deployed(&format!("{MONTHLY}, where: event = 'buy' AND uid <> 7")), 20, &[]);
+}
+
+#[test]
+fn a_set_whose_new_copy_is_refused_or_evicted_is_kept() {
+    static ADDS: AtomicUsize = AtomicUsize::new(0);
+    let (archive, cluster) = (Archive::new(), Cluster::start(Flavor::Redis7, false));
+    archive.day(10, 0..100);
+    archive.day(11, 0..5000);
+    let on_cluster = format!("--set=sink.port={}", cluster.nodes[0].port);
+    let job = archive.job(&format!("{DAILY}, exact: true"));
+    job.run(&["--bounded", &on_cluster]).exits(0);
+    let size = |day: i64| {
+        let key = format!("visitors:2026-12-{day}");
+        cluster.owner(&key).ask::<u64>(&format!("SCARD {key}"))
+    };
+    cluster.nodes.iter().for_each(|node| node.tell("ACL SETUSER default -sadd"));
+    for (day, people) in [(10, 100), (11, 5000)] {
+        rebuild(&job, day, day, &[&on_cluster]).exits(1);
+        assert_eq!(size(day), people);
+    }
+    cluster.nodes.iter().for_each(|node| node.tell("ACL SETUSER default +sadd"));
+    rebuild(&job, 10, 11, &[&on_cluster]).exits(0);
+    assert_eq!((size(10), size(11)), (100, 5000));
+
+    // Too large for one transaction. The first part of its copy goes astray, as if it were evicted.
+    let archive = Archive::new();
+    let long = "x".repeat(10_000);
+    archive.send(10, (0..4000).map(|uid| with(view(uid, 10), "uid", format!("{uid}{long}"))));
+    let job = archive.deployed(&format!("{DAILY}, exact: true"));
+    let elsewhere = Redis::start();
+    let port = route(&[archive.redis.port, elsewhere.port], |command, key| {
+        let is_copy = command == "SADD" && key.windows(9).any(|part| part == b":rebuild:");
+        usize::from(is_copy && ADDS.fetch_add(1, Ordering::Relaxed) == 0)
+    });
+    rebuild(&job, 10, 10, &[&format!("--set=sink.port={port}")]).exits(1).says("that key is unchanged");
+    assert_eq!(archive.redis.ask::<u64>("SCARD visitors:2026-12-10"), 4000);
+}
+
+#[test]
+fn what_another_run_adds_during_the_recount_is_kept() {
+    static STEP: AtomicUsize = AtomicUsize::new(0);
+    let archive = Archive::new();
+    archive.day(10, 0..100);
+    let job = archive.deployed(DAILY).with_file("tenth", lines((0..200).map(|uid| view(uid, 10))));
+    // The catalog is read again once the recount is over.
+    let port = route(&[archive.redis.port], |_, key| {
+        if key.starts_with(b"visitors:") {
+            let _ = STEP.compare_exchange(0, 1, Ordering::SeqCst, Ordering::SeqCst);
+        } else if key.ends_with(b"counter:visitors")
+            && STEP.compare_exchange(1, 2, Ordering::SeqCst, Ordering::SeqCst).is_ok()
+        {
+            eventually("the other run has ended", || STEP.load(Ordering::SeqCst) == 3);
+        }
+        0
+    });
+    std::thread::scope(|scope| {
+        let slow = scope.spawn(|| rebuild(&job, 10, 10, &[&format!("--set=sink.port={port}")]));
+        eventually("the recount is over", || STEP.load(Ordering::SeqCst) == 2);
+        rebuild(&job, 10, 10, &["--input=tenth"]).exits(0);
+        STEP.store(3, Ordering::SeqCst);
+        slow.join().unwrap().exits(1).says("another run wrote to visitors");
+    });
+    assert!(archive.count("2026-12-10") > 190);
+}
+
+#[test]
 fn days_from_files_outlive_an_erasure_and_stay_in_their_month() {
     let archive = Archive::new();
     archive.day(11, 100..200);

@@ -1,18 +1,14 @@
 //! What one key holds, in memory: a sketch's registers, or an exact counter's members.
 
-use crate::clients::redis::{Link, Request, own_key};
-use crate::clients::slots::slot_of;
+use crate::clients::redis::Link;
 use crate::query::{KeyState, ask_each, read_set};
 use crate::runtime::error::{Error, Result};
 use crate::runtime::hash::hash;
 use crate::store::hyperloglog::{Sketch, register_of};
 use crate::store::layout::NamedCounter;
 
-const MEMBERS_PER_COMMAND: usize = 1024;
 /// What a member takes beyond its bytes, here and in Redis's time.
 const MEMBER_BYTES: usize = 64;
-/// A killed rebuild's half-made set goes by itself.
-const ASIDE_MILLIS: i64 = 3_600_000;
 
 #[derive(Clone)]
 pub enum Contents {
@@ -148,36 +144,5 @@ impl Contents {
             }
         }
         union.count() + distinct.len() as u64
-    }
-
-    /// The commands that put it in the key's place. Outside a transaction, a set is made aside and then renamed.
-    pub fn writes(&self, key: &[u8], expires_at: Option<i64>, is_in_transaction: bool) -> Vec<Request> {
-        let request = |command: &redis::Cmd| Request::for_key(key).with(command);
-        let members = match self {
-            Self::Sketch(sketch) => {
-                return vec![request(
-                    redis::cmd("SET").arg(key).arg(sketch.encode()).arg(expires_at.map(|at| ("PXAT", at))),
-                )];
-            }
-            Self::Set(members, _) => members.iter().map(|member| &**member).collect::<Vec<_>>(),
-        };
-        let aside = own_key(slot_of(key), format_args!("rebuild:{:016x}", fastrand::u64(..)));
-        let is_in_place = is_in_transaction || members.is_empty();
-        let made = if is_in_place { key } else { aside.as_bytes() };
-        let mut writes = vec![request(redis::cmd("UNLINK").arg(made))];
-        for members in members.chunks(MEMBERS_PER_COMMAND) {
-            writes.push(request(redis::cmd("SADD").arg(made).arg(members)));
-            writes.extend((!is_in_place).then(|| request(redis::cmd("PEXPIRE").arg(made).arg(ASIDE_MILLIS))));
-        }
-        let mut expire = redis::cmd(if expires_at.is_some() { "PEXPIREAT" } else { "PERSIST" });
-        expire.arg(key).arg(expires_at);
-        if is_in_place {
-            writes.push(request(&expire));
-        } else {
-            // RENAME would free the old set while all others wait.
-            let swap = request(&redis::cmd("MULTI")).with(redis::cmd("UNLINK").arg(key));
-            writes.push(swap.with(redis::cmd("RENAME").arg(made).arg(key)).with(&expire).with(&redis::cmd("EXEC")));
-        }
-        writes
     }
 }

@@ -31,11 +31,16 @@ pub enum Basis {
 /// Why a bucket would shrink.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Reason {
-    /// The only one that needs no `--force`.
     LeftOut,
     NoRecord,
     InputIsPartial,
     Unproven,
+}
+
+impl Reason {
+    pub fn needs_force(self) -> bool {
+        self != Self::LeftOut
+    }
 }
 
 pub struct Verdict {
@@ -82,8 +87,7 @@ impl Judge<'_> {
             let mut own = recount.buckets.remove(&bucket).unwrap_or_default();
             let is_whole = includes(&self.whole_times, &self.counter.times(bucket));
             let mut basis = if is_whole { Basis::Whole } else { Basis::Partial };
-            let is_accounted_for =
-                is_whole && self.reason(bucket, &own, basis).is_none_or(|why| why == Reason::LeftOut);
+            let is_accounted_for = is_whole && !self.reason(bucket, &own, basis).is_some_and(Reason::needs_force);
             if !is_accounted_for && let Some(shorter) = self.shorter_buckets(bucket) {
                 basis = self.add_shorter(bucket, &mut own, shorter, recount, &verdicts).await?;
             }

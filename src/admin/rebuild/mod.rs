@@ -10,9 +10,10 @@ mod contents;
 mod judge;
 mod left_out;
 mod recount;
+mod replace;
 mod swap;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -35,7 +36,9 @@ use crate::runtime::clock::now;
 use crate::runtime::error::{Error, Result};
 use crate::runtime::telemetry::Metrics;
 use crate::runtime::threads::Cancel;
-use crate::store::catalog::{CatalogKey, CounterRecord, Declared, InputRead, JobProgress, Receipts, Tracking, admit};
+use crate::store::catalog::{
+    CatalogKey, CounterRecord, Declared, InputRead, JobProgress, JobRecord, Receipts, Tracking, admit,
+};
 use crate::store::hyperloglog::is_stored_as_in_redis;
 use crate::store::layout::NamedCounter;
 
@@ -63,7 +66,26 @@ pub struct Proposal {
     nothing_before: Option<i64>,
     is_from_files: bool,
     is_indexed: bool,
+    other_runs: OtherRuns,
     pub records_read: u64,
+}
+
+/// It changes when a run ends whose writes the live job would not count again after a swap.
+#[derive(PartialEq)]
+struct OtherRuns {
+    /// Of backfills and rebuilds.
+    receipts: Vec<u64>,
+    /// When a job that keeps no markers last ran.
+    untracked_at: Option<i64>,
+}
+
+impl OtherRuns {
+    fn of(receipts: &Receipts, job: &JobRecord) -> Self {
+        Self {
+            receipts: receipts.all.iter().map(|receipt| receipt.id).collect(),
+            untracked_at: (job.tracking != Tracking::Markers).then_some(job.seen_at),
+        }
+    }
 }
 
 pub struct Shrinking {
@@ -81,6 +103,7 @@ struct Before {
     /// For each partition, an offset that the job had written everything before.
     checkpointed: BTreeMap<String, Offset>,
     was_fed_from_files: bool,
+    other_runs: OtherRuns,
 }
 
 impl Rebuild {
@@ -169,6 +192,7 @@ impl Rebuild {
             nothing_before,
             is_from_files,
             is_indexed: before.coverage.is_indexed,
+            other_runs: before.other_runs,
             records_read: metrics.records_in.get(),
         })
     }
@@ -176,7 +200,13 @@ impl Rebuild {
     /// Writes the proposal, whatever it takes away.
     pub fn apply(&self, proposal: &Proposal) -> Result<()> {
         self.on_redis(async |link| {
-            self.check_catalog(link).await?;
+            let (_, progress) = self.check_catalog(link).await?;
+            if OtherRuns::of(&self.receipts(link).await?, &progress.record) != proposal.other_runs {
+                return Err(Error::runtime(format!(
+                    "another run wrote to {} during the recount, so nothing is changed; rebuild again",
+                    self.counter.name
+                )));
+            }
             Swap { link, job: &self.job, declared: &self.declared, counter: &self.counter }.run(proposal).await
         })
     }
@@ -201,9 +231,14 @@ impl Rebuild {
             *end = marker.end.offset.min(*end);
         }
         let (_, coverage) = stored_counter(link, &self.job, &self.declared, &self.counter.name).await?;
-        let receipts: Receipts = CatalogKey::Receipts(&self.counter.name).get(link).await?.unwrap_or_default();
+        let receipts = self.receipts(link).await?;
         let was_fed_from_files = receipts.all.iter().any(|receipt| receipt.is_from_files);
-        Ok(Before { record, coverage, checkpointed, was_fed_from_files })
+        let other_runs = OtherRuns::of(&receipts, &progress.record);
+        Ok(Before { record, coverage, checkpointed, was_fed_from_files, other_runs })
+    }
+
+    async fn receipts(&self, link: &Link) -> Result<Receipts> {
+        Ok(CatalogKey::Receipts(&self.counter.name).get(link).await?.unwrap_or_default())
     }
 
     /// Refuses a counter that another job, or another version of this one, would go on writing its own way.
@@ -236,23 +271,26 @@ impl Rebuild {
     }
 
     /// First for the conditions of the latest edit alone, since the fewer records are left out, the less they can explain
-    /// by chance. Then, for the buckets that need it, for all conditions that came during or after their time.
+    /// by chance. Then, for the buckets that need it, with each earlier edit that came during or after their time.
     fn find_left_out(&mut self, recount: &Recount, before: &Before, read_input: ReadInput<'_>) -> Result<Vec<LeftOut>> {
         let now = now();
         let mut open = Vec::from_iter(&recount.buckets);
         open.retain(|(bucket, own)| own.shrinks() && had_other_filters(&self.counter, &before.coverage, **bucket, now));
-        let starts = open.iter().map(|(bucket, _)| self.counter.times(**bucket).start);
-        let earliest = starts.map(|start| if start > now { i64::MIN } else { start }).min().unwrap_or(i64::MAX);
         let since = |condition: u64| before.record.in_force_since(&self.job, condition);
-        let edits = self.declared.conditions.iter().copied().map(since).filter(|edit| *edit > earliest);
-        let mut edits = Vec::from_iter(edits.clone().max().into_iter().chain(edits.min()));
-        edits.dedup();
+        let edits = BTreeSet::from_iter(self.declared.conditions.iter().copied().map(since));
+        // Records that are dated ahead may be of any age.
+        let counted_since =
+            |bucket| Some(self.counter.times(bucket).start).filter(|start| *start <= now).unwrap_or(i64::MIN);
 
         // A filter may have stood before records that the rest of the job can't read.
         self.plan.on_error = OnError::Skip;
         self.plan.checks_fields = false;
         let (logical, mut searches) = (self.plan.logical.clone(), Vec::new());
-        for edit in edits {
+        for edit in edits.into_iter().rev() {
+            open.retain(|(bucket, _)| counted_since(**bucket) < edit);
+            if open.is_empty() {
+                break;
+            }
             let mut left_out = LeftOut::new(&self.counter);
             open.iter().for_each(|(bucket, own)| left_out.look_for(**bucket, own));
             self.plan.logical = logical.clone();
@@ -261,9 +299,6 @@ impl Rebuild {
                 observe(&self.plan, read_input, &Metrics::new(&self.plan.name), left_out, LeftOut::add)?;
             open.retain(|(bucket, own)| left_out.finding(**bucket, own) != Finding::Explained);
             searches.push(left_out);
-            if open.is_empty() {
-                break;
-            }
         }
         Ok(searches)
     }

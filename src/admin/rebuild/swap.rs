@@ -1,15 +1,16 @@
 //! Puts recounted buckets in the place of the stored ones.
 //!
 //! The live job goes on meanwhile, so a swap overwrites what it wrote after the recount's end. Each swap therefore also
-//! stores a refill, which has the job count those records again, even if the rebuild is killed.
+//! stores a refill, which has the job count those records again. A swap that goes key by key stores it last, so its
+//! bucket is marked until then.
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::Proposal;
 use super::judge::Basis;
 use super::recount::BucketRecount;
+use super::replace::{Replacement, replace_each};
 use crate::clients::redis::{Link, Request};
 use crate::progress::Refill;
 use crate::runtime::clock::now;
@@ -54,6 +55,9 @@ impl Swap<'_> {
         let mut refill = self.refill(&proposal.reading).await?;
         for (bucket, recount) in &proposal.recount.buckets {
             self.swap(watcher.shards().len() == 1, *bucket, recount, &mut refill).await?;
+            // The mark may also be that of an earlier rebuild, which was cut short.
+            let times = self.counter.times(*bucket);
+            self.change_receipts(|receipts| receipts.swapping.retain(|other| *other != times)).await?;
         }
         let mut receipt = Receipt::new(&proposal.reading, true, self.whole_feeds(proposal));
         receipt.nothing_before = proposal.nothing_before;
@@ -135,42 +139,41 @@ impl Swap<'_> {
         refill: &mut Refill,
     ) -> Result<()> {
         let link = self.link;
-        let contents: HashMap<_, _> = recount.keys.iter().map(|(by, key)| (by, &key.counted)).collect();
-        if contents.is_empty() {
+        if recount.keys.is_empty() {
             return Ok(());
         }
-        let keys: Vec<_> = contents.keys().map(|parts| self.counter.key(parts, bucket)).collect();
-        let expiry = match bucket {
+        let expires_at = match bucket {
             Some((period, start)) => self.counter.expiry(period, start),
             None => self.counter.ttl.of(None).map(|ttl| now() + ttl),
         };
-        let size: usize = contents.values().map(|own| own.bytes()).sum();
-        let is_small = keys.len() <= TRANSACTION_KEYS && size <= TRANSACTION_BYTES;
-        let is_atomic = is_one_server && is_small;
-        let mut writes: Vec<_> =
-            keys.iter().zip(contents.values()).flat_map(|(key, own)| own.writes(key, expiry, is_atomic)).collect();
+        let (mut replacements, mut index_writes, index) = (Vec::new(), Vec::new(), Index::of(self.counter));
+        for (by, key) in &recount.keys {
+            replacements.push(Replacement { key: self.counter.key(by, bucket), contents: &key.counted, expires_at });
+            if self.counter.can_be_indexed() && self.counter.is_exact {
+                index_writes.push(index.emptying(bucket, by, key.counted.is_empty()));
+            }
+        }
         if self.counter.can_be_indexed() {
-            let index = Index::of(self.counter);
-            let sets = contents.iter().filter(|_| self.counter.is_exact);
-            writes.extend(sets.map(|(parts, set)| index.emptying(bucket, parts, set.is_empty())));
-            writes.extend(index.additions(keys.iter().map(Vec::as_slice)));
+            index_writes.extend(index.additions(replacements.iter().map(|one| one.key.as_slice())));
         }
         let entry = CatalogKey::Refill(self.job);
         let mut next_refill = || {
             refill.id = now().max(refill.id + 1);
             Request::for_key(entry.key()).with(&entry.set_command(refill))
         };
-        if is_atomic {
+        let size: usize = replacements.iter().map(|one| one.contents.bytes()).sum();
+        if is_one_server && replacements.len() <= TRANSACTION_KEYS && size <= TRANSACTION_BYTES {
             let mut transaction = Request::default().with(&redis::cmd("MULTI"));
-            writes.iter().chain([&next_refill()]).for_each(|write| transaction.append(write));
+            for command in replacements.iter().flat_map(Replacement::commands) {
+                transaction = transaction.with(&command);
+            }
+            index_writes.iter().chain([&next_refill()]).for_each(|write| transaction.append(write));
             return send_all(link, &[transaction.with(&redis::cmd("EXEC"))]).await;
         }
         let times = self.counter.times(bucket);
-        self.change_receipts(|receipts| receipts.swapping.push(times.clone())).await?;
-        for writes in writes.chunks(64) {
-            send_all(link, writes).await?;
-        }
-        send_all(link, &[next_refill()]).await?;
-        self.change_receipts(|receipts| receipts.swapping.retain(|other| *other != times)).await
+        self.change_receipts(|receipts| receipts.swapping.push(times)).await?;
+        replace_each(link, &replacements).await?;
+        send_all(link, &index_writes).await?;
+        send_all(link, &[next_refill()]).await
     }
 }

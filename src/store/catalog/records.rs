@@ -172,7 +172,7 @@ impl CatalogKey<'_> {
             None => Ok(None),
             Some(Ok(Stored { pfpipe: FORMAT_VERSION, record })) => Ok(Some(record)),
             Some(_) => Err(Error::runtime(format!(
-                "the key {} is damaged, or was stored by a later pfpipe; upgrade, or delete it",
+                "the key {} is damaged, or was stored by a later pfpipe; upgrade pfpipe, or restore the key from a backup",
                 self.key().escape_debug()
             ))),
         }

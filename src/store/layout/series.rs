@@ -21,7 +21,8 @@ pub struct Series {
     pub rollup: Rollup,
 }
 
-/// In milliseconds, for all time and then for each period.
+/// In milliseconds, for all time and then for each period. The catalog stores it by position, so a new period changes
+/// the format.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ttls([Option<i64>; 1 + period::ALL.len()]);
 
