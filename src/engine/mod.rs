@@ -46,7 +46,7 @@ use crate::engine::source::OpenReader;
 use crate::progress::{self, Action, BatchId, Committed, Ending, Event, Notice, Now, Partition, PassId, Progress};
 use crate::runtime::clock;
 use crate::runtime::error::{Error, ErrorKind, Result};
-use crate::runtime::telemetry::{Service, Waiting, endpoints};
+use crate::runtime::telemetry::{Lag, Service, Waiting, endpoints};
 use crate::runtime::threads::{Cancel, Thread, tokio_runtime};
 use crate::store::catalog::InputRead;
 
@@ -251,7 +251,9 @@ impl Engine<'_> {
                     Event::Disconnected(cause) => _ = self.link_failure.get_or_insert_with(|| cause.clone()),
                     Event::Claimed(claims) => {
                         for (partition, claim) in claims {
-                            reading::note_claim(self.read, partition, claim);
+                            if self.job.mode.is_bounded() {
+                                reading::note_claim(self.read, partition, claim);
+                            }
                             if let Committed::Ours(commit) = &claim.committed {
                                 self.check.recall(&commit.fields);
                             }
@@ -390,8 +392,6 @@ impl Engine<'_> {
                 }
                 metrics.partitions.set(partitions.len() as i64);
                 metrics.has_started.store(true, Ordering::Relaxed);
-                metrics.lag.reset();
-                metrics.lag_seconds.reset();
                 self.show_lags();
             }
             Notice::Loss { .. } => {
@@ -417,20 +417,19 @@ impl Engine<'_> {
     }
 
     fn show_lags(&self) {
-        for (partition, seconds) in self.progress.lags_in_seconds().filter(|_| self.job.is_log) {
-            self.job
-                .metrics
-                .lag_seconds
-                .with_label_values(&[partition.name(), &partition.number().to_string()])
-                .set(seconds);
+        if !self.job.is_log {
+            return;
         }
-        for (partition, lag) in self.progress.lags().filter(|_| self.job.is_log) {
-            self.job
-                .metrics
-                .lag
-                .with_label_values(&[partition.name(), &partition.number().to_string()])
-                .set(lag as i64);
-        }
+        let lag = |partition: &Partition, value| Lag {
+            source: partition.name().into(),
+            partition: partition.number(),
+            value,
+        };
+        let (metrics, progress) = (&self.job.metrics, &self.progress);
+        metrics.lag.set(progress.lags().map(|(partition, records)| lag(partition, records as i64)).collect());
+        metrics
+            .lag_seconds
+            .set(progress.lags_in_seconds().map(|(partition, seconds)| lag(partition, seconds)).collect());
     }
 }
 

@@ -20,6 +20,7 @@ use crate::store::catalog::InputRead;
 
 /// A repair's first step reads this many records of each partition, so that the newest counts return within a moment.
 const FIRST_CHUNK: u64 = 20_000;
+const PARTITIONS_AT_ONCE: usize = 1000;
 
 #[derive(Clone)]
 pub enum Run {
@@ -103,6 +104,7 @@ impl Run {
             shutdown_timeout: plan.shutdown_timeout,
             job: plan.logical.digest(),
             first_chunk: FIRST_CHUNK,
+            partitions_at_once: PARTITIONS_AT_ONCE,
         };
 
         let asks_for_reset = matches!(self, Self::AsWritten { resets: true, .. });

@@ -33,6 +33,8 @@ struct Up {
     owned_at: i64,
     in_flight: Option<InFlight>,
     next: Duration,
+    /// The first partition that the last checkpoint had no room for.
+    goes_on_from: Option<Partition>,
 }
 
 /// What a checkpoint establishes if it succeeds.
@@ -62,7 +64,8 @@ impl Checkpoints {
     pub fn on_connected(&mut self, watches: Vec<Watch>, cx: &Context) {
         assert!(matches!(self.0, LinkState::Connecting), "a link is made only when it is asked for");
         let (shards, next) = (Watch::all_shards(&watches), cx.now.elapsed + INTERVAL);
-        self.0 = LinkState::Up(Up { watches, shards, owned_at: cx.now.wall, in_flight: None, next });
+        self.0 =
+            LinkState::Up(Up { watches, shards, owned_at: cx.now.wall, in_flight: None, next, goes_on_from: None });
     }
 
     pub fn on_disconnected(&mut self) {
@@ -74,7 +77,7 @@ impl Checkpoints {
         self.watches().is_some_and(|watches| active.is_checkpointed_as(&due(active, watches, situation)))
     }
 
-    /// Begins one each second, and at once for a partition that is new or done with.
+    /// Begins one each second, and at once for a partition that is new, done with, or did not fit in the last.
     pub fn advance(&mut self, partitions: &mut Partitions, situation: &Situation<'_>, cx: &mut Context) {
         let LinkState::Up(up) = &mut self.0 else { return };
         let is_urgent = |active: &Active| {
@@ -84,15 +87,26 @@ impl Checkpoints {
         };
         if up.in_flight.is_some()
             || !cx.rules.is_log
-            || cx.now.elapsed < up.next && !partitions.actives().any(is_urgent)
+            || up.goes_on_from.is_none() && cx.now.elapsed < up.next && !partitions.actives().any(is_urgent)
         {
             return;
         }
         let (mut markers, mut positions, mut is_last) = (Vec::new(), Vec::new(), false);
-        for (partition, active) in partitions.each_active_mut() {
+        let (first, mut room) = (up.goes_on_from.take(), cx.rules.partitions_at_once);
+        for (partition, active) in partitions.each_active_mut().skip_while(|(one, _)| Some(*one) < first.as_ref()) {
             let due = due(active, &up.watches, situation);
             is_last |= due.is_last;
-            if active.needs_markers_for(&due, cx.now) {
+            let (needs_markers, has_moved) = (active.needs_markers_for(&due, cx.now), !active.is_checkpointed_as(&due));
+            // Most partitions of a large job are idle.
+            if !needs_markers && !has_moved {
+                continue;
+            }
+            if room == 0 {
+                up.goes_on_from = Some(partition.clone());
+                break;
+            }
+            room -= 1;
+            if needs_markers {
                 if !active.is_unmoved(&due.commit) || situation.has_counted_all {
                     let front = situation.front(active, &due.commit.position, cx.now.wall);
                     markers
@@ -100,8 +114,7 @@ impl Checkpoints {
                 }
                 active.note_markers_sent();
             }
-            // Most partitions of a large job are idle.
-            if !active.is_checkpointed_as(&due) {
+            if has_moved {
                 positions.push((partition.clone(), active.id(), due));
             }
         }

@@ -21,6 +21,8 @@ pub const LAST_COMMIT_ATTEMPTS: u32 = 4;
 pub struct Commits {
     in_flight: Option<Vec<(Partition, Commit)>>,
     not_before: Duration,
+    /// The first partition that the last request had no room for.
+    goes_on_from: Option<Partition>,
     /// Of the latest request.
     refusal: Option<Error>,
 }
@@ -38,15 +40,20 @@ impl Commits {
         if self.is_in_flight() || cx.now.elapsed < self.not_before {
             return;
         }
-        let mut commits = Vec::new();
+        let mut due = Vec::new();
         for (partition, active) in
             partitions.each_active().filter(|(_, one)| !one.is_committed(situation.has_counted_all))
         {
             let is_claimed_again = active.leaving().is_some_and(|leaving| leaving.then == Then::ClaimAgain);
             if let Some(checkpointed) = active.checkpointed().filter(|_| !is_claimed_again) {
-                commits.push((partition.clone(), checkpointed.commit.clone()));
+                due.push((partition, &checkpointed.commit));
             }
         }
+        let had_their_turn = due.partition_point(|(partition, _)| Some(*partition) < self.goes_on_from.as_ref());
+        due.rotate_left(had_their_turn);
+        self.goes_on_from = due.get(cx.rules.partitions_at_once).map(|(partition, _)| (*partition).clone());
+        due.truncate(cx.rules.partitions_at_once);
+        let commits = Vec::from_iter(due.into_iter().map(|(partition, commit)| (partition.clone(), commit.clone())));
         if !commits.is_empty() {
             cx.act(Action::Commit(commits.clone()));
             self.in_flight = Some(commits);

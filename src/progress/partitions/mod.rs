@@ -182,6 +182,9 @@ impl Partitions {
                 owned.stage = Stage::Claiming;
                 requests.push(ClaimRequest { partition: partition.clone(), since: owned.carryover.rewritten_after });
             }
+            if requests.len() == cx.rules.partitions_at_once {
+                break;
+            }
         }
         if !requests.is_empty() {
             self.claiming_since = Some(cx.now.wall);

@@ -25,6 +25,7 @@ pub struct Scenario {
     pub partitions: usize,
     pub replicas: usize,
     pub primaries: usize,
+    partitions_at_once: usize,
 }
 
 /// Each is taken out where the machine meets the models, by hiding or falsifying what it rests on.
@@ -84,6 +85,7 @@ impl Scenario {
             partitions: random.usize(1..=3),
             replicas: if is_bounded { 1 } else { random.usize(1..=3) },
             primaries: random.usize(1..=3),
+            partitions_at_once: if random.u8(..4) == 0 { random.usize(1..=2) } else { usize::MAX },
         }
     }
 
@@ -116,6 +118,7 @@ impl Scenario {
             shutdown_timeout: Duration::from_secs(20),
             job: 1,
             first_chunk: 2,
+            partitions_at_once: self.partitions_at_once,
         }
     }
 

@@ -10,6 +10,7 @@ use prometheus::{
     Gauge, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder,
 };
 
+use super::lags::Lags;
 use super::pulse::Pulses;
 
 /// Why something that was read led to no write.
@@ -144,8 +145,8 @@ pub struct Metrics {
     pub dead_letters: IntCounter,
     pub elements_spared: IntCounter,
     pub records_lost: IntCounter,
-    pub lag: IntGaugeVec,
-    pub lag_seconds: IntGaugeVec,
+    pub lag: Lags,
+    pub lag_seconds: Lags,
     pub event_time_lag: Gauge,
     pub flush_size: Histogram,
     pub flush_seconds: Histogram,
@@ -172,6 +173,7 @@ impl Metrics {
         let counters = |name, help, labels: &[&str]| add(&registry, IntCounterVec::new(opts(name, help), labels));
         let gauge = |name, help| add(&registry, IntGauge::with_opts(opts(name, help)));
         let gauges = |name, help, labels| add(&registry, IntGaugeVec::new(opts(name, help), labels));
+        let lags = |name, help| add(&registry, Lags::new(opts(name, help)));
         let histogram = |name, help, first: f64| {
             let buckets = (0..9).map(|step| first * 4f64.powi(step)).collect();
             add(&registry, Histogram::with_opts(HistogramOpts::from(opts(name, help)).buckets(buckets)))
@@ -193,12 +195,8 @@ impl Metrics {
                 "records_lost_total",
                 "Records that could not be counted, or counted again after a loss.",
             ),
-            lag: gauges("lag_records", "Records not yet committed, by owned partition.", &["source", "partition"]),
-            lag_seconds: gauges(
-                "lag_seconds",
-                "How far the counts are behind, by owned partition.",
-                &["source", "partition"],
-            ),
+            lag: lags("lag_records", "Records not yet committed, by owned partition."),
+            lag_seconds: lags("lag_seconds", "How far the counts are behind, by owned partition."),
             event_time_lag: add(&registry, Gauge::with_opts(event_time_lag)),
             flush_size: histogram("flush_size_records", "Elements or rows in a flush.", 4.0),
             flush_seconds: histogram("flush_duration_seconds", "Time from a flush to its acknowledgement.", 0.0005),
@@ -239,13 +237,13 @@ impl Metrics {
         self.skipped.with_label_values(&[counter, Skip::ALL[reason as usize].1]).inc_by(count);
     }
 
-    /// By all the counters together.
     pub fn unseen_field_names(&self) -> Vec<String> {
         let families = self.unseen_fields.collect();
         let labels = families.iter().flat_map(|family| family.get_metric()).flat_map(|metric| metric.get_label());
         labels.filter(|label| label.name() == "field").map(|label| label.value().to_owned()).collect()
     }
 
+    /// By all the counters together.
     pub fn skipped(&self, reason: Skip) -> u64 {
         let families = self.skipped.collect();
         let is_for_it = |label: &LabelPair| label.name() == "reason" && label.value() == Skip::ALL[reason as usize].1;
