@@ -174,6 +174,19 @@ fn a_pattern_finds_new_streams_and_reads_them_from_their_beginning() {
 }
 
 #[test]
+fn a_restart_skips_nothing_though_all_the_streams_are_new() {
+    let stream = Stream::new(Flavor::Redis7);
+    let job = stream.job("source.scan.startup.mode: latest-offset");
+    let pattern = "--set=source.stream-pattern=ev:*";
+    let first = job.start(&[pattern]);
+    first.wait_for_log("nothing to read");
+    first.terminate().exits(0);
+    stream.add_to("ev:tuesday", 30);
+    let _second = job.start(&[pattern]);
+    stream.expected.wait_until_matches(&[&stream.redis]);
+}
+
+#[test]
 fn a_query_a_backfill_and_status_leave_the_group_alone() {
     let stream = Stream::new(Flavor::Redis8);
     for (id, element) in [("1000-0", "a"), ("2000-0", "b"), ("3000-0", "c")] {

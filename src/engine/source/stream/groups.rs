@@ -83,6 +83,21 @@ impl Server {
         (stream, command)
     }
 
+    /// Streams come and go, so their groups alone can't tell a restart from the job's first start.
+    pub fn has_started(&self) -> Result<bool> {
+        let name = self.start_name();
+        Ok(self.query::<Option<Vec<u8>>>(&name, redis::cmd("GET").arg(self.key("started", &name)))?.is_some())
+    }
+
+    pub fn note_start(&self) -> Result<()> {
+        let name = self.start_name();
+        self.query(&name, redis::cmd("SET").arg(self.key("started", &name)).arg(1))
+    }
+
+    fn start_name(&self) -> String {
+        format!("{:08x}", self.config.names.digest())
+    }
+
     pub fn marker_name(&self, stream: &str, commit: &Commit) -> Arc<str> {
         self.marker_name_for(WHOLE_STREAM, stream, commit)
     }

@@ -7,19 +7,19 @@
 mod assignment;
 mod discovery;
 mod groups;
-mod leased;
 mod leases;
 mod reader;
 mod server;
+mod source;
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use discovery::Discovery;
-use leased::LeasedStreams;
 use reader::StreamReader;
 use server::Server;
+use source::LeasedStreams;
 
 use super::{Bound, Connector, Metadata, OpenReader, Opening, Reader, Source, Status};
 use crate::clients::redis::{Client, Endpoint};

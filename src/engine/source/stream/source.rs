@@ -105,18 +105,28 @@ impl LeasedStreams {
         if self.opening.mode.commits() {
             self.join(&found)?;
             // The startup mode serves only a first start: a stream that appears later, or again, is read from its beginning.
-            let is_first_start = self.server.info_with_groups(&found)?.iter().all(|info| info.group.is_none())
-                && self.stored(&found)?.iter().all(|stored| stored.commit.is_none());
+            let is_first_start = self.is_first_start(&found)?;
             let start = if is_first_start && self.opening.mode.resumes() {
                 self.opening.start.clone()
             } else {
                 Bound::Earliest
             };
             found = self.with_groups(&found, &start)?.into_iter().map(|(stream, _)| stream).collect();
+            if self.assignment.leases.is_some() {
+                unless_full(self.server.note_start())?;
+            }
         }
         self.all = found.into_iter().collect();
         self.original = Some(self.all.clone());
         Ok(())
+    }
+
+    fn is_first_start(&self, streams: &[Arc<str>]) -> Result<bool> {
+        if self.assignment.leases.is_some() && !self.opening.resets && self.server.has_started()? {
+            return Ok(false);
+        }
+        Ok(self.server.info_with_groups(streams)?.iter().all(|info| info.group.is_none())
+            && self.stored(streams)?.iter().all(|stored| stored.commit.is_none()))
     }
 
     fn join(&mut self, streams: &[Arc<str>]) -> Result<()> {
