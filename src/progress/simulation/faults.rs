@@ -83,14 +83,7 @@ impl Schedule {
             (Fault::Failover, _) => world.redis.promote(node, restored(), None),
             (Fault::Reshard, _) => self.reshard(node),
             (Fault::Save, _) => (0..world.redis.nodes.len()).for_each(|node| world.redis.save(node)),
-            (Fault::Retention, _) => {
-                // What goes before a history begins was never due to be counted.
-                if world.scenario.source == Source::Streams
-                    || !matches!(world.kafka.seats[log].committed, Committed::Nothing)
-                {
-                    world.logs[log].first = world.random.usize(world.logs[log].first..=world.logs[log].end());
-                }
-            }
+            (Fault::Retention, _) => self.delete_oldest(log)?,
             (Fault::Truncation, _) => self.truncate(log)?,
             (Fault::TopicRemade, _) => self.remake(log),
             (Fault::OffsetsExpire | Fault::GroupMovedBack, _) => self.move_group(fault, log)?,
@@ -112,11 +105,25 @@ impl Schedule {
         }
     }
 
-    /// The guarantee leaves out a second cut that comes before the job has committed after the first.
-    fn truncate(&mut self, number: usize) -> Result<(), String> {
-        if !self.world.logs[number].cuts.is_empty() {
-            self.catch_up()?;
+    /// Only the record before the commit shows a cut. The guarantee leaves out its deletion before the next commit.
+    fn let_a_cut_be_seen(&mut self, number: usize) -> Result<(), String> {
+        if self.world.logs[number].cuts.is_empty() { Ok(()) } else { self.catch_up() }
+    }
+
+    fn delete_oldest(&mut self, number: usize) -> Result<(), String> {
+        self.let_a_cut_be_seen(number)?;
+        let world = &mut self.world;
+        // What goes before a history begins was never due to be counted.
+        if world.scenario.source == Source::Streams
+            || !matches!(world.kafka.seats[number].committed, Committed::Nothing)
+        {
+            world.logs[number].first = world.random.usize(world.logs[number].first..=world.logs[number].end());
         }
+        Ok(())
+    }
+
+    fn truncate(&mut self, number: usize) -> Result<(), String> {
+        self.let_a_cut_be_seen(number)?;
         let log = &mut self.world.logs[number];
         let cut = self.world.random.usize(log.first..=log.end());
         self.world.oracle.withdrawn.extend(log.records.drain(cut..).map(|record| record.id));
