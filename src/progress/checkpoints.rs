@@ -2,6 +2,7 @@
 //!
 //! What always holds:
 //! - one checkpoint is in flight at a time, since each ends the link's watch and begins the next;
+//! - it takes in all the partitions that have moved, since a window's results come from all of them;
 //! - a marker claims only writes that were acknowledged on this link, or that an earlier marker claimed;
 //! - a position becomes `checkpointed` only when a checkpoint that began after it was counted has succeeded.
 
@@ -33,8 +34,6 @@ struct Up {
     owned_at: i64,
     in_flight: Option<InFlight>,
     next: Duration,
-    /// The first partition that the last checkpoint had no room for.
-    goes_on_from: Option<Partition>,
 }
 
 /// What a checkpoint establishes if it succeeds.
@@ -64,8 +63,7 @@ impl Checkpoints {
     pub fn on_connected(&mut self, watches: Vec<Watch>, cx: &Context) {
         assert!(matches!(self.0, LinkState::Connecting), "a link is made only when it is asked for");
         let (shards, next) = (Watch::all_shards(&watches), cx.now.elapsed + INTERVAL);
-        self.0 =
-            LinkState::Up(Up { watches, shards, owned_at: cx.now.wall, in_flight: None, next, goes_on_from: None });
+        self.0 = LinkState::Up(Up { watches, shards, owned_at: cx.now.wall, in_flight: None, next });
     }
 
     pub fn on_disconnected(&mut self) {
@@ -77,7 +75,7 @@ impl Checkpoints {
         self.watches().is_some_and(|watches| active.is_checkpointed_as(&due(active, watches, situation)))
     }
 
-    /// Begins one each second, and at once for a partition that is new, done with, or did not fit in the last.
+    /// Begins one each second, and at once for a partition that is new or done with.
     pub fn advance(&mut self, partitions: &mut Partitions, situation: &Situation<'_>, cx: &mut Context) {
         let LinkState::Up(up) = &mut self.0 else { return };
         let is_urgent = |active: &Active| {
@@ -87,26 +85,15 @@ impl Checkpoints {
         };
         if up.in_flight.is_some()
             || !cx.rules.is_log
-            || up.goes_on_from.is_none() && cx.now.elapsed < up.next && !partitions.actives().any(is_urgent)
+            || cx.now.elapsed < up.next && !partitions.actives().any(is_urgent)
         {
             return;
         }
         let (mut markers, mut positions, mut is_last) = (Vec::new(), Vec::new(), false);
-        let (first, mut room) = (up.goes_on_from.take(), cx.rules.partitions_at_once);
-        for (partition, active) in partitions.each_active_mut().skip_while(|(one, _)| Some(*one) < first.as_ref()) {
+        for (partition, active) in partitions.each_active_mut() {
             let due = due(active, &up.watches, situation);
             is_last |= due.is_last;
-            let (needs_markers, has_moved) = (active.needs_markers_for(&due, cx.now), !active.is_checkpointed_as(&due));
-            // Most partitions of a large job are idle.
-            if !needs_markers && !has_moved {
-                continue;
-            }
-            if room == 0 {
-                up.goes_on_from = Some(partition.clone());
-                break;
-            }
-            room -= 1;
-            if needs_markers {
+            if active.needs_markers_for(&due, cx.now) {
                 if !active.is_unmoved(&due.commit) || situation.has_counted_all {
                     let front = situation.front(active, &due.commit.position, cx.now.wall);
                     markers
@@ -114,7 +101,8 @@ impl Checkpoints {
                 }
                 active.note_markers_sent();
             }
-            if has_moved {
+            // Most partitions of a large job are idle.
+            if !active.is_checkpointed_as(&due) {
                 positions.push((partition.clone(), active.id(), due));
             }
         }
@@ -127,8 +115,8 @@ impl Checkpoints {
         let LinkState::Up(up) = &mut self.0 else { return };
         let Some(InFlight { began_at, positions }) = up.in_flight.take() else { return };
         for (partition, id, checkpointed) in positions {
-            if partitions.active(&partition).is_some_and(|active| active.id() == id) {
-                partitions.note_checkpointed(&partition, checkpointed, cx);
+            if let Some(active) = partitions.active_mut(&partition).filter(|active| active.id() == id) {
+                active.note_checkpointed(checkpointed, cx.now);
             }
         }
         // Only now is it known that the slots' earlier owners lost nothing before they gave them up.

@@ -80,7 +80,7 @@ pub struct Rules {
     pub job: u32,
     /// The records that a repair reads of each partition in its first step.
     pub first_chunk: u64,
-    /// The most in one claim, checkpoint or commit. Each takes a few KB there, and a job may have ten thousand.
+    /// The most in one claim or commit. Each takes a few KB there, and a job may have ten thousand.
     pub partitions_at_once: usize,
 }
 

@@ -120,7 +120,7 @@ impl Activation<'_> {
             let shortfall = shortfall(shard, self.shards, history, found);
             new_losses.extend(shortfall.new_loss.map(|from| from.offset));
             let gaps = all.entry(shard.id).or_insert(shortfall.gaps);
-            start.doubt.into_iter().for_each(|doubt| gaps.add(doubt));
+            start.doubt.iter().for_each(|doubt| gaps.add(**doubt));
         }
         let Some(from) = new_losses.into_iter().min() else { return (all, None) };
         let is_skipped =

@@ -32,7 +32,8 @@ pub struct Active {
     counted: Position,
     checkpointed: Option<Checkpointed>,
     committed: Option<Commit>,
-    gaps: BTreeMap<ShardId, Gaps>,
+    /// A map would take 450 bytes for its first entry.
+    gaps: Box<[(ShardId, Gaps)]>,
     /// Whether the gaps take in all of history, for keys that expired while their renewal was lost.
     has_reached_back: bool,
     marked: Marked,
@@ -100,7 +101,7 @@ impl Active {
             caught_up_at,
             checkpointed: None,
             committed: None,
-            gaps,
+            gaps: gaps.into_iter().collect(),
             has_reached_back: false,
             marked: Marked::Outdated,
             superseded,
@@ -240,9 +241,17 @@ impl Active {
         self.marked = Marked::Sent;
     }
 
-    /// Gives where it would start again from now on.
-    pub(super) fn note_checkpointed(&mut self, checkpointed: Checkpointed, now: Now) -> Start {
+    pub fn note_checkpointed(&mut self, checkpointed: Checkpointed, now: Now) {
         assert!(!self.counted.is_behind(&checkpointed.counted), "nothing is checkpointed before it is counted");
+        self.checkpointed = Some(checkpointed);
+        if self.marked == Marked::Sent {
+            self.marked = Marked::At(now.elapsed);
+        }
+    }
+
+    /// Where it would start again. None before its first checkpoint.
+    pub(super) fn restart(&self) -> Option<Start> {
+        let checkpointed = self.checkpointed.as_ref()?;
         let is_caught_up = checkpointed.counted == checkpointed.commit.position;
         let from = if is_caught_up { checkpointed.counted } else { self.start.from };
         let mut restart =
@@ -252,11 +261,7 @@ impl Active {
         } else if restart.commits == CommitPolicy::OnceMoved {
             restart.commits = CommitPolicy::Always;
         }
-        self.checkpointed = Some(checkpointed);
-        if self.marked == Marked::Sent {
-            self.marked = Marked::At(now.elapsed);
-        }
-        restart
+        Some(restart)
     }
 }
 
@@ -298,11 +303,11 @@ impl Active {
 // What the shards lack.
 impl Active {
     pub fn all_gaps(&self) -> impl Iterator<Item = &Gap> {
-        self.gaps.values().flat_map(Gaps::all)
+        self.gaps.iter().flat_map(|(_, gaps)| gaps.all())
     }
 
     pub fn gaps_on(&self, shard: ShardId) -> &[Gap] {
-        self.gaps.get(&shard).map_or(&[], Gaps::all)
+        self.gaps.iter().find(|(own, _)| *own == shard).map_or(&[], |(_, gaps)| gaps.all())
     }
 
     /// A repair reads only what is checkpointed. What comes later is the live job's, with its checks and dead letters.
@@ -342,7 +347,7 @@ impl Active {
                 self.gaps_on(donor.id).iter().for_each(|gap| gaps.add(*gap));
             }
         }
-        self.gaps = inherited;
+        self.gaps = inherited.into_iter().collect();
         self.marked = Marked::Outdated;
     }
 }

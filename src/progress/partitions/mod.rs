@@ -40,7 +40,8 @@ const CLAIM_RETRY: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub struct Partitions {
-    all: BTreeMap<Partition, Owned>,
+    /// Boxed, since half of a map's room is empty.
+    all: BTreeMap<Partition, Box<Owned>>,
     /// Whether the source has said which partitions there are, even if none.
     is_assigned: bool,
     /// Whether partitions have come or gone since operators were last told.
@@ -71,6 +72,15 @@ enum Stage {
 }
 
 impl Owned {
+    /// The only way out of being active, short of its release.
+    fn claim_again(&mut self, not_before: Duration, cx: &Context) {
+        // Results that come from all of a run's input start over after any loss.
+        if let Some(restart) = self.active().and_then(Active::restart).filter(|_| cx.rules.state != State::WholeRun) {
+            self.carryover.restart = Some(Box::new(restart));
+        }
+        self.stage = Stage::Unclaimed { not_before };
+    }
+
     fn active(&self) -> Option<&Active> {
         if let Stage::Active(active) = &self.stage { Some(active) } else { None }
     }
@@ -107,7 +117,7 @@ impl Partitions {
     }
 
     pub fn actives(&self) -> impl Iterator<Item = &Active> {
-        self.all.values().filter_map(Owned::active)
+        self.all.values().filter_map(|owned| owned.active())
     }
 
     /// Whether every one is active, and none is leaving.
@@ -118,10 +128,12 @@ impl Partitions {
     pub fn assign(&mut self, partitions: Vec<Partition>, cx: &mut Context) {
         (self.is_assigned, self.has_news) = (true, true);
         for partition in partitions {
-            self.all.entry(partition).or_insert_with(|| Owned {
-                stage: Stage::Unclaimed { not_before: Duration::ZERO },
-                carryover: Carryover::default(),
-                temporary: MarkerName::Temporary(cx.random.u64(..)),
+            self.all.entry(partition).or_insert_with(|| {
+                Box::new(Owned {
+                    stage: Stage::Unclaimed { not_before: Duration::ZERO },
+                    carryover: Carryover::default(),
+                    temporary: MarkerName::Temporary(cx.random.u64(..)),
+                })
             });
         }
     }
@@ -141,7 +153,7 @@ impl Partitions {
 
     pub fn claim_later(&mut self, partition: &Partition, cx: &Context) {
         if let Some(owned) = self.all.get_mut(partition) {
-            owned.stage = Stage::Unclaimed { not_before: cx.now.elapsed + CLAIM_RETRY };
+            owned.claim_again(cx.now.elapsed + CLAIM_RETRY, cx);
         }
     }
 
@@ -151,7 +163,7 @@ impl Partitions {
         let revoked = self.each_active().filter(|(_, active)| is_revoked(active)).map(|(one, _)| one.clone()).collect();
         self.release(revoked, cx);
         for owned in self.all.values_mut() {
-            owned.stage = Stage::Unclaimed { not_before: cx.now.elapsed };
+            owned.claim_again(cx.now.elapsed, cx);
         }
     }
 
@@ -162,7 +174,7 @@ impl Partitions {
             Stage::Unclaimed { not_before } => *not_before > cx.now.elapsed,
             _ => false,
         };
-        if self.has_news && self.all.values().all(is_decided) {
+        if self.has_news && self.all.values().all(|owned| is_decided(owned)) {
             self.has_news = false;
             cx.report(Notice::Reading(self.each_active().map(|(partition, _)| partition.clone()).collect()));
         }
@@ -285,7 +297,9 @@ impl Partitions {
 
     /// None where it must be claimed again.
     fn activate_one(&mut self, partition: &Partition, shards: &[Shard], cx: &mut Context) -> Result<Option<Read>> {
-        let Some(Owned { stage, carryover, temporary }) = self.all.get_mut(partition) else { return Ok(None) };
+        let Some(Owned { stage, carryover, temporary }) = self.all.get_mut(partition).map(Box::as_mut) else {
+            return Ok(None);
+        };
         let unclaimed = Stage::Unclaimed { not_before: cx.now.elapsed };
         let Stage::Surveyed(claim, found) = std::mem::replace(stage, unclaimed) else { return Ok(None) };
         let mut findings = Findings::default();
@@ -312,18 +326,12 @@ impl Partitions {
 // While they are read.
 impl Partitions {
     pub fn count_up_to(&mut self, partition: &Partition, position: Position) {
-        let Some(Owned { stage: Stage::Active(active), carryover, .. }) = self.all.get_mut(partition) else { return };
+        let Some(Owned { stage: Stage::Active(active), carryover, .. }) = self.all.get_mut(partition).map(Box::as_mut)
+        else {
+            return;
+        };
         active.count_up_to(position);
         carryover.fresh = carryover.fresh.max(position.fresh());
-    }
-
-    pub fn note_checkpointed(&mut self, partition: &Partition, checkpointed: Checkpointed, cx: &Context) {
-        let Some(Owned { stage: Stage::Active(active), carryover, .. }) = self.all.get_mut(partition) else { return };
-        let restart = active.note_checkpointed(checkpointed, cx.now);
-        // Results that come from all of a run's input start over after any loss.
-        if cx.rules.state != State::WholeRun {
-            carryover.restart = Some(Box::new(restart));
-        }
     }
 
     /// The log was cut behind the position, some time after the record with this `$timestamp`.

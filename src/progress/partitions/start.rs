@@ -35,8 +35,8 @@ pub struct Start {
     pub history: Commit,
     pub from: Position,
     pub commits: CommitPolicy,
-    /// Records that every shard may lack.
-    pub doubt: Option<Gap>,
+    /// Records that every shard may lack. Few partitions have any.
+    pub doubt: Option<Box<Gap>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -224,7 +224,7 @@ impl Starting<'_> {
         }
         // Whoever deletes a group expects what the startup mode covers to be counted again.
         history.reach_back_to(&startup);
-        let doubt = (startup.offset < from.offset).then_some(Gap::doubt(startup, from));
+        let doubt = (startup.offset < from.offset).then(|| Gap::doubt(startup, from).into());
         Some(Start { history, from, commits: CommitPolicy::Always, doubt })
     }
 
@@ -305,7 +305,7 @@ impl Starting<'_> {
             ..window
         });
         start.from = Position { window, ..Position::at(old.offset.min(resume)) };
-        start.doubt = is_repairable.then_some(Gap::doubt(first, start.from));
+        start.doubt = is_repairable.then(|| Gap::doubt(first, start.from).into());
         // Older markers would speak for offsets that now hold other records.
         history.generation = self.generation;
         history.markers.clear();

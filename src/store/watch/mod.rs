@@ -233,19 +233,19 @@ impl Watcher {
         redis::cmd("SET").arg(key).arg(value).arg(expires.then_some(("PX", TEMPORARY_MILLIS))).clone()
     }
 
-    fn marker_sets(&self, shard: usize, markers: &[&(MarkerKey, Marker)]) -> Vec<redis::Cmd> {
-        let own = markers.iter().filter(|(key, _)| key.shard.slot == self.layout.slots()[shard]);
-        let set = |(key, own): &&(MarkerKey, Marker)| {
+    fn marker_sets(&self, shard: usize, markers: &[&(MarkerKey, Marker)]) -> impl Iterator<Item = redis::Cmd> {
+        let own = markers.iter().filter(move |(key, _)| key.shard.slot == self.layout.slots()[shard]);
+        let set = move |(key, own): &&(MarkerKey, Marker)| {
             self.set(shard, &marker_key(key), &marker::encode(own), matches!(key.name, MarkerName::Temporary(_)))
         };
-        own.map(set).collect()
+        own.map(set)
     }
 
     /// False where the witness was touched.
     async fn write_watched(&self, shard: usize, markers: &[&(MarkerKey, Marker)]) -> Result<bool> {
         let (witness, value) = (self.witness_in(self.layout.slots()[shard]), self.checkpoints.to_string());
         let mut request = Request::default().with(&redis::cmd("MULTI")).with(&self.set(shard, &witness, &value, true));
-        request = self.marker_sets(shard, markers).iter().fold(request, Request::with);
+        request = self.marker_sets(shard, markers).fold(request, |request, set| request.with(&set));
         request.push(&["EXEC"]);
         request.push(&["WATCH", &witness]);
         request.push(&["GET", &witness]);
@@ -270,8 +270,7 @@ impl Watcher {
         if !self.send_all(&checks).await?.iter().all(is_expected) {
             return Ok(false);
         }
-        let sets =
-            shards.clone().flat_map(|shard| self.marker_sets(shard, markers).into_iter().map(move |set| (shard, set)));
+        let sets = shards.clone().flat_map(|shard| self.marker_sets(shard, markers).map(move |set| (shard, set)));
         let request = |(shard, set): (usize, redis::Cmd)| {
             Request { slot: self.layout.slots()[shard], ..Request::default() }.with(&set)
         };

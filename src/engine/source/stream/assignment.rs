@@ -31,7 +31,7 @@ struct Leased {
     /// The job has been asked to give it back.
     is_draining: bool,
     /// Where this replica found the group or last put it. None before the stream is claimed.
-    group_at: Option<Position>,
+    group_at: Option<Box<Position>>,
     /// Where a commit whose reply was lost may have put it.
     perhaps_at: Option<Offset>,
 }
@@ -163,7 +163,7 @@ impl Assignment {
 
     pub fn note_group_at(&mut self, stream: &str, position: Position) {
         if let Some(held) = self.held.get_mut(stream) {
-            (held.group_at, held.perhaps_at) = (Some(position), None);
+            (held.group_at, held.perhaps_at) = (Some(position.into()), None);
         }
     }
 
@@ -177,7 +177,9 @@ impl Assignment {
     /// True if so.
     pub fn follow_move(&mut self, stream: &Arc<str>, info: &StreamInfo) -> bool {
         let Some((held, group)) = self.held.get_mut(stream).zip(info.group.as_ref()) else { return false };
-        let Some(expected) = held.group_at.filter(|_| !self.is_bounded && !held.is_draining) else { return false };
+        let Some(expected) = held.group_at.as_deref().copied().filter(|_| !self.is_bounded && !held.is_draining) else {
+            return false;
+        };
         let is_in_place = group.next == expected.offset || held.perhaps_at == Some(group.next);
         // The job must keep its position to tell what went with a rollback, and what consumers take it reads anyway.
         let is_rolled_back = expected.entries.is_some_and(|counted| info.added < counted);
