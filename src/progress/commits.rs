@@ -49,8 +49,7 @@ impl Commits {
                 due.push((partition, &checkpointed.commit));
             }
         }
-        // A window's positions belong together.
-        let most = if cx.rules.has_windows() { usize::MAX } else { cx.rules.partitions_at_once };
+        let most = cx.rules.partitions_at_once;
         let had_their_turn = due.partition_point(|(partition, _)| Some(*partition) < self.goes_on_from.as_ref());
         due.rotate_left(had_their_turn);
         self.goes_on_from = due.get(most).map(|(partition, _)| (*partition).clone());

@@ -12,7 +12,8 @@ use std::time::Duration;
 use super::gaps::Gaps;
 use super::start::{CommitPolicy, Start};
 use crate::progress::{
-    Commit, Extent, Front, Gap, Marker, MarkerKey, MarkerName, Now, Offset, Partition, Position, ReadId, Shard, ShardId,
+    Commit, Extent, Front, Gap, Marker, MarkerKey, MarkerName, Now, Offset, Partition, Position, ReadId, Shard,
+    ShardId, WindowPosition,
 };
 
 /// An idle partition's markers are renewed, since their age bounds when a slot can have moved.
@@ -331,6 +332,22 @@ impl Active {
         let doubt = Gap::doubt(self.history().origin(), self.history().position);
         self.change_gaps(|shard, gaps| {
             if shards.contains(&shard) {
+                gaps.add(doubt);
+            }
+        });
+    }
+
+    /// Only where it has no gap on the shard, and its own commit is from before that window closed.
+    pub fn doubt_windows_up_to(&mut self, closed: i64, shard: ShardId) {
+        let position = self.history().position;
+        if position.closed() >= closed || !self.gaps_on(shard).is_empty() {
+            return;
+        }
+        // Any of its records may be in those windows.
+        let window = Some(WindowPosition { seen: self.extent.end, closed, clock: i64::MAX });
+        let doubt = Gap::doubt(self.history().origin(), Position { window, ..position });
+        self.change_gaps(|own, gaps| {
+            if own == shard {
                 gaps.add(doubt);
             }
         });

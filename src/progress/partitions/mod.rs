@@ -292,7 +292,20 @@ impl Partitions {
             self.rewind(cx);
             reads.clear();
         }
+        if cx.rules.has_windows() && !reads.is_empty() {
+            self.share_lacking_windows(shards);
+        }
         Ok(reads)
+    }
+
+    /// A partition that is new, or that the last commit did not reach, takes over how far the others' windows are closed.
+    /// Where those are still to be repaired, its markers must not say that they are written.
+    fn share_lacking_windows(&mut self, shards: &[Shard]) {
+        for shard in shards {
+            let gaps = self.actives().flat_map(|active| active.gaps_on(shard.id));
+            let Some(last_window) = gaps.map(|gap| gap.to.closed()).max() else { continue };
+            self.each_active_mut().for_each(|(_, active)| active.doubt_windows_up_to(last_window, shard.id));
+        }
     }
 
     /// None where it must be claimed again.

@@ -101,6 +101,9 @@ struct Timeline {
     empty_since: Option<i64>,
     /// Records were deleted just before `next`. None of them had a later time than this.
     deleted_up_to: Option<i64>,
+    /// It began from before the closed windows, and has yet to read its records in them. Its position waits for that,
+    /// since a repair of those windows would stop there.
+    trails: bool,
 }
 
 struct Needed {
@@ -125,9 +128,9 @@ impl Windows {
     }
 
     pub fn add(&mut self, reads: &[Arc<Read>]) {
+        // A commit may have reached only some partitions. The latest is safe: it never emits a window from a part.
+        self.closed = reads.iter().map(|read| read.from.closed()).fold(self.closed, i64::max);
         for read in reads {
-            // A commit may have reached only some partitions. The latest is safe: it never emits a window from a part.
-            self.closed = self.closed.max(read.from.closed());
             let timeline = Timeline {
                 next: Position { window: None, ..read.from },
                 seen: read.from.fresh(),
@@ -142,6 +145,7 @@ impl Windows {
                 end: None,
                 empty_since: None,
                 deleted_up_to: None,
+                trails: read.from.closed() < self.closed,
             };
             self.partitions.insert(read.id, timeline);
         }
@@ -328,10 +332,15 @@ impl Windows {
                 && self.partitions.values().all(|timeline| timeline.deleted_up_to.is_none())
         };
         if self.scope.is_log && is_past_deletions() {
-            let closed = self.closed;
-            let reached =
-                |(read, timeline): (&ReadId, &mut Timeline)| Milestone::Reached(*read, timeline.restart(closed));
-            self.steps.push(WindowStep::Reach(self.partitions.iter_mut().map(reached).collect()));
+            let mut reached = Vec::new();
+            for (read, timeline) in &mut self.partitions {
+                let has_passed = timeline.clock.saturating_sub(self.rules.lateness) >= self.closed;
+                timeline.trails &= !has_passed && !matches!(timeline.reach, Reach::CaughtUp | Reach::Ended);
+                if !timeline.trails {
+                    reached.push(Milestone::Reached(*read, timeline.restart(self.closed)));
+                }
+            }
+            self.steps.push(WindowStep::Reach(reached));
         }
     }
 

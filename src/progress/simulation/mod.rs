@@ -51,6 +51,13 @@ fn a_marker_that_came_back_from_a_snapshot_says_nothing_of_keys_that_had_left() 
 }
 
 #[test]
+fn windows_are_repaired_whole_after_a_commit_that_reached_only_some_partitions() {
+    for seed in [33_714, 34_917] {
+        assert_eq!(run(seed, None), Ok(()));
+    }
+}
+
+#[test]
 fn without_any_one_safeguard_some_schedule_fails() {
     for safeguard in Safeguard::ALL {
         let mut seeds = (0..200_000).filter(|seed| scenario::Scenario::of(*seed).relies_on(safeguard)).take(5000);
