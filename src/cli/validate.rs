@@ -71,7 +71,7 @@ fn source(plan: &Plan, metrics: &Metrics) -> Result<Finding> {
     let rows = plan.source.status(metrics)?;
     if let Some(endpoint) = plan.source.redis().filter(|_| plan.sinks.write_to_redis()) {
         let commands = rows.iter().map(|row| row.partition.name()).flat_map(|stream| {
-            let read = vec!["XREADGROUP", "GROUP", "g", "c", "STREAMS", stream, ">"];
+            let read = vec!["XRANGE", stream, "-", "+"];
             [read, vec!["XACK", stream, "g", "0-1"], vec!["XGROUP", "CREATE", stream, "g", "0"]]
                 .map(|words| (stream, words))
         });
