@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ffi::{CStr, CString, c_void};
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
@@ -20,10 +21,11 @@ use crate::runtime::threads::{self, Thread};
 
 /// Leaving a group may never succeed while the brokers are away.
 const CLOSE_LIMIT: Duration = Duration::from_secs(2);
+const DESTROY_LIMIT: Duration = Duration::from_secs(1);
 const ATTEND_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A consumer whose every call, and whose closing, ends in a bounded time.
-pub struct Consumer(BaseConsumer<Listener>);
+pub struct Consumer(ManuallyDrop<BaseConsumer<Listener>>);
 
 impl Deref for Consumer {
     type Target = BaseConsumer<Listener>;
@@ -35,7 +37,7 @@ impl Deref for Consumer {
 
 impl Consumer {
     pub fn new(consumer: BaseConsumer<Listener>) -> Self {
-        let consumer = Self(consumer);
+        let consumer = Self(ManuallyDrop::new(consumer));
         // It asks for its first token with an event, and connects to nothing until then.
         consumer.serve_events();
         consumer
@@ -106,8 +108,23 @@ impl Consumer {
 }
 
 impl Drop for Consumer {
-    /// The crate's own way of closing has no deadline, and always waits a tenth of a second.
     fn drop(&mut self) {
+        self.close();
+        // SAFETY: it is not used again.
+        let consumer = unsafe { ManuallyDrop::take(&mut self.0) };
+        if consumer.closed() {
+            return;
+        }
+        // A commit that found no broker holds the client's end up for the whole session timeout.
+        let (alive, ended) = crossbeam_channel::bounded::<()>(0);
+        let _detached = std::thread::Builder::new().name("closing".into()).spawn(move || drop((consumer, alive)));
+        let _ = ended.recv_timeout(DESTROY_LIMIT);
+    }
+}
+
+impl Consumer {
+    /// The crate's own way of closing has no deadline, and always waits a tenth of a second.
+    fn close(&self) {
         let began = Instant::now();
         self.0.context().close();
         if self.0.close_queue().is_err() {
