@@ -22,14 +22,14 @@ pub struct Replacement<'r> {
 /// Each key in a step of its own, so that Redis serves others in between.
 pub async fn replace_each(link: &Link, replacements: &[Replacement<'_>]) -> Result<()> {
     for replacements in replacements.chunks(REQUESTS_AT_ONCE) {
-        let mut transactions = Vec::new();
+        let mut requests = Vec::new();
         for one in replacements {
             match &one.members()[..] {
                 members if members.len() > MEMBERS_PER_COMMAND => one.replace_large_set(link, members).await?,
-                _ => transactions.push(one.transaction(&one.commands())),
+                _ => requests.push(one.transaction(&one.commands())),
             }
         }
-        send_all(link, &transactions).await?;
+        send_all(link, &requests).await?;
     }
     Ok(())
 }
@@ -90,7 +90,11 @@ impl Replacement<'_> {
         redis::cmd(command).arg(&self.key).arg(self.expires_at).clone()
     }
 
+    /// A sketch's one command goes bare, since a proxy may not have `MULTI`.
     fn transaction(&self, commands: &[Cmd]) -> Request {
+        if let [only] = commands {
+            return Request::for_key(&*self.key).with(only);
+        }
         let begun = Request::for_key(&*self.key).with(&redis::cmd("MULTI"));
         commands.iter().fold(begun, Request::with).with(&redis::cmd("EXEC"))
     }
