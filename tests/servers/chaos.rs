@@ -112,7 +112,8 @@ impl Storm<'_> {
                 meanwhile.1(&mut random);
             });
             self.compare(&replicas.borrow()[..], &format!("{what}, after the loss"));
-            assert!(replicas.borrow_mut().iter_mut().all(Process::is_running), "{what}: a replica has exited");
+            let exit = replicas.borrow_mut().iter_mut().find_map(Process::exit_status);
+            assert_eq!(exit, None, "{what}: a replica has exited");
         }
         let storm = std::thread::current().name().unwrap().to_owned();
         println!("{storm}: {} faults, {during_repairs} of them during a repair", rounds * FAULTS_A_ROUND);
