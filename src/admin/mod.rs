@@ -1,10 +1,12 @@
-//! The commands that change stored counts other than by counting: `rebuild` and `retire`.
+//! The commands that change stored counts other than by counting: `rebuild`, `accept` and `retire`.
 //!
 //! Most counts are older than their source's oldest record, and so are the only copy. Nothing here may take away what
 //! the user has not named.
 
+mod accept;
 mod rebuild;
 mod retire;
 
+pub use accept::accept;
 pub use rebuild::{Reason, Rebuild, Shrinking};
 pub use retire::Retirement;

@@ -1,17 +1,23 @@
 //! Deletes a counter, or all that a job has in Redis. It goes by the catalog, and so takes no other job's keys.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::clients::redis::{Link, Request, Scan};
+use crate::coverage::{ALWAYS, Amount, Cause, Change, Ended, Holding, Holds, Journal};
+use crate::progress::Pace;
 use crate::runtime::clock::now;
 use crate::runtime::error::{Error, Result};
+use crate::runtime::hash::hash;
 use crate::store::catalog::{
-    CatalogKey, CounterRecord, Definition, JobRecord, MarkerList, Receipt, Receipts, counts_among, marker_keys,
-    send_all,
+    CatalogKey, CounterRecord, Definition, JobProgress, JobRecord, MarkerList, counts_among, marker_keys, send_all,
 };
 use crate::store::index::Index;
-use crate::store::layout::NamedCounter;
+use crate::store::journal::JournalKeys;
+use crate::store::key_list::KeyList;
+use crate::store::layout::{NamedCounter, Series, counter_digest};
+use crate::store::migration::Migration;
 use crate::store::watch::marker_key;
 
 /// A replica that exits says that the job has stopped. Any other corrects that within this time.
@@ -47,6 +53,9 @@ impl Retirement {
             let way = if counter.is_some() { "deploy it without that counter, or stop it" } else { "stop it" };
             return Err(Error::job(format!("the job `{name}` is running and still writes there; {way} first")));
         }
+        if self.deletes {
+            Migration::run(&link, &name).await?;
+        }
         let Some(counter) = counter else { return self.retire_job(&job).await };
         if !self.retire_counter(counter).await? {
             return Err(Error::job(format!("the job `{name}` has no counter `{counter}` in Redis")));
@@ -59,36 +68,102 @@ impl Retirement {
             self.retire_counter(counter).await?;
         }
         let name = &self.job;
-        let list: MarkerList = CatalogKey::Markers(name).get(&self.link).await?.unwrap_or_default();
+        let mut list: MarkerList = CatalogKey::Markers(name).get(&self.link).await?.unwrap_or_default();
+        list.names.extend(std::mem::take(&mut list.earlier_names).into_iter().map(|name| (name.clone(), name)));
         let markers: Vec<_> = marker_keys(&list).iter().map(marker_key).collect();
         self.report.push(format!("the job {name}: {} markers, and its catalog", markers.len()));
-        let definitions = job.definitions.iter().map(|digest| CatalogKey::Definition(name, *digest));
+        let journal = JournalKeys::of(&self.link, name);
+        let copies = journal.keys(&journal.read().await?.unwrap_or_default());
         // The job's record goes last, so that a retirement which is cut short can be run again.
-        let entries = definitions.chain([CatalogKey::Markers(name), CatalogKey::Refill(name), CatalogKey::Job(name)]);
-        self.unlink(markers.into_iter().chain(entries.map(CatalogKey::key))).await
+        let entries = [CatalogKey::Markers(name), CatalogKey::Job(name)].map(CatalogKey::key);
+        self.unlink(markers.into_iter().chain(copies).chain(entries)).await
     }
 
     /// False where it is not the job's.
     async fn retire_counter(&mut self, id: &str) -> Result<bool> {
-        let entry = CatalogKey::Counter(id);
-        let Some(mut record) = entry.get::<CounterRecord>(&self.link).await? else { return Ok(false) };
-        if record.owners.remove(&self.job).is_none() {
-            return Ok(false);
-        }
-        if !record.owners.is_empty() {
+        let link = Arc::clone(&self.link);
+        let record = CounterRecord::of(&link, id).await?.filter(|record| record.owners.contains_key(&self.job));
+        let Some(record) = record else { return Ok(false) };
+        if record.owners.len() > 1 {
             self.report.push(format!("{id}: only this job's share of it, since another job feeds its keys too"));
-            return if self.deletes { entry.set(&self.link, &record).await.map(|()| true) } else { Ok(true) };
+            if self.deletes {
+                self.leave_shared(id, &record).await?;
+            }
+            return Ok(true);
+        }
+        // First, so that nothing claims keys that are half gone.
+        if self.deletes {
+            JournalKeys::of(&link, &self.job)
+                .update(|journal| journal.add(Change::Emptied(counter_digest(id))))
+                .await?;
         }
         if id.starts_with("key:") && id.ends_with(&format!(":{}", self.job)) {
-            self.report.push("a `key` counter: only its record, since its keys can't be told from others".into());
+            let keys = self.delete_listed_keys(id, &record).await?;
+            self.report
+                .push(format!("a `key` counter: {keys} keys; any with a `ttl`, or that another job writes too, stay"));
         } else {
             let keys = self.delete_keys(id, &record).await?;
             self.report.push(format!("{id}: {keys} keys, and its index"));
         }
-        let receipts: Receipts = CatalogKey::Receipts(id).get(&self.link).await?.unwrap_or_default();
-        self.unlink(receipts.all.iter().flat_map(Receipt::stubs).chain([CatalogKey::Receipts(id).key(), entry.key()]))
-            .await?;
+        self.unlink([CatalogKey::Counter(id).key()].into_iter()).await?;
         Ok(true)
+    }
+
+    /// What this job has counted stays in the keys, so the other jobs' journals get its record, as an input that has ended.
+    async fn leave_shared(&self, id: &str, record: &CounterRecord) -> Result<()> {
+        let (link, digest, selection) = (&*self.link, counter_digest(id), record.owners[&self.job].selection);
+        let evidence = JobProgress::of(link, &self.job).await?.map(|progress| progress.evidence(now()));
+        let all = Vec::from_iter(
+            record.owners.values().flat_map(|owner| &owner.series).filter_map(|name| Series::named(name)),
+        );
+        for (other, owner) in record.owners.iter().filter(|(other, _)| **other != self.job) {
+            let mut holds = Holds::default();
+            for series in all.iter().map(|series| series.id(id)) {
+                let Some(evidence) = evidence.as_ref().filter(|evidence| evidence.pace <= Pace::Stopped) else { break };
+                holds.change(series, &ALWAYS, |_| Holding::of(owner.selection, Amount::All));
+                for mark in evidence.marks(series, selection, Some(0), now()) {
+                    let accepted = (mark.cause == Cause::Accepted).then_some(owner.selection);
+                    holds.change(series, &mark.times, |own| {
+                        own.least(Holding { accepted, ..Holding::of(owner.selection, Amount::Part) })
+                    });
+                }
+            }
+            let name = Ended::name_of(&format!("{id} {}", self.job), None);
+            let mut ended =
+                Ended { name, only: Some(digest), parts: vec![(i64::MIN..now(), holds)], ..Ended::default() };
+            evidence
+                .iter()
+                .flat_map(|evidence| evidence.tallies(digest))
+                .for_each(|tally| ended.tallies.push(digest, &tally));
+            let change = |journal: &mut Journal| {
+                journal.end(ended.clone());
+                journal.note_sharers(digest, record.owners.len() as u32 - 1);
+            };
+            JournalKeys::of(link, other).update(change).await?;
+        }
+        let without_job = |mut record: CounterRecord| {
+            record.owners.remove(&self.job);
+            record
+        };
+        CounterRecord::update(link, id, |record| Ok(record.map(without_job))).await.map(drop)
+    }
+
+    async fn delete_listed_keys(&self, id: &str, record: &CounterRecord) -> Result<usize> {
+        let (own, mut others) = (KeyList::of(id), KeyList::all(&self.link).await?);
+        others.retain(|other| other.0 != own.0);
+        let (mut cursor, mut deleted) = (Some(0), BTreeSet::new());
+        while let Some(at) = cursor {
+            let mut keys;
+            (cursor, keys) = own.page(&self.link, at).await?;
+            for other in &others {
+                keys = other.unlisted(&self.link, keys).await?;
+            }
+            let keys = counts_among(&self.link, record.meaning.is_exact, keys).await?;
+            deleted.extend(keys.iter().map(|key| hash(key)));
+            self.unlink(keys.into_iter()).await?;
+        }
+        self.unlink([own.0].into_iter()).await?;
+        Ok(deleted.len())
     }
 
     async fn delete_keys(&self, id: &str, record: &CounterRecord) -> Result<usize> {
@@ -110,7 +185,7 @@ impl Retirement {
         let mut count = 0;
         while let Some(mut keys) = scan.next().await? {
             keys.retain(is_own);
-            let own = counts_among(&self.link, &all_time, keys).await?;
+            let own = counts_among(&self.link, all_time.is_exact, keys).await?;
             count += own.len();
             self.unlink(own.into_iter()).await?;
         }

@@ -118,7 +118,10 @@ impl Count {
             ));
         }
         let mut subjects: Vec<_> = counters.iter().map(|name| Subject::Count(Selector::parse(name))).collect();
-        subjects.extend((!patterns.is_empty()).then_some(Subject::Patterns { patterns, union: self.union }));
+        patterns.sort_by_key(|pattern| counts.sink_of(pattern));
+        for patterns in patterns.chunk_by(|one, other| counts.sink_of(one) == counts.sink_of(other)) {
+            subjects.push(Subject::Patterns { patterns: patterns.to_vec(), union: self.union });
+        }
         self.asking.print(&counts, subjects)
     }
 }
@@ -126,8 +129,8 @@ impl Count {
 /// A key that starts with a field could be anything, and `*` would count other programs' keys.
 fn own_patterns(counts: &Counts, is_all_there_is: bool) -> Result<Vec<String>> {
     const UNKNOWN: &str = "a counter's key starts with no fixed text, so name its keys with a pattern, such as 'dau:*'";
-    let own: Vec<_> = counts.key_patterns.iter().filter(|pattern| counts.owns(pattern)).cloned().collect();
-    if own.len() < counts.key_patterns.len() {
+    let own: Vec<_> = counts.key_patterns().filter(|pattern| counts.owns(pattern)).cloned().collect();
+    if own.len() < counts.key_patterns().count() {
         if own.is_empty() && is_all_there_is {
             return Err(Error::job(UNKNOWN));
         }

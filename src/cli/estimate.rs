@@ -54,7 +54,7 @@ pub fn estimate(plan: &mut Plan) -> Result<Estimate> {
         };
         lines.push(format!("{}: {reason}expect {kept} keys or more{span}, {size}", counter.name));
     }
-    if !plan.logical.key_patterns().is_empty() {
+    if (0..plan.sinks.counters.len()).any(|sink| !plan.logical.key_patterns(sink).is_empty()) {
         let count = keys.len() as u64;
         lines.push(format!(
             "the newest {records} records write {count} keys of `key` counters, in up to {}",

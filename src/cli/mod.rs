@@ -1,5 +1,6 @@
 //! The `pfpipe` command.
 
+mod accept;
 mod count;
 mod dry_run;
 mod estimate;
@@ -66,6 +67,8 @@ enum Command {
     Serve(serve::Serve),
     /// Count some of a named counter's buckets anew, and swap them in
     Rebuild(rebuild::Rebuild),
+    /// Take rows as they are, where what they lack can't be counted any more
+    Accept(accept::Accept),
     /// Delete a counter, or all that a job has in Redis
     Retire(retire::Retire),
     /// Print a JSON Schema of job files, for editors
@@ -89,6 +92,7 @@ pub fn main() -> ExitCode {
         Command::Retention(retention) => retention.run(),
         Command::Serve(serve) => serve.run(),
         Command::Rebuild(rebuild) => rebuild.run(),
+        Command::Accept(accept) => accept.run(),
         Command::Retire(retire) => retire.run(),
         Command::Schema => output(format_args!("{:#}\n", job::editor_schema())),
         Command::Completions { shell } => {

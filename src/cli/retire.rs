@@ -20,9 +20,12 @@ pub struct Retire {
 impl Retire {
     pub fn run(self) -> Result<()> {
         let plan = self.job.plan()?;
-        plan.counters_client()?;
+        plan.counters_client(0)?;
+        let own_sink = self.counter.as_ref().and_then(|name| plan.definition_with(name).ok()).map(|one| one.sink);
         let mut lines = Vec::new();
-        for (number, sink) in plan.sinks.counters.iter().enumerate() {
+        for (number, sink) in
+            plan.sinks.counters.iter().enumerate().filter(|(sink, _)| own_sink.is_none_or(|own| own == *sink))
+        {
             let definition = plan.definition(number);
             let in_job = |name: &str| definition.counters.iter().find(|declared| declared.is_called(name));
             let id = |name: &String| {

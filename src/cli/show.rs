@@ -120,7 +120,8 @@ fn triangle(answer: &Answer) -> Vec<String> {
                 (_, true) => format!("{:.1}%", percent(row.count)),
                 (_, false) => format!("{:.1}% ±{:.1}", percent(row.count), percent(reach)),
             };
-            figure + if row.is_uncertain() { "?" } else { "" } + if row.is_partial { "*" } else { "" }
+            let marks = [(row.is_uncertain(), "?"), (row.is_partial, "*"), (row.is_open, "+")];
+            figure + &marks.map(|(is, mark)| if is { mark } else { "" }).concat()
         };
         let mut cells: Vec<_> =
             labels(answer, &cohort[0]).into_iter().chain(cohort.iter().enumerate().map(cell)).collect();
@@ -130,5 +131,7 @@ fn triangle(answer: &Answer) -> Vec<String> {
     let mut lines = table::aligned(&rows, width);
     lines.extend(answer.rows.iter().any(Row::is_uncertain).then(|| "? uncertain".into()));
     lines.extend(answer.rows.iter().any(|row| row.is_partial).then(|| "* partial".into()));
+    lines
+        .extend(answer.rows.iter().any(|row| row.is_open).then(|| format!("+ that {} is not over", answer.columns[0])));
     lines
 }

@@ -1,12 +1,15 @@
 //! `pfpipe status`.
 
+use jiff::Timestamp;
+
 use super::MAX_ANSWER_BYTES;
 use super::{JobFile, output, printable, table};
 use crate::clients::redis::Blocking;
+use crate::coverage::Reason;
 use crate::engine::source::Status as Row;
 use crate::job::plan::Plan;
 use crate::progress::{self, MarkerName, Partition, Watch};
-use crate::query::{Allowance, Answer, Selector};
+use crate::query::{Allowance, CountReader, Selector, Survey};
 use crate::runtime::error::{Error, Result};
 use crate::runtime::telemetry::Metrics;
 use crate::runtime::threads::tokio_runtime;
@@ -85,29 +88,33 @@ impl Status {
     }
 }
 
-/// What a named counter lacks, its keys, and their size: bytes of sketches, or members of sets.
-type Survey = (Answer, usize, u64);
-
 fn counters(plan: &Plan) -> Result<Vec<Survey>> {
     if plan.logical.named_counters().is_empty() {
         return Ok(Vec::new());
     }
-    let (counts, allowance) = (plan.counts()?, Allowance::alone(MAX_ANSWER_BYTES));
+    let counts = plan.counts()?;
     tokio_runtime()?.block_on(async {
-        let (reader, mut surveys) = (counts.reader(&allowance).await?, Vec::new());
-        for name in counts.names() {
-            surveys.push(reader.survey(&counts.source(&reader, &Selector::parse(name)).await?).await?);
+        let mut surveys = Vec::new();
+        for name in counts.names_with_versions().await? {
+            let reader = CountReader { allowance: &Allowance::alone(MAX_ANSWER_BYTES), now: Timestamp::now() };
+            let mut survey = reader.survey(&counts.source(&Selector::parse(&name)).await?).await?;
+            if name.ends_with("@1") {
+                survey.answer.subject = name;
+            }
+            surveys.push(survey);
         }
         Ok(surveys)
     })
 }
 
-fn counter_as_json((answer, keys, size): &Survey) -> serde_json::Value {
+fn counter_as_json(Survey { answer, tally, keys, size, bytes }: &Survey) -> serde_json::Value {
     serde_json::json!({
         "counter": answer.subject,
         "keys": keys,
-        "bytes": (!answer.is_exact).then_some(size),
+        "bytes": bytes.or((!answer.is_exact).then_some(*size)),
         "members": answer.is_exact.then_some(size),
+        "records": tally.and_then(|tally| tally.records),
+        "left_out": tally.map(|tally| tally.left_out_as_json()),
         "complete": answer.is_complete,
         "as_of": answer.as_of.map(|time| time.to_string()),
         "notes": answer.notes,
@@ -115,17 +122,28 @@ fn counter_as_json((answer, keys, size): &Survey) -> serde_json::Value {
 }
 
 fn counters_as_table(surveys: &[Survey]) -> String {
-    let mut rows = vec![["counter", "coverage", "as of", "keys", "KiB"].map(String::from).to_vec()];
+    let mut rows = vec![["counter", "coverage", "as of", "keys", "members", "KiB"].map(String::from).to_vec()];
     let mut notes = String::new();
-    for (answer, keys, size) in surveys {
+    for Survey { answer, tally, keys, size, bytes } in surveys {
         let coverage =
             answer.is_complete.map_or("unknown", |is_complete| if is_complete { "complete" } else { "incomplete" });
         let as_of = answer.as_of.map_or("-".into(), |time| format!("{time:.0}"));
-        let size = if answer.is_exact { format!("{size} members") } else { size.div_ceil(1024).to_string() };
-        rows.push(vec![printable(&answer.subject), coverage.into(), as_of, keys.to_string(), size]);
-        notes.extend(answer.notes.iter().map(|note| printable(&format!("{}: {note}", answer.subject)) + "\n"));
+        let members = if answer.is_exact { size.to_string() } else { "-".into() };
+        let memory = match bytes {
+            Some(bytes) => bytes.div_ceil(1024).to_string(),
+            None if answer.is_exact => "-".into(),
+            None => format!("over {}", size / 1024),
+        };
+        rows.push(vec![printable(&answer.subject), coverage.into(), as_of, keys.to_string(), members, memory]);
+        let left_out =
+            tally.iter().flat_map(|tally| Reason::ALL.map(|(reason, name)| (tally.left_out.of(reason), name)));
+        let left_out =
+            Vec::from_iter(left_out.filter(|(count, _)| *count > 0).map(|(count, name)| format!("{count} {name}")));
+        let left_out = (!left_out.is_empty()).then(|| format!("records left out: {}", left_out.join(", ")));
+        let own = left_out.iter().chain(&answer.notes);
+        notes.extend(own.map(|note| printable(&format!("{}: {note}", answer.subject)) + "\n"));
     }
-    format!("\n{}\n{notes}", table::aligned(&rows, 2).join("\n"))
+    format!("\n{}\n{notes}", table::aligned(&rows, 3).join("\n"))
 }
 
 /// For each row, the records whose writes its markers say that Redis lacks.
@@ -143,8 +161,12 @@ fn repairs(plan: &Plan, rows: &[Row], metrics: &Metrics) -> Result<Vec<u64>> {
             let mut watches = vec![Watch::Off; sink];
             watches.push(Watch::On(watch::shards_named(&link, sink, commit.marker_slots(sink))));
             let keys = progress::places(&watches, &MarkerName::Lasting(name.clone()), Some(commit));
-            let markers =
-                redis.wait(watch::read_markers(&link, &keys.iter().collect::<Vec<_>>(), watches[sink].shards()))?;
+            let markers = redis.wait(watch::read_markers(
+                &link,
+                &keys.iter().collect::<Vec<_>>(),
+                watches[sink].shards(),
+                None,
+            ))?;
             let found: Vec<_> =
                 keys.iter().zip(markers).filter_map(|(key, marker)| Some((key.shard, marker?))).collect();
             repairs[place] =

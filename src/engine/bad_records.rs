@@ -1,6 +1,7 @@
 //! Applies `on-error` and `window.late` to the records of one delivery.
 
 use super::RunningJob;
+use crate::coverage::Reason;
 use crate::engine::OnError;
 use crate::engine::batch::{self, Letters, NO_MESSAGE};
 use crate::engine::operator::window::Late;
@@ -21,11 +22,13 @@ pub struct BadRecords<'b> {
     /// The message at which the job stops, and why.
     pub stop: Option<(usize, Error)>,
     letters: Letters,
+    /// The messages that count for nothing, in no order.
+    pub left_out: Vec<(u32, Reason)>,
 }
 
 impl<'b> BadRecords<'b> {
     pub fn new(job: &'b RunningJob, purpose: &'b Purpose, batch: &'b Batch, repeats_results: bool) -> Self {
-        Self { job, purpose, batch, repeats_results, stop: None, letters: Letters::default() }
+        Self { job, purpose, batch, repeats_results, stop: None, letters: Letters::default(), left_out: Vec::new() }
     }
 
     /// The messages before this one count.
@@ -50,10 +53,12 @@ impl<'b> BadRecords<'b> {
     /// Deals with the bad records in `output`, and takes out all that their messages wrote.
     pub fn settle(&mut self, output: &mut Output) -> Result<()> {
         let bad = std::mem::take(&mut output.bad);
+        self.left_out.extend(bad.iter().map(|bad| (bad.origin, Reason::Bad)));
         self.apply(self.job.on_error, bad, Skip::BadRecord, output)
     }
 
     pub fn settle_late(&mut self, messages: &[usize], output: &mut Output) -> Result<()> {
+        self.left_out.extend(messages.iter().map(|message| (*message as u32, Reason::Late)));
         let policy = match self.job.program.windowing.as_ref().map(|windowing| windowing.window.late) {
             Some(Late::Fail) => OnError::Fail,
             Some(Late::DeadLetter) => OnError::DeadLetter,
@@ -104,7 +109,6 @@ impl<'b> BadRecords<'b> {
             let place = self.place(bad.origin);
             tracing::error!("{place} is lost, since today's job can't read it to replay it: {}", bad.fault);
             self.job.metrics.records_lost.inc();
-            self.job.note_loss();
         }
     }
 

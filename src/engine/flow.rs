@@ -1,7 +1,7 @@
 //! Carries out a pass's deliveries in order: through the operators with state, and on to the sinks under a ticket.
 
 use std::collections::{BTreeMap, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -10,12 +10,15 @@ use super::bad_records::BadRecords;
 use super::outlets::{Outlets, Ticket};
 use super::sifter::{Sifted, Sifter};
 use super::stages::Stages;
+use super::summary::Summarizer;
 use super::workers::Processed;
 use super::{Inputs, RunningJob};
 use crate::engine::operator::Output;
 use crate::engine::sink::Urgency;
 use crate::engine::source::Batch;
-use crate::progress::{BatchId, Delivery, Event, PassId, Position, Purpose, ReadId, Results, TicketId, Window};
+use crate::progress::{
+    BatchId, Delivery, Event, PassId, Position, Purpose, ReadId, Results, Summary, TicketId, Window,
+};
 use crate::runtime::error::Error;
 
 pub enum Order {
@@ -68,13 +71,14 @@ impl Flow {
                 Order::Admit(permit) => drop(permit),
                 Order::Deliver(..) | Order::Close(..) if has_halted => {}
                 Order::Deliver(id, delivery) => {
-                    let ticket = self.ticket(id);
+                    let summaries = Arc::default();
+                    let ticket = self.ticket(id, Arc::clone(&summaries));
                     let processed = batches.get_mut(&delivery.batch).expect("a batch is kept until it is dropped");
-                    let outcome = self.deliver(processed, &delivery, &ticket).await;
+                    let outcome = self.deliver(processed, &delivery, &ticket, &summaries).await;
                     has_halted = self.conclude(id, ticket, outcome);
                 }
                 Order::Close(id, window, results) => {
-                    let ticket = self.ticket(id);
+                    let ticket = self.ticket(id, Arc::default());
                     let outcome = self.close(window, results, &ticket).await;
                     has_halted = self.conclude(id, ticket, outcome);
                 }
@@ -82,9 +86,11 @@ impl Flow {
         }
     }
 
-    fn ticket(&self, ticket: TicketId) -> Ticket {
+    /// The summaries are known before it can be due.
+    fn ticket(&self, ticket: TicketId, summaries: Arc<OnceLock<Vec<Summary>>>) -> Ticket {
         let (inputs, pass) = (self.inputs.clone(), self.pass);
-        Ticket::new(move || inputs.tell(Event::Acknowledged { pass, ticket }))
+        let summaries = move || summaries.get().cloned().unwrap_or_default();
+        Ticket::new(move || inputs.tell(Event::Acknowledged { pass, ticket, summaries: summaries() }))
     }
 
     /// True where the pass has halted.
@@ -105,12 +111,18 @@ impl Flow {
         has_halted
     }
 
-    async fn deliver(&mut self, processed: &mut Processed, delivery: &Delivery, ticket: &Ticket) -> Result<(), Halt> {
+    async fn deliver(
+        &mut self,
+        processed: &mut Processed,
+        delivery: &Delivery,
+        ticket: &Ticket,
+        told: &OnceLock<Vec<Summary>>,
+    ) -> Result<(), Halt> {
         if self.stages.is_satisfied {
             return Ok(());
         }
         let (job, sifter) = (Arc::clone(&self.job), Arc::clone(&self.sifter));
-        let Processed { batch, output, sifted, payload_bytes, .. } = processed;
+        let Processed { batch, output, sifted, times, summaries, payload_bytes, .. } = processed;
         let mut output = match delivery.messages.len() == batch.messages.len() {
             true => std::mem::replace(output, Output::new(Default::default(), 0)),
             false => output.take_messages(&delivery.messages),
@@ -127,6 +139,16 @@ impl Flow {
             self.stages.feed(stage, &mut output).await?;
             bad.settle(&mut output)?;
         }
+        let counted = delivery.messages.start..bad.stop.as_ref().map_or(delivery.messages.end, |(message, _)| *message);
+        if !job.program.stages.is_empty() {
+            bad.left_out.sort_by_key(|(message, _)| *message);
+            bad.left_out.dedup_by_key(|(message, _)| *message);
+            let mut summarizer = Summarizer::new(&job, batch, output.now);
+            let notes = summarizer.notes_by_window(&counted, times, &bad.left_out);
+            *summaries = summarizer.summarize(&counted, &notes);
+        }
+        // A record that stops the job is the first of its batch.
+        let _ = told.set(if counted.is_empty() { Vec::new() } else { std::mem::take(summaries) });
         self.measure(batch, delivery, std::mem::take(payload_bytes), &output);
         let sifted = sifted.take();
         self.send(output, sifted, batch, None, &mut bad, ticket).await?;

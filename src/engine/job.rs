@@ -6,11 +6,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::operator::Program;
 use super::sink::Sinks;
-use super::source::{Connector, Opening};
-use crate::progress::{Partition, Rules, RunMode};
-use crate::runtime::clock;
+use super::source::{Connector, Message, Opening};
+use crate::progress::{Partition, Read, Rules, RunMode};
 use crate::runtime::telemetry::Metrics;
 use crate::store::catalog::{Definition, Facts};
+use crate::store::layout::Period;
 
 /// It is given each key and element.
 pub type Observer = Arc<dyn Fn(&[u8], &[u8]) + Send + Sync>;
@@ -33,7 +33,7 @@ pub struct Setup {
     pub checks_fields: bool,
 }
 
-/// What all the parts of a running job share. Only its metrics, its facts and two flags change.
+/// What all the parts of a running job share. Only its metrics, its facts and its flags change.
 pub struct RunningJob {
     pub name: String,
     pub program: Arc<Program>,
@@ -42,14 +42,20 @@ pub struct RunningJob {
     pub has_ttl: Vec<bool>,
     /// For the metrics, in the order of their numbers.
     pub counter_labels: Vec<String>,
-    pub are_exact: Vec<bool>,
+    /// In the same order.
+    pub counters: Vec<CounterInfo>,
+    /// Tells this run from any other.
+    pub id: u64,
     pub definitions: Vec<Definition>,
     pub facts: Mutex<Facts>,
     pub has_checked_fields: AtomicBool,
     /// Whether Redis has acknowledged any element.
     pub has_written: AtomicBool,
-    /// Whether it reads from the earliest record of `times`, and so can fill holes.
+    /// Whether a shard lacks keys that the index, on another shard, may list.
+    pub is_repairing_a_shard: AtomicBool,
+    /// Whether all its records have been read before, as a backfill's and a rebuild's have.
     pub reads_again: bool,
+    pub resets: bool,
     pub on_error: OnError,
     pub parallelism: usize,
     pub mode: RunMode,
@@ -61,14 +67,27 @@ pub struct RunningJob {
     pub metrics: Metrics,
 }
 
+#[derive(Clone)]
+pub struct CounterInfo {
+    /// In the catalog, and in markers.
+    pub id: String,
+    pub digest: u32,
+    /// What it is tallied by. None for one with no time.
+    pub period: Option<Period>,
+    pub is_exact: bool,
+    pub is_named: bool,
+}
+
 impl RunningJob {
     pub fn facts(&self) -> MutexGuard<'_, Facts> {
         self.facts.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Of records whose partition's markers can't say so.
-    pub fn note_loss(&self) {
-        self.facts().lost_at = Some(clock::now());
+    /// Whether the message is outside what the run, or that read, is to count.
+    #[inline(always)]
+    pub fn skips(&self, read: &Read, message: &Message) -> bool {
+        self.times.as_ref().is_some_and(|times| message.timestamp.is_none_or(|time| !times.contains(&time)))
+            || read.skipped.iter().any(|skipped| skipped.contains(&message.offset))
     }
 
     pub fn name_markers(&self, names: Vec<(Partition, Arc<str>)>) {

@@ -10,6 +10,7 @@ use tokio::time::MissedTickBehavior;
 
 use super::{Input, Inputs, RunningJob};
 use crate::clients::redis::{Client, Link};
+use crate::coverage::{Ended, Journal, Others};
 use crate::engine::sink::hyperloglog::KeyRate;
 use crate::progress::{Checkpoint, Event, Marker, MarkerKey, RunMode, Watch};
 use crate::runtime::error::{Error, Result};
@@ -32,8 +33,11 @@ pub enum LinkRequest {
     Forget(Vec<MarkerKey>),
     /// Keys may have been written, or their index rolled back, behind the job's back.
     DistrustIndex,
-    /// A bounded run has counted all its input. With what it has read, where that fills holes.
-    Finish(Option<InputRead>, oneshot::Sender<Result<()>>),
+    /// Each with its sink.
+    EndInput(usize, Ended),
+    Recall(usize, Others),
+    /// A bounded run has counted all its input.
+    Finish(InputRead, oneshot::Sender<Result<()>>),
     /// The run has failed, and has written nothing.
     Withdraw,
 }
@@ -53,7 +57,8 @@ pub struct CountersConnection {
     pub link: Option<Arc<Link>>,
     /// It outlasts any one link.
     pub key_rate: Arc<Mutex<KeyRate>>,
-    pub indexed: Vec<NamedCounter>,
+    /// None where the sink is to list no keys.
+    pub indexed: Option<Vec<NamedCounter>>,
 }
 
 impl CountersConnection {
@@ -75,6 +80,8 @@ struct Watched {
     /// Of links that are gone.
     old_witnesses: Vec<String>,
     old_evictions: Vec<i64>,
+    /// The journal's version that `progress` was last given.
+    journal: i64,
 }
 
 pub struct Links {
@@ -104,7 +111,7 @@ impl Links {
                     client: client(&sink.endpoint),
                     link: None,
                     key_rate,
-                    indexed: Vec::new(),
+                    indexed: None,
                 });
             }
             connections.commands = job.sinks.commands.iter().map(client).collect();
@@ -112,13 +119,13 @@ impl Links {
         }
         let role = match job.mode {
             RunMode::OneOff => RunKind::OneOff,
-            _ if job.mode.commits() => RunKind::Member,
-            _ => RunKind::Backfill,
+            _ if job.mode.commits() => RunKind::Member { resets: job.resets },
+            _ => RunKind::Backfill { is_log: job.is_log },
         };
         let definitions = job.definitions.iter().take(connections.counters.len());
         Self {
             registrations: definitions
-                .map(|definition| Registration::new(definition.clone(), role, &job.metrics))
+                .map(|definition| Registration::new(definition.clone(), role, job.id, &job.metrics))
                 .collect(),
             consumer_markers,
             is_complete: false,
@@ -160,6 +167,18 @@ impl Links {
                     Ok(()) => continue,
                     Err(error) => Err(error),
                 },
+                LinkRequest::EndInput(sink, ended) => {
+                    match self.change_journal(sink, |journal, _| journal.end_unless_known(ended.clone())).await {
+                        Ok(()) => continue,
+                        Err(error) => Err(error),
+                    }
+                }
+                LinkRequest::Recall(sink, others) => {
+                    match self.change_journal(sink, |journal, shared| journal.recall(&others, shared)).await {
+                        Ok(()) => continue,
+                        Err(error) => Err(error),
+                    }
+                }
                 LinkRequest::Withdraw => {
                     self.withdraws = true;
                     continue;
@@ -199,11 +218,39 @@ impl Links {
                 continue;
             }
             match async { registration.keep_up(&connection.link().await?, &facts).await }.await {
-                Ok(refill) => refill.into_iter().for_each(|refill| self.inputs.tell(Event::Refill(refill))),
+                Ok(()) => {}
                 Err(error) if error.is_outage() => {}
                 Err(error) => self.inputs.tell(Event::Failed(error)),
             }
         }
+        self.tell_journals();
+    }
+
+    fn tell_journals(&mut self) {
+        for (number, (registration, sink)) in self.registrations.iter().zip(&mut self.sinks).enumerate() {
+            if let Some(journal) =
+                registration.journal().filter(|one| sink.watcher.is_some() && one.version != sink.journal)
+            {
+                sink.journal = journal.version;
+                self.inputs.tell(Event::Journal { sink: number, journal: Arc::clone(journal) });
+            }
+        }
+    }
+
+    /// A failure breaks the link, so that the checkpoint which follows writes no marker.
+    async fn change_journal(&mut self, sink: usize, change: impl Fn(&mut Journal, &[u32]) + Send + Sync) -> Result<()> {
+        let (Some(registration), Some(watcher)) =
+            (self.registrations.get_mut(sink), self.sinks.get(sink).and_then(|one| one.watcher.as_ref()))
+        else {
+            return Ok(());
+        };
+        if registration.has_entered() {
+            let shared = self.job.definitions[sink].shared();
+            let changed = registration.change_journal(&watcher.link, |journal| change(journal, &shared)).await;
+            changed.map_err(|error| watcher.link.fail(error.into_outage()))?;
+        }
+        self.tell_journals();
+        Ok(())
     }
 
     async fn distrust_index(&mut self) -> Result<()> {
@@ -214,10 +261,10 @@ impl Links {
         Ok(())
     }
 
-    async fn finish(&mut self, reading: Option<InputRead>) -> Result<()> {
+    async fn finish(&mut self, reading: InputRead) -> Result<()> {
         for (number, registration) in self.registrations.iter_mut().enumerate() {
             let link = self.connections.counters[number].link().await?;
-            registration.finish(&link, self.sinks[number].watcher.as_mut(), reading.as_ref()).await?;
+            registration.finish(&link, self.sinks[number].watcher.as_mut(), &reading).await?;
         }
         self.is_complete = true;
         Ok(())
@@ -248,6 +295,7 @@ impl Links {
         self.connected_at = Instant::now();
         let recovers = !self.sinks.is_empty() && self.sinks.iter().all(|sink| sink.watcher.is_some());
         self.job.metrics.recovery_enabled.set(recovers.into());
+        self.tell_journals();
         let event = Event::Connected(self.watches());
         self.inputs.send(Input::Connected(self.connections.clone(), event));
         Ok(())
@@ -272,12 +320,9 @@ impl Links {
                 sink.watch(Arc::clone(&link), number, self.redirects).await?;
             }
             connection.link = sink.watcher.as_ref().map(|watcher| Arc::clone(&watcher.link));
-            let slots =
-                sink.watcher.as_ref().map(|watcher| watcher.shards().iter().map(|shard| shard.id.slot).collect());
-            if let Some(refill) = self.registrations[number].enter(&link, slots).await? {
-                self.inputs.tell(Event::Refill(refill));
-            }
-            connection.indexed = self.registrations[number].indexed();
+            let registration = &mut self.registrations[number];
+            registration.enter(&link, sink.watcher.as_ref()).await?;
+            connection.indexed = registration.is_indexed().then(|| registration.indexed());
         }
         Ok(())
     }
@@ -297,7 +342,9 @@ impl Links {
             let (places, own): (Vec<_>, Vec<_>) =
                 keys.iter().enumerate().filter(|(_, key)| key.shard.sink == sink).unzip();
             let shards = watcher.shards();
-            for (place, marker) in places.into_iter().zip(watch::read_markers(&watcher.link, &own, &shards).await?) {
+            for (place, marker) in
+                places.into_iter().zip(watch::read_markers(&watcher.link, &own, &shards, watcher.epoch).await?)
+            {
                 markers[place] = match marker {
                     Some(marker) => Some(marker),
                     None => self.consumer_markers.read(&watcher.link, &keys[place], &shards).await?,
@@ -316,7 +363,7 @@ impl Links {
                 .checkpoint(&checkpoint.markers.iter().filter(|(key, _)| key.shard.sink == sink).collect::<Vec<_>>())
                 .await?;
             if checkpoint.is_last {
-                watcher.link.check().await?;
+                watcher.confirm().await?;
             }
             Ok::<_, Error>(())
         });

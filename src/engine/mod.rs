@@ -23,6 +23,7 @@ pub mod source;
 mod source_thread;
 mod stages;
 mod state_thread;
+mod summary;
 mod workers;
 
 use std::collections::BTreeMap;
@@ -33,7 +34,7 @@ use std::time::{Duration, Instant};
 use field_check::FieldCheck;
 use flow::Order;
 use intake::Instruction;
-pub use job::{Observer, OnError, RunningJob, Setup};
+pub use job::{CounterInfo, Observer, OnError, RunningJob, Setup};
 use links::{Connections, LinkRequest, Links};
 use pass::{Materials, PassThreads};
 use sifter::SharedLives;
@@ -42,8 +43,11 @@ use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 use tokio::time::MissedTickBehavior;
 use workers::Processed;
 
+use crate::coverage::{ALWAYS, Amount};
 use crate::engine::source::OpenReader;
-use crate::progress::{self, Action, BatchId, Committed, Ending, Event, Notice, Now, Partition, PassId, Progress};
+use crate::progress::{
+    self, Action, BatchId, Committed, Ending, Event, Notice, Now, Offset, Partition, PassId, Progress, RunMode,
+};
 use crate::runtime::clock;
 use crate::runtime::error::{Error, ErrorKind, Result};
 use crate::runtime::telemetry::{Lag, Service, Waiting, endpoints};
@@ -218,18 +222,19 @@ impl Engine<'_> {
 
     async fn finish(&mut self) -> Result<()> {
         self.check.conclude()?;
-        // Records that went while it ran are a hole of its own.
-        self.read.has_lost_records = self.progress.has_lost_records() || self.job.facts().lost_at.is_some();
-        let reading = (self.job.reads_again && !self.read.has_lost_records).then(|| self.read.clone());
-        // A window that the range or a deletion cuts is left out, so only all of the source fills a hole.
-        let is_cut =
-            |reading: &InputRead| self.job.program.windowing.is_some() && reading.whole() != (i64::MIN..i64::MAX);
-        if let Some(oldest) = reading.as_ref().and_then(InputRead::deleted_up_to) {
+        self.read.has_lost_records = self.progress.has_lost_records();
+        if let Some(oldest) = self.read.deleted_up_to().filter(|_| matches!(self.job.mode, RunMode::Backfill(_))) {
             let oldest = jiff::Timestamp::from_millisecond(oldest).unwrap_or_default();
             tracing::warn!("the source has deleted records from before {oldest}, so this run has not counted those");
         }
+        let sinks = if self.job.mode.commits() { 0 } else { self.job.definitions.len() };
+        self.read.written = (0..sinks).map(|sink| self.progress.written(sink)).collect();
+        // A window that the range or a deletion cuts is left out, so only all of the source proves anything.
+        if self.job.program.windowing.is_some() && self.read.whole() != ALWAYS {
+            self.read.written.iter_mut().flatten().for_each(|one| one.counted.limit(&(0..Offset::MAX), Amount::Part));
+        }
         let (done, outcome) = oneshot::channel();
-        let _ = self.links.send(LinkRequest::Finish(reading.filter(|reading| !is_cut(reading)), done));
+        let _ = self.links.send(LinkRequest::Finish(self.read.clone(), done));
         let outcome = outcome.await.unwrap_or_else(|_| Err(crashed("link")));
         outcome.map_err(|error| {
             Error::runtime(format!("all is counted, but the catalog was not told: {error}; run it again"))
@@ -278,8 +283,8 @@ impl Engine<'_> {
             self.tell_fields();
         }
         let Some(pass) = self.passes.get(&id) else { return };
-        if pass.is_live && self.job.is_log && self.job.mode.is_bounded() {
-            reading::note_batch(self.read, &processed.batch);
+        if pass.is_live && self.job.mode.is_bounded() {
+            reading::note_batch(self.read, &processed, self.job.is_log);
         }
         self.batches += 1;
         let batch = progress::Outline {
@@ -307,6 +312,7 @@ impl Engine<'_> {
         self.source_is_slow =
             self.source.is_slow().then(|| was_slow.unwrap_or_else(|| metrics.wait_for(Service::Source)));
         metrics.repair_records.set(self.progress.repair_records() as i64);
+        self.job.is_repairing_a_shard.fetch_and(self.progress.is_repairing_a_shard(), Ordering::Relaxed);
         self.threads.retain(|thread| !thread.is_finished());
         if self.passes.values_mut().any(PassThreads::has_crashed) {
             self.feed(Event::WriteFailed(crashed("sink")));
@@ -333,6 +339,8 @@ impl Engine<'_> {
             Action::Survey(keys) => _ = self.links.send(LinkRequest::Survey(keys)),
             Action::Checkpoint(checkpoint) => _ = self.links.send(LinkRequest::Checkpoint(checkpoint)),
             Action::DistrustIndex => _ = self.links.send(LinkRequest::DistrustIndex),
+            Action::EndInput { sink, ended } => _ = self.links.send(LinkRequest::EndInput(sink, ended)),
+            Action::Recall { sink, others } => _ = self.links.send(LinkRequest::Recall(sink, others)),
             Action::Forget(keys) => _ = self.links.send(LinkRequest::Forget(keys)),
 
             Action::OpenPass { pass, purpose } => {
@@ -350,7 +358,10 @@ impl Engine<'_> {
                 }
             }
             Action::ClosePass(pass) => _ = self.passes.remove(&pass),
-            Action::StartReads { pass, reads } => self.instruct(pass, Instruction::Start(reads)),
+            Action::StartReads { pass, reads } => {
+                self.job.is_repairing_a_shard.store(self.progress.is_repairing_a_shard(), Ordering::Relaxed);
+                self.instruct(pass, Instruction::Start(reads));
+            }
             Action::StopRead { pass, read } => self.instruct(pass, Instruction::Stop(read)),
             Action::PauseRead { pass, read, is_paused } => self.instruct(pass, Instruction::Pause(read, is_paused)),
             Action::Deliver { pass, ticket, delivery } => self.order(pass, Order::Deliver(ticket, delivery)),
@@ -398,7 +409,7 @@ impl Engine<'_> {
                 tracing::warn!("{notice}");
                 metrics.replays.inc();
             }
-            Notice::RepairStarted { records } => {
+            Notice::RepairStarted { records, .. } => {
                 tracing::info!("{notice}");
                 metrics.repair_records.set(*records as i64);
             }

@@ -13,7 +13,7 @@ use crate::engine::OnError;
 use crate::engine::batch::{self, Commands, Grouped, Letters, Lines, NO_MESSAGE, Parts};
 use crate::engine::sink::commands::Pipeline;
 use crate::engine::sink::dead_letters::{DeadLetters, Letter, ToStream, ToTopic};
-use crate::engine::sink::hyperloglog::{Counters, OnWrongType, Writer, WrongType};
+use crate::engine::sink::hyperloglog::{Counters, Indexer, OnWrongType, Writer, WrongType};
 use crate::engine::sink::print::Printer;
 use crate::engine::sink::{self, Limits, Parcel, Sink, Urgency};
 use crate::progress::{Event, Purpose};
@@ -148,17 +148,19 @@ impl Starter<'_> {
                 .extend(job.counter_labels.iter().filter(|_| is_live).map(|label| job.metrics.written_by(label)));
             writer.on_wrong_type =
                 (job.on_error != OnError::Fail || !is_live).then(|| leave_out(job, &outlets.dead_letters));
+            writer.indexer =
+                connection.indexed.as_ref().map(|indexed| Indexer::new(job, indexed, config.allows_eviction));
+            let are_exact = job.counters.iter().map(|counter| counter.is_exact).collect();
             outlets.counters.push(if is_live {
                 self.start(
-                    Counters::new(writer, Some(Arc::clone(&connection.key_rate)))
-                        .for_job(connection.indexed.clone(), job.are_exact.clone()),
+                    Counters::new(writer, Some(Arc::clone(&connection.key_rate))).for_job(are_exact),
                     config.limits,
                     measure_elements,
                 )
             } else {
                 let in_flight = config.limits.in_flight.min(REPAIR_FLUSHES_IN_FLIGHT);
                 self.start(
-                    Counters::new(writer, None).for_job(connection.indexed.clone(), job.are_exact.clone()),
+                    Counters::new(writer, None).for_job(are_exact),
                     Limits { in_flight, ..config.limits },
                     measure_nothing,
                 )

@@ -1,6 +1,6 @@
-//! Notes what a bounded run reads, for its receipt.
+//! Notes what a bounded run reads, for a rebuild and for the journal.
 
-use crate::engine::source::Batch;
+use super::workers::Processed;
 use crate::progress::{Claim, Partition};
 use crate::store::catalog::InputRead;
 
@@ -17,11 +17,13 @@ pub fn note_claim(reading: &mut InputRead, partition: &Partition, claim: &Claim)
     }
 }
 
-pub fn note_batch(reading: &mut InputRead, batch: &Batch) {
+pub fn note_batch(reading: &mut InputRead, Processed { batch, digest, .. }: &Processed, is_log: bool) {
     reading.records_read += batch.messages.len() as u64;
-    for segment in &batch.segments {
+    reading.digest = reading.digest.wrapping_add(*digest);
+    for segment in batch.segments.iter().filter(|_| is_log) {
         if let Some(oldest) = reading.oldest.get_mut(&segment.read.partition.to_string()) {
-            *oldest = oldest.or(segment.span.first.map(|(_, time)| time));
+            *oldest =
+                oldest.or(batch.messages[segment.span.messages.clone()].first().and_then(|first| first.timestamp));
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::RunningJob;
-use crate::clients::slots::slot_of;
+use crate::clients::slots::{Slots, slot_of};
 use crate::engine::batch::{Elements, Expiry, Grouped};
 use crate::engine::operator::Output;
 use crate::engine::source::Batch;
@@ -64,7 +64,7 @@ impl Sifter {
         let mut grouped = Vec::new();
         for (sink, config) in self.job.sinks.counters.iter().enumerate() {
             let mut elements = std::mem::take(&mut output.elements[sink]);
-            if !self.is_live() && !self.sift(sink, &mut elements, now, written_at) {
+            if !self.is_live() && !self.sift(sink, &mut elements, batch, now, written_at) {
                 return Sifted::TooOld;
             }
             grouped.push(Grouped::new(&elements, config.run_limit()));
@@ -73,7 +73,14 @@ impl Sifter {
     }
 
     /// False where an element is too old to judge.
-    fn sift(&self, sink: usize, elements: &mut Elements, now: i64, written_at: impl Fn(u32) -> i64) -> bool {
+    fn sift(
+        &self,
+        sink: usize,
+        elements: &mut Elements,
+        batch: &Batch,
+        now: i64,
+        written_at: impl Fn(u32) -> i64,
+    ) -> bool {
         let mut all_lives = self.lives.lock().unwrap_or_else(PoisonError::into_inner);
         let mut lives = all_lives.get_mut(sink);
         let mut can_judge = true;
@@ -84,8 +91,14 @@ impl Sifter {
                 Expiry::After(ttl) => Some(written_at(row.origin)).map(|written| written..written.saturating_add(ttl)),
                 _ => None,
             };
+            // A window's result is of no one message, and is for every counter.
+            let is_wanted = |slots: &Slots| {
+                let (slot, counter) = (slot_of(key), self.job.counters[usize::from(row.tag.counter)].digest);
+                let message = Some(row.origin as usize).filter(|message| *message < batch.messages.len());
+                slots.contains(slot) && message.is_none_or(|message| batch.read_of(message).writes(counter, slot))
+            };
             match (&self.purpose, span, &mut lives) {
-                (Purpose::Repair { slots, .. }, ..) if !slots[sink].contains(slot_of(key)) => false,
+                (Purpose::Repair { slots, .. }, ..) if !is_wanted(&slots[sink]) => false,
                 (Purpose::Repair { .. }, None, _) => true,
                 (Purpose::Repair { knows_lives: true, .. }, Some(span), Some(lives)) => {
                     let expiry = lives.expiry(key, span);

@@ -12,13 +12,17 @@ use jiff::Timestamp;
 use super::RunningJob;
 use super::intake::Intake;
 use super::sifter::{Sifted, Sifter};
+use super::summary::Summarizer;
 use crate::engine::OnError;
+use crate::engine::operator::notes::Notes;
 use crate::engine::operator::{Output, Program};
 use crate::engine::source::{Batch, Message, Metadata};
-use crate::progress::{Partition, Read, Stamp, Window};
+use crate::progress::{Offset, Partition, Read, Stamp, Summary, Window};
 use crate::record::format::{self, Decoded};
 use crate::record::value::{Blame, Context, Fault, Record, Value, pack};
+use crate::runtime::clock;
 use crate::runtime::error::Result;
+use crate::runtime::hash::hash;
 use crate::runtime::telemetry::{Backoff, Service, Skip, Skips};
 use crate::runtime::threads::{self, Cancel, Thread};
 
@@ -38,6 +42,12 @@ pub struct Processed {
     pub sifted: Option<Sifted>,
     /// One for each message, where the job has a window.
     pub stamps: Vec<Stamp>,
+    /// The times in those, which stay when the stamps go to `progress`.
+    pub times: Vec<Option<i64>>,
+    /// Empty where a stage may yet leave records out.
+    pub summaries: Vec<Summary>,
+    /// Of some of the messages, where the source is no log. See [`crate::store::catalog::InputRead::digest`].
+    pub digest: u64,
     /// Added up here, where the messages are in the cache.
     pub payload_bytes: u64,
     /// With the last part: where the batch goes to be filled again.
@@ -91,12 +101,19 @@ impl Work {
             while let Some(mut batch) = rest {
                 let busy = pulse.busy();
                 let mut output = Output::new(program.outlets, number).with_room(&sizes);
+                if program.stages.is_empty() {
+                    output.notes = Notes::new(self.job.counters.len());
+                }
                 let mut stamps = Vec::new();
                 let done = self.process(&batch, &mut output, &mut stamps, &mut arena, || pulse.beat())?;
                 rest = (done < batch.messages.len()).then(|| batch.split_off(done));
                 sizes = output.sizes();
                 self.add_windows(&output, &mut stamps);
                 let sifted = program.stages.is_empty().then(|| self.sifter.select(&mut output, &batch, None));
+                let summarize = || Summarizer::new(&self.job, &batch, output.now).summarize(&(0..done), &output.notes);
+                let summaries = program.stages.is_empty().then(summarize).unwrap_or_default();
+                let times = stamps.iter().map(|stamp| stamp.time).collect();
+                let digest = if self.job.is_log { 0 } else { digest_of_some(&batch) };
                 let payloads = batch.messages.iter().filter_map(|message| message.payload.as_ref());
                 let payload_bytes = payloads.map(|payload| u64::from(payload.end - payload.start)).sum();
                 // Only a bad record and the check of fields look at a message again. A buffer that stays is in the cache.
@@ -106,7 +123,19 @@ impl Work {
                 // Waiting for room is waiting for Redis, and must not look like being wedged.
                 drop(busy);
                 let spent = rest.is_none().then(|| spent.clone());
-                results.blocking_send(Processed { batch, output, sifted, stamps, payload_bytes, spent }).ok()?;
+                results
+                    .blocking_send(Processed {
+                        batch,
+                        output,
+                        sifted,
+                        stamps,
+                        times,
+                        summaries,
+                        digest,
+                        payload_bytes,
+                        spent,
+                    })
+                    .ok()?;
             }
             trim(&mut arena);
             if buffer.capacity() > KEPT_BUFFER_BYTES {
@@ -130,6 +159,7 @@ impl Work {
         let mut backoff = None;
         let mut memory = 0;
         for segment in &batch.segments {
+            let again_until = if job.reads_again { Offset::MAX } else { segment.read.fresh };
             let mut indexes = segment.span.messages.clone().peekable();
             while let Some(&index) = indexes.peek() {
                 if memory > OUTPUT_BYTES {
@@ -138,8 +168,8 @@ impl Work {
                 let message = &batch.messages[index];
                 arena.reset();
                 out.begin(index as u64, index as u32);
-                let outcome = match message.offset < segment.read.edited {
-                    true => self.message_from_before_an_edit(batch, message, &segment.read, arena, out),
+                let outcome = match message.offset < again_until {
+                    true => self.message_again(batch, message, &segment.read, arena, out),
                     false => self.message(batch, message, &segment.read, arena, out),
                 };
                 match outcome {
@@ -147,6 +177,9 @@ impl Work {
                     Ok(Some(reason)) => {
                         memory += out.input.memory();
                         out.skips[reason] += 1;
+                        if reason == Skip::Unparsable {
+                            out.notes.reject(index as u32);
+                        }
                     }
                     Err(fault) if fault.blame() == Blame::Outage => {
                         out.take_back();
@@ -185,10 +218,8 @@ impl Work {
         arena: &'a Bump,
         out: &mut Output,
     ) -> Decoded {
-        let RunningJob { program, times, .. } = &*self.job;
-        if times.as_ref().is_some_and(|times| message.timestamp.is_none_or(|time| !times.contains(&time)))
-            || read.skipped.iter().any(|skipped| skipped.contains(&message.offset))
-        {
+        let program = &self.job.program;
+        if self.job.skips(read, message) {
             return Ok(Some(Skip::OutOfRange));
         }
         let Some(payload) = batch.part(&message.payload) else { return Ok(Some(Skip::Tombstone)) };
@@ -208,9 +239,11 @@ impl Work {
         format.decode(payload, &program.fields, &mut record, &mut |record| program.run(record, out))
     }
 
+    /// A key that holds `NOW()` must get the record that it got the first time, so the record's `$timestamp` stands in.
+    ///
     /// The job that first read it may have counted what today's finds nothing in, as after a field was renamed.
-    #[cold]
-    fn message_from_before_an_edit<'a>(
+    #[inline(never)]
+    fn message_again<'a>(
         &'a self,
         batch: &'a Batch,
         message: &Message,
@@ -220,13 +253,14 @@ impl Work {
     ) -> Decoded {
         let nulls = |skips: &Skips| skips[Skip::NullKey] + skips[Skip::NullElement];
         let nulls_before = nulls(&out.skips);
-        match self.message(batch, message, read, arena, out)? {
-            Some(Skip::Unparsable) if out.input.memory() == 0 => Err(Fault::new("it can't be parsed")),
-            None if out.input.memory() == 0 && nulls(&out.skips) > nulls_before => {
-                Err(Fault::new("its key or element is NULL"))
-            }
-            decoded => Ok(decoded),
+        let decoded = clock::at_record_time(message.timestamp, || self.message(batch, message, read, arena, out))?;
+        match decoded {
+            _ if message.offset >= read.edited || out.input.memory() > 0 => {}
+            Some(Skip::Unparsable) => return Err(Fault::new("it can't be parsed")),
+            None if nulls(&out.skips) > nulls_before => out.report(Fault::new("its key or element is NULL")),
+            _ => {}
         }
+        Ok(decoded)
     }
 
     /// Notes in each message's stamp the windows that its records are on their way to.
@@ -250,6 +284,12 @@ impl Work {
             }
         }
     }
+}
+
+/// It is the same however the messages are cut into batches.
+fn digest_of_some(batch: &Batch) -> u64 {
+    let some = batch.messages.iter().filter(|message| message.offset % 64 <= 2);
+    some.map(|message| hash(batch.part(&message.payload).unwrap_or_default())).fold(0, u64::wrapping_add)
 }
 
 /// For a job whose messages may name their schemas, or that reads their keys.

@@ -16,7 +16,7 @@ use crate::progress::{BatchStart, Rules, RunMode, State, WindowRules};
 use crate::runtime::error::Result;
 use crate::runtime::telemetry::Metrics;
 use crate::runtime::threads::Cancel;
-use crate::store::catalog::InputRead;
+use crate::store::catalog::{Definition, InputRead};
 
 /// A repair's first step reads this many records of each partition, so that the newest counts return within a moment.
 const FIRST_CHUNK: u64 = 20_000;
@@ -95,6 +95,7 @@ impl Run {
             None if plan.logical.has_state() => State::WholeRun,
             None => State::None,
         };
+        let definitions = Vec::from_iter((0..plan.sinks.counters.len()).map(|sink| plan.definition(sink)));
         let rules = Rules {
             mode: mode.clone(),
             state,
@@ -103,6 +104,7 @@ impl Run {
             renewed_ttl: plan.logical.renewed_ttl().map(millis),
             shutdown_timeout: plan.shutdown_timeout,
             job: plan.logical.digest(),
+            series: definitions.iter().map(Definition::series).collect(),
             first_chunk: FIRST_CHUNK,
             partitions_at_once: PARTITIONS_AT_ONCE,
         };
@@ -117,10 +119,6 @@ impl Run {
             (_, None) if mode.commits() => Bound::GroupOffsets,
             (_, None) => Bound::Earliest,
         };
-        let starts_over = asks_for_reset || mode == RunMode::Batch(BatchStart::Fixed);
-        let reads_again = plan.source.is_log()
-            && (matches!(mode, RunMode::Backfill(_)) || starts_over && start == Bound::Earliest)
-            || matches!(self, Self::Backfill { .. });
         let names = |wanted| program.metadata.iter().any(|(field, _)| *field == wanted);
         let may_have_frames =
             program.decoder.schemas.is_some() || program.key.as_ref().is_some_and(|key| key.decoder.schemas.is_some());
@@ -141,13 +139,16 @@ impl Run {
             program,
             sinks: plan.sinks.clone(),
             has_ttl: (0..plan.sinks.counters.len()).map(|sink| plan.logical.has_ttl(sink)).collect(),
-            definitions: (0..plan.sinks.counters.len()).map(|sink| plan.definition(sink)).collect(),
+            definitions,
             counter_labels: plan.logical.counters().map(Counter::label).collect(),
-            are_exact: plan.logical.counters().map(|counter| counter.is_exact).collect(),
+            counters: plan.counter_infos(),
+            id: fastrand::u64(..),
+            is_repairing_a_shard: AtomicBool::new(false),
             has_checked_fields: AtomicBool::new(false),
             has_written: AtomicBool::new(false),
             facts: Mutex::default(),
-            reads_again,
+            reads_again: matches!(self, Self::Backfill { .. } | Self::Dry { part: Part::All, .. }),
+            resets: opening.resets,
             on_error: plan.on_error,
             parallelism: plan.parallelism,
             mode,

@@ -95,6 +95,7 @@ impl Checkpoints {
             is_last |= due.is_last;
             if active.needs_markers_for(&due, cx.now) {
                 if !active.is_unmoved(&due.commit) || situation.has_counted_all {
+                    active.settle(cx);
                     let front = situation.front(active, &due.commit.position, cx.now.wall);
                     markers
                         .extend(up.shards.iter().map(|shard| active.marker_on(shard, &due.commit, front, up.owned_at)));

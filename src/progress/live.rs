@@ -2,6 +2,7 @@
 //!
 //! What always holds:
 //! - it never waits for a repair;
+//! - it reads a partition only once a checkpoint has said which series it is about to write;
 //! - while a field looks misspelt, it delivers nothing, since an element can't be taken back;
 //! - a window whose results were acknowledged gets no `foreach` again from a later pass.
 
@@ -19,13 +20,21 @@ pub struct Live {
     fields: FieldStatus,
     /// The pass's deliveries, while a field looks misspelt.
     held: Vec<Action>,
+    /// What its reader is to do, while a partition waits for its first checkpoint.
+    unannounced: Vec<Action>,
     /// The end of the last window whose results were acknowledged, in any live pass.
     windows_written: i64,
 }
 
 impl Live {
     pub fn new() -> Self {
-        Self { pass: None, fields: FieldStatus::Unknown, held: Vec::new(), windows_written: i64::MIN }
+        Self {
+            pass: None,
+            fields: FieldStatus::Unknown,
+            held: Vec::new(),
+            unannounced: Vec::new(),
+            windows_written: i64::MIN,
+        }
     }
 
     pub fn pass(&self) -> Option<&Pass> {
@@ -84,30 +93,51 @@ impl Live {
     }
 
     /// Moves each partition's `counted` across what has been acknowledged. True where a leaving one has drained.
-    pub fn credit(&mut self, partitions: &mut Partitions) -> bool {
+    pub fn credit(&mut self, partitions: &mut Partitions, cx: &Context) -> bool {
         let Some(pass) = &mut self.pass else { return false };
         let mut has_drained = false;
         for milestone in pass.take_due() {
-            let (Milestone::Reached(read, _) | Milestone::Finished(read, _)) = milestone;
-            let Some(partition) = pass.partition(read) else { continue };
-            match (milestone, partitions.active_mut(partition)) {
-                (_, None) => {}
-                (Milestone::Reached(_, position), Some(_)) => {
+            let Some(partition) = pass.partition(milestone.read()) else { continue };
+            let Some(active) = partitions.active_mut(partition) else { continue };
+            active.record(&milestone, cx);
+            match milestone {
+                Milestone::Reached(_, position) => {
                     partitions.count_up_to(partition, position);
                     self.windows_written = self.windows_written.max(position.closed());
                 }
-                (Milestone::Finished(..), Some(active)) => {
-                    active.finish_read();
+                Milestone::Finished(..) => {
+                    active.note_drained();
                     has_drained |= active.leaving().is_some();
                 }
+                Milestone::Deleted { .. } | Milestone::Summarized(_) => {}
             }
         }
         has_drained
     }
 
+    /// A replica that wrote before its markers named its selections could crash, and leave no trace of them.
+    pub fn hold_unannounced_reads(&mut self, partitions: &Partitions, cx: &mut Context) {
+        let Some(live) = self.pass.as_ref().map(|pass| pass.id).filter(|_| cx.rules.is_log) else { return };
+        let is_for_reader = |action: &mut Action| match action {
+            Action::StartReads { pass, .. } | Action::StopRead { pass, .. } | Action::PauseRead { pass, .. } => {
+                *pass == live
+            }
+            _ => false,
+        };
+        let starts = |action: &Action| matches!(action, Action::StartReads { pass, .. } if *pass == live);
+        if self.unannounced.is_empty() && !cx.actions.iter().any(starts) {
+            return;
+        }
+        self.unannounced.extend(cx.actions.extract_if(.., is_for_reader));
+        if partitions.actives().all(|active| active.checkpointed().is_some()) {
+            cx.actions.append(&mut self.unannounced);
+        }
+    }
+
     /// Drops all that is in flight.
     pub fn close(&mut self, cx: &mut Context) {
         self.held.clear();
+        self.unannounced.clear();
         if let Some(pass) = self.pass.take() {
             cx.act(Action::ClosePass(pass.id));
         }

@@ -45,7 +45,10 @@ impl Measures {
         let asked_at = self.asked_at.take().unwrap_or(cx.now.wall);
         let mut measured = Measured { asked_at, ends: Vec::new(), replaced: Vec::new() };
         for (partition, extent) in extents {
-            let Some(active) = partitions.active_mut(&partition) else { continue };
+            let Some(active) = partitions.active_mut(&partition) else {
+                partitions.measure_waiting(&partition, extent);
+                continue;
+            };
             match active.measure(extent, asked_at) {
                 true => measured.ends.extend(active.read().map(|read| (read, extent.end))),
                 false => measured.replaced.push(partition),

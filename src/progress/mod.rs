@@ -18,12 +18,16 @@
 //! **A loss, to its repair.** Whatever makes Redis lose writes, but for eviction, breaks the link. Every partition is
 //! claimed again, and read on from its last checkpoint. The markers have been rolled back with the counts, so their
 //! distance from that checkpoint is what each shard lacks. That gap is kept in the markers until a repair has filled it.
+//!
+//! **A record, to an answer.** Each marker also holds the record of what its shard has counted of the partition, series
+//! by series (see [`crate::coverage`]). Every pass adds to it what Redis has acknowledged. Whatever it lacks, and the
+//! source still has, becomes a gap too: that is how a counter that is added gets its past.
 
 mod checkpoints;
 mod commits;
 mod context;
+mod evidence;
 mod goal;
-mod history;
 mod live;
 mod measures;
 mod notice;
@@ -43,8 +47,8 @@ use std::time::Duration;
 use checkpoints::Checkpoints;
 use commits::{Commits, LAST_COMMIT_ATTEMPTS};
 use context::Context;
+pub use evidence::{JobEvidence, Pace, markers_on_each};
 use goal::{Goal, Remaining};
-pub use history::{Front, Hole, Refill};
 use live::Live;
 use measures::Measures;
 pub use notice::Notice;
@@ -57,12 +61,24 @@ pub use repair::Lives;
 use repair::{Repair, Surroundings};
 pub use rules::{BatchStart, Rules, RunMode, State, WindowRules};
 use situation::Situation;
-pub use stored::{Commit, FORMAT_VERSION, Fingerprint, Gap, GapCause, Marker, Past, Position, WindowPosition};
+pub use stored::{
+    Commit, FORMAT_VERSION, Fingerprint, Front, Gap, GapCause, Marker, Past, Position, Record, WindowPosition,
+};
 
+use crate::coverage::{Counted, Skew};
 use crate::runtime::error::{Error, Result};
 
 /// The rest of the group waits for a revoked partition: this long for Redis, and as long again for the commit.
 const REBALANCE_DRAIN: Duration = Duration::from_secs(5);
+
+#[derive(Debug, Clone)]
+pub struct Written {
+    pub partition: Partition,
+    /// See [`Past::log`].
+    pub log: Option<u32>,
+    pub counted: Counted,
+    pub skew: Skew,
+}
 
 pub struct Progress {
     cx: Context,
@@ -97,7 +113,7 @@ impl Progress {
         self.cx.now = now;
         let is_routine = matches!(event, Event::Read { .. } | Event::Acknowledged { .. });
         self.hear(event);
-        let has_drained = self.live.credit(&mut self.partitions);
+        let has_drained = self.live.credit(&mut self.partitions, &self.cx);
         self.repair.credit(&mut self.partitions, self.checkpoints.shards(), &self.cx);
         let is_ending = !self.goal.is_running() || self.cx.rules.mode.is_bounded();
         let has_a_pass_to_end =
@@ -109,26 +125,40 @@ impl Progress {
             self.exit_if_done();
         }
         self.live.hold_suspect_writes(&mut self.cx);
+        self.live.hold_unannounced_reads(&self.partitions, &mut self.cx);
         std::mem::take(&mut self.cx.actions)
     }
 
-    /// Each partition that is being read, with the records after its commit.
+    /// Each partition that has been read, with the records after its commit.
     pub fn lags(&self) -> impl Iterator<Item = (&Partition, u64)> {
-        self.partitions.each_active().map(|(partition, active)| (partition, active.lag(self.cx.rules.mode.commits())))
+        self.partitions.lags(&self.cx).map(|(partition, lag)| (partition, lag.records))
     }
 
     /// How far each partition's counts are behind the present, where that is known.
     pub fn lags_in_seconds(&self) -> impl Iterator<Item = (&Partition, i64)> {
-        let (situation, now) = (self.situation(), self.cx.now.wall);
-        self.partitions.each_active().filter_map(move |(partition, active)| {
-            let Front { read_up_to, is_behind, .. } = situation.front(active, &active.counted(), now);
-            (read_up_to > 0).then_some((partition, if is_behind { (now - read_up_to) / 1000 } else { 0 }))
-        })
+        self.partitions.lags(&self.cx).filter_map(|(partition, lag)| Some((partition, lag.seconds?)))
+    }
+
+    /// What this run has written to every shard of a sink, of each partition.
+    pub fn written(&mut self, sink: usize) -> Vec<Written> {
+        let cx = &self.cx;
+        let written = |(partition, active): (&Partition, &mut Active)| Written {
+            partition: partition.clone(),
+            counted: active.counted_on_all(sink, cx),
+            log: active.history().past.log,
+            skew: active.history().past.skew.clone(),
+        };
+        self.partitions.each_active_mut().map(written).collect()
     }
 
     /// The records that are still to be read again after a loss. Of a stream it is an estimate.
     pub fn repair_records(&self) -> u64 {
         repair::records_left(&self.partitions)
+    }
+
+    /// Whether one of several shards may lack keys that another lists.
+    pub fn is_repairing_a_shard(&self) -> bool {
+        self.checkpoints.shards().len() > 1 && self.partitions.actives().flat_map(Active::all_gaps).any(Gap::is_loss)
     }
 
     /// Whether this run has found records that can never be counted.
@@ -158,9 +188,10 @@ impl Progress {
                 self.fail(error);
             }
             Event::Fields(fields) => live.set_fields(fields),
-            // What is on its way to Redis may have landed before the rebuild's swap, so it is read again too.
-            Event::Refill(refill) => {
-                if cx.rules.mode.commits() && goal.is_running() && partitions.take_refill(refill) {
+            // What is on its way to Redis may have landed before a rebuild's swap, so it is read again too.
+            Event::Journal { sink, journal } => {
+                let has_changes = cx.rules.mode.commits() && partitions.take_journal(sink, journal);
+                if has_changes && goal.is_running() && cx.rules.state != State::WholeRun {
                     self.rewind();
                 }
             }
@@ -198,9 +229,9 @@ impl Progress {
 
             Event::Read { pass, batch } if repair.pass_with(pass).is_some() => repair.on_read(batch, partitions, cx),
             Event::Read { pass, batch } => self.on_live_read(pass, batch),
-            Event::Acknowledged { pass, ticket } => {
+            Event::Acknowledged { pass, ticket, summaries } => {
                 if let Some(pass) = live.pass_with(pass).or(repair.pass_with(pass)) {
-                    pass.acknowledge(ticket);
+                    pass.acknowledge(ticket, summaries);
                 }
             }
             Event::BadRecord { pass, ticket, before, error } => {
@@ -242,6 +273,10 @@ impl Progress {
             self.claim_again(&partition);
         }
         if let Some(pass) = self.live.pass_with(id) {
+            for segment in &batch.segments {
+                let active = pass.partition(segment.read).and_then(|partition| self.partitions.active_mut(partition));
+                active.into_iter().for_each(|active| active.note_reach(segment.reach));
+            }
             pass.receive(batch, &mut self.partitions, &mut self.cx);
         }
     }
@@ -281,7 +316,7 @@ impl Progress {
         let is_empty_input = cx.rules.mode.is_bounded() && partitions.is_assigned() && partitions.names().len() == 0;
         if !reads.is_empty() || is_empty_input && live.pass().is_none() {
             live.start(reads, partitions, cx);
-            live.credit(partitions);
+            live.credit(partitions, cx);
         }
         Ok(())
     }

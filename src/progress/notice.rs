@@ -18,6 +18,8 @@ pub enum Notice {
     },
     RepairStarted {
         records: u64,
+        /// False where no shard has lost anything, and some counter only lacks its past.
+        is_after_loss: bool,
     },
     RepairEnded,
     RecordsLost {
@@ -88,7 +90,12 @@ impl fmt::Display for Notice {
                 partition.show(offsets.start),
                 partition.show(offsets.end)
             ),
-            Self::RepairStarted { records } => write!(f, "repairing about {records} records, beside the live ones"),
+            Self::RepairStarted { records, is_after_loss: true } => {
+                write!(f, "repairing about {records} records, beside the live ones")
+            }
+            Self::RepairStarted { records, is_after_loss: false } => {
+                write!(f, "reading about {records} earlier records that a counter lacks, beside the live ones")
+            }
             Self::RepairEnded => f.write_str("the repair is done"),
             Self::RecordsLost { partition, records, reason } => {
                 write!(f, "{partition}: ")?;
@@ -141,14 +148,6 @@ impl fmt::Display for Notice {
 }
 
 impl Irreparable {
-    /// The offset that all the lost records come before, where that is known.
-    pub fn end(&self) -> Option<Offset> {
-        match self {
-            Self::DeletedUnread(offsets) | Self::DeletedBeforeRepair(offsets) => Some(offsets.end),
-            _ => None,
-        }
-    }
-
     fn explain(&self, partition: &Partition, records: u64, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self, partition) {
             (Self::DeletedUnread(offsets), _) => write!(

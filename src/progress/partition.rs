@@ -3,8 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-/// A Kafka offset, both halves of a stream id, or a line's number.
-pub type Offset = u128;
+pub use crate::coverage::Offset;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Partition {

@@ -3,12 +3,14 @@
 //! The source carries out its actions one at a time and in order, and so does Redis. Each is answered by the event
 //! that its comment names.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Commit, Marker, Notice, Offset, Partition, Position, Refill};
+use super::{Commit, Marker, Notice, Offset, Partition, Position};
 use crate::clients::slots::Slots;
+use crate::coverage::{Arrivals, Ended, Journal, Others, Skew, Tallies};
 use crate::runtime::error::{Error, Result};
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -30,7 +32,11 @@ pub enum Event {
     /// The same, of a sink, so that what has been delivered will never be acknowledged.
     WriteFailed(Error),
     Fields(FieldStatus),
-    Refill(Refill),
+    /// It comes before each link's [`Event::Connected`], and whenever it has changed.
+    Journal {
+        sink: usize,
+        journal: Arc<Journal>,
+    },
 
     Assigned(Vec<Partition>),
     /// They go to another member, which waits for [`Action::Release`].
@@ -68,6 +74,7 @@ pub enum Event {
     Acknowledged {
         pass: PassId,
         ticket: TicketId,
+        summaries: Vec<Summary>,
     },
     /// A record stops the job. `before` is where the reads stand without it, and the ticket covers no more than that.
     BadRecord {
@@ -109,6 +116,16 @@ pub enum Action {
     Forget(Vec<MarkerKey>),
     /// One of several shards has lost keys, so the index of keys must be made again.
     DistrustIndex,
+    /// Enters an earlier life of a partition in the sink's journal, unless it is there already.
+    EndInput {
+        sink: usize,
+        ended: Ended,
+    },
+    /// The sink has lost the journal that a commit tells of. See [`Journal::recall`].
+    Recall {
+        sink: usize,
+        others: Others,
+    },
 
     /// Starts a reader, workers and sinks, with no state.
     OpenPass {
@@ -220,6 +237,8 @@ pub struct Extent {
     pub records: u64,
     /// See [`super::Past::log`].
     pub log: Option<u32>,
+    /// Entries before this one may have been deleted from the middle of a stream.
+    pub thinned_up_to: Offset,
 }
 
 #[derive(Debug, Clone)]
@@ -342,6 +361,32 @@ pub struct Read {
     pub edited: Offset,
     /// Records that are not to be counted.
     pub skipped: Vec<Range<Offset>>,
+    /// No [`Summary`] may span one of these, since the shards hold different things on its two sides.
+    pub cuts: Vec<Offset>,
+    /// Of a repair: the counters to write, each with the slots of its keys that are to be. None is all.
+    pub targets: Option<BTreeMap<u32, Slots>>,
+}
+
+impl Read {
+    pub fn writes(&self, counter: u32, slot: u16) -> bool {
+        self.targets.as_ref().is_none_or(|targets| targets.get(&counter).is_some_and(|slots| slots.contains(slot)))
+    }
+}
+
+/// What became of some consecutive messages of one read.
+#[derive(Debug, Clone)]
+pub struct Summary {
+    pub read: ReadId,
+    /// From the first message's to just after the last one's.
+    pub offsets: Range<Offset>,
+    pub messages: u64,
+    /// They were not to be counted.
+    pub is_skipped: bool,
+    pub arrivals: Arrivals,
+    /// The latest `$timestamp` of the first few.
+    pub first_arrival: i64,
+    pub skew: Skew,
+    pub tallies: Tallies,
 }
 
 /// Of a batch that the workers have been through: where its messages lie, and not what they hold.
@@ -358,13 +403,15 @@ pub struct Outline {
 pub struct Segment {
     pub read: ReadId,
     pub messages: Range<usize>,
-    /// The offset and `$timestamp` of the first.
-    pub first: Option<(Offset, i64)>,
+    /// The offset of the first.
+    pub first: Option<Offset>,
     /// The position once these are counted.
     pub after: Position,
     pub reach: Reach,
     /// Records just before these that the source deleted while they were due to be read.
     pub deleted: u64,
+    /// Some of those were from among these, or among the read's earlier ones.
+    pub is_thinned: bool,
 }
 
 impl Segment {

@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use crate::coverage::JobSeries;
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum RunMode {
     /// Reads for ever as a member of its group, and commits as it goes.
@@ -78,6 +80,8 @@ pub struct Rules {
     pub shutdown_timeout: Duration,
     /// The digest of the job's logical plan.
     pub job: u32,
+    /// For each sink with counters.
+    pub series: Vec<Vec<JobSeries>>,
     /// The records that a repair reads of each partition in its first step.
     pub first_chunk: u64,
     /// The most in one claim or commit. Each takes a few KB there, and a job may have ten thousand.

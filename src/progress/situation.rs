@@ -40,9 +40,15 @@ impl<'s> Situation<'s> {
 
     /// What a marker at `counted` tells those who read the counts.
     pub fn front(&self, active: &Active, counted: &Position, now: i64) -> Front {
-        let own = active.front(counted, now);
+        let own = active.front(counted);
         let is_behind = own.is_behind && !self.has_counted_all;
         Front {
+            // A run whose end is set leaves the later records to the next one.
+            read_up_to: match (own.read_up_to, counted.latest_time()) {
+                (0, Some(latest)) if self.has_counted_all => latest.min(now),
+                (caught_up_at, _) => caught_up_at,
+            },
+            is_in_backlog: own.is_in_backlog && is_behind,
             closed: self.has_windows.then(|| counted.closed().max(0)),
             is_behind,
             is_stopped: !self.is_running && (is_behind || self.is_endless),

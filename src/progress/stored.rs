@@ -7,17 +7,13 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::Offset;
-use super::history::{Edit, Front, Hole};
 use crate::clients::slots::Slots;
+use crate::coverage::{ALWAYS, Arrivals, Counted, Journal, Others, Skew, is_default};
 use crate::runtime::error::{Error, Result};
 
 pub const FORMAT_VERSION: u32 = 1;
 /// What Azure's Event Hubs allows a commit. Kafka allows four times that.
 const MAX_METADATA_BYTES: usize = 1024;
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Position {
@@ -65,6 +61,11 @@ impl Position {
 
     pub fn closed(&self) -> i64 {
         self.window.map_or(i64::MIN, |window| window.closed)
+    }
+
+    /// The latest `$timestamp` before it, where that is known. A stream's id has one in its upper half.
+    pub fn latest_time(&self) -> Option<i64> {
+        self.last.map(|last| last.latest).or(Some((self.fresh() >> 64) as i64).filter(|time| *time > 0))
     }
 
     /// Orders the positions of one history.
@@ -117,15 +118,14 @@ pub struct Past {
     /// The digest of the job, and the offset from which it has been that job.
     #[serde(skip_serializing_if = "is_default")]
     pub job: Option<(u32, Offset)>,
-    /// Oldest first.
+    /// See [`Counted::absent`]. A repair that meets more has lost records to compaction.
     #[serde(skip_serializing_if = "is_default")]
-    pub edits: Vec<Edit>,
-    /// Records that came before the origin, or that could not be counted or repaired.
+    pub absent: u64,
     #[serde(skip_serializing_if = "is_default")]
-    pub lost: Option<Hole>,
-    /// The id of the last [`super::Refill`] that has become a gap.
+    pub skew: Skew,
+    /// For each sink, what else has fed the job's counters there.
     #[serde(skip_serializing_if = "is_default")]
-    pub refilled: i64,
+    pub others: Vec<Others>,
 }
 
 impl Commit {
@@ -136,6 +136,11 @@ impl Commit {
 
     pub fn origin(&self) -> Position {
         Position { entries: self.past.entries, ..Position::at(self.origin) }
+    }
+
+    /// Whether the source had records before the origin.
+    pub fn began_late(&self, is_stream: bool) -> bool {
+        self.past.entries.map_or(self.origin > Offset::from(is_stream), |entries| entries > 0)
     }
 
     /// Makes the history include what is counted from `start` on.
@@ -154,7 +159,7 @@ impl Commit {
         format!(r#"{{"pfpipe":{FORMAT_VERSION},"commit":{}}}"#, serde_json::to_string(self).unwrap_or_default())
     }
 
-    /// It gives up detail until it fits. That makes more fields be checked again, and notes on counts more cautious.
+    /// It gives up detail until it fits. That only makes more fields be checked again.
     pub fn encode_as_metadata(&self) -> String {
         let mut text = self.encode();
         if text.len() <= MAX_METADATA_BYTES {
@@ -164,10 +169,9 @@ impl Commit {
         while text.len() > MAX_METADATA_BYTES {
             if short.fields.iter().any(|digest| *digest > u16::MAX.into()) {
                 short.fields.iter_mut().for_each(|digest| *digest &= u32::from(u16::MAX));
-            } else if short.past.edits.len() > 1 {
-                short.past.join_oldest_edits();
-            } else if let Some(edit) = short.past.edits.first_mut().filter(|edit| edit.earlier.len() > 1) {
-                edit.earlier = vec![0];
+            } else if let Some(others) = short.past.others.iter_mut().find(|others| others.sharers.len() > 4) {
+                // A shared counter is then taken to have two jobs.
+                others.sharers.pop_last();
             } else if short.fields.pop().is_none() {
                 break;
             }
@@ -213,6 +217,8 @@ pub enum GapCause {
     Doubt,
     /// The marker was behind the commit, or missing.
     Loss,
+    /// Some series was not written when these were read, or has lost keys since.
+    Missing,
 }
 
 /// Says that a shard has the writes of all of a partition's records up to `end`, but for the gaps.
@@ -231,6 +237,61 @@ pub struct Marker {
     pub origin: Option<Offset>,
     pub past: Past,
     pub front: Option<Front>,
+    pub record: Record,
+}
+
+/// What a marker says that its shard has counted.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Record {
+    Own(Counted),
+    /// An earlier release wrote the marker, so the job's journal says it. See [`crate::coverage::Inherited`].
+    Inherited {
+        early_end: Offset,
+    },
+}
+
+/// How far a partition has been counted, in time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Front {
+    /// All that the source had at this time has been counted. Zero before the job has first caught up.
+    pub read_up_to: i64,
+    /// Under a window, results wait for it to close.
+    pub closed: Option<i64>,
+    /// The source was known to have more.
+    pub is_behind: bool,
+    pub is_stopped: bool,
+    /// What it has more of may be stamped long before `read_up_to`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_in_backlog: bool,
+    /// The source has deleted the records before this one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub first: Offset,
+}
+
+impl Marker {
+    /// With the journal's changes taken in. `input` is its partition's name.
+    pub fn counted(&self, journal: &Journal, input: &str, now: i64) -> Counted {
+        let mut counted = match &self.record {
+            Record::Own(counted) => counted.clone(),
+            Record::Inherited { .. } if journal.inherited.is_adopted && self.origin.is_some() => Counted::default(),
+            Record::Inherited { early_end } => inherit(journal, *early_end, self.end.fresh(), now),
+        };
+        if matches!(self.record, Record::Inherited { .. }) {
+            self.gaps.iter().filter(|gap| gap.is_loss()).for_each(|gap| counted.lose(&gap.offsets(), &ALWAYS));
+        }
+        journal.apply(&mut counted, input, self.past.log, now);
+        counted
+    }
+}
+
+/// The record of the offsets up to `end`, which an earlier release has counted.
+pub fn inherit(journal: &Journal, early_end: Offset, end: Offset, now: i64) -> Counted {
+    let mut counted = Counted::default();
+    counted.untallied_until = Some(now);
+    counted.extend_to(end, Arrivals::by(now));
+    counted.hold(&(0..early_end), &journal.inherited.early);
+    counted.hold(&(early_end..end), &journal.inherited.late);
+    counted
 }
 
 #[cfg(test)]
@@ -249,20 +310,20 @@ mod tests {
     }
 
     #[test]
-    fn a_wide_job_that_was_often_edited_fits_the_smallest_limit_on_metadata() {
+    fn a_wide_job_with_a_long_past_fits_the_smallest_limit_on_metadata() {
         let (mut commit, now) = (Commit::starting_at(Position::at(1 << 40), u32::MAX), 1_800_000_000_000);
         commit.position.last = Some(Fingerprint { offset: 1 << 40, timestamp: now, digest: u32::MAX, latest: now });
         commit.fields = (0..80).map(|number| u32::MAX - number).collect();
-        for number in 0..100 {
-            commit
-                .past
-                .note_edit(u32::MAX - number, Hole { offset: 1 << 39, before: now + i64::from(number), at: now });
-        }
+        commit.markers = vec![(16_000..16_032).collect()];
+        (commit.past.log, commit.past.job, commit.past.absent) = (Some(u32::MAX), Some((u32::MAX, 1 << 40)), 1 << 30);
+        (0..20).for_each(|class| commit.past.skew.note(1 << 36, Arrivals(0, now), &(60_000 << class..now - 1)));
+        let sharers = (0..50).map(|counter| (u32::MAX - counter, 3)).collect();
+        commit.past.others = vec![Others { id: now, times: i64::MIN..now, sharers }];
         let text = commit.encode_as_metadata();
         let read = Commit::decode(text.as_bytes()).unwrap().unwrap();
         assert!(text.len() <= MAX_METADATA_BYTES);
-        assert_eq!((read.position, read.fields.len()), (commit.position, 80));
-        assert_eq!(read.past.edits.last().unwrap().hole, commit.past.edits.last().unwrap().hole);
+        assert_eq!((read.position, &read.past.skew), (commit.position, &commit.past.skew));
+        assert_eq!(read.past.others[0].times, commit.past.others[0].times);
     }
 
     #[test]

@@ -7,14 +7,16 @@ use jiff::Timestamp;
 use jiff::civil::DateTime;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
-use crate::coverage::Coverage;
+use super::coverage::{Coverage, RowMark};
+use super::notes;
+use crate::coverage::{LeftOut, Reason, Times};
 use crate::store::hyperloglog::STANDARD_ERROR;
 
 /// None is NULL.
 pub type Labels = Vec<Option<Arc<str>>>;
 
 /// The fields that a row has besides its labels.
-pub const ROW_FIELDS: [&str; 7] = ["start", "end", "since", "count", "partial", "open", "keys"];
+pub const ROW_FIELDS: [&str; 9] = ["start", "end", "since", "count", "records", "left_out", "partial", "open", "keys"];
 const SWAMPED: &str = "a figure marked uncertain is too small a part of its sets for sketches to tell; \
                        a counter with `exact: true` gives it exactly";
 
@@ -47,7 +49,7 @@ pub struct Answer {
     pub is_exact: bool,
     /// None where that is unknown.
     pub is_complete: Option<bool>,
-    /// All records up to this `$timestamp` have been read.
+    /// All that the source had at this time has been read.
     pub as_of: Option<Timestamp>,
     pub notes: Vec<String>,
 }
@@ -63,8 +65,24 @@ pub struct Row {
     pub is_partial: bool,
     /// Its time is not over, so its count may still rise.
     pub is_open: bool,
+    /// Of all the values of `by` together, which is why rows share it.
+    pub tally: Option<Arc<RowTally>>,
     pub keys: Vec<String>,
     pub estimate: Option<Box<Estimate>>,
+}
+
+/// The records that the counter has met in a row's time.
+#[derive(Clone, Copy, Default)]
+pub struct RowTally {
+    /// With those that are left out. None where the tallies can't tell.
+    pub records: Option<u64>,
+    pub left_out: LeftOut,
+}
+
+impl RowTally {
+    pub fn left_out_as_json(&self) -> serde_json::Value {
+        Reason::ALL.iter().map(|(reason, name)| (*name, self.left_out.of(*reason))).collect()
+    }
 }
 
 /// Of a row that is a part of two sets.
@@ -114,6 +132,37 @@ impl Answer {
         self.note(why.into());
     }
 
+    pub fn lacks_everywhere(&mut self, why: &str) {
+        self.lacks(why);
+        self.rows.iter_mut().for_each(|row| row.is_partial = true);
+    }
+
+    /// True where any of them makes a row partial.
+    pub fn take_marks<'m>(&mut self, marks: impl Iterator<Item = &'m RowMark>) -> bool {
+        let mut is_partial = false;
+        for mark in marks {
+            is_partial |= mark.makes_partial();
+            if mark.makes_partial() { self.lacks(&mark.why) } else { self.note(mark.why.clone()) }
+        }
+        is_partial
+    }
+
+    /// Gives the row the tallies for its times, and marks it where too many records were left out.
+    pub fn take_tallies(&mut self, coverage: &Coverage, times: &Times, is_exact: bool, row: &mut Row) {
+        for summed in coverage.tallies.iter().map(|tallies| tallies.of(times, is_exact)) {
+            let is_tallied = coverage.is_known && coverage.untallied_until.is_none_or(|until| until <= times.start);
+            let tally = RowTally { records: summed.records.filter(|_| is_tallied), left_out: summed.left_out };
+            row.tally = (coverage.tallies.len() == 1 && coverage.is_known).then(|| Arc::new(tally));
+            for note in notes::of_left_out(&summed) {
+                row.is_partial = true;
+                self.lacks(&note);
+            }
+            if summed.has_accepted_faults {
+                self.note(notes::ACCEPTED_LEFT_OUT.into());
+            }
+        }
+    }
+
     pub fn set_estimates(&mut self, kind: Kind, rows: Vec<Row>) {
         if rows.iter().any(Row::is_uncertain) {
             self.note(SWAMPED.into());
@@ -145,6 +194,11 @@ impl Serialize for JsonRow<'_> {
                 map.serialize_entry("after", &after)?;
                 map.serialize_entry("cohort", &size)?;
             }
+        }
+        if answer.kind == Kind::Count {
+            let records = row.tally.as_ref().and_then(|tally| tally.records);
+            map.serialize_entry("records", &records.filter(|records| *records > 0 || row.count == 0))?;
+            map.serialize_entry("left_out", &row.tally.as_ref().map(|tally| tally.left_out_as_json()))?;
         }
         map.serialize_entry("partial", &row.is_partial)?;
         map.serialize_entry("open", &row.is_open)?;

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::answer::{Answer, Labels, ROW_FIELDS, Row};
+use super::coverage::Coverage;
 use super::fetch::{Fetcher, Holding, KeyState};
 use super::find::{KEY_BYTES, Key};
 use super::question::Filter;
@@ -13,8 +14,8 @@ use super::reader::{AskedCounter, CountReader, Located};
 use super::rolling::Window;
 use super::tally::Tally;
 use super::{Allowance, Scope};
-use crate::clients::redis::Scan;
-use crate::coverage::Coverage;
+use crate::clients::redis::{Link, Scan};
+use crate::coverage::ALWAYS;
 use crate::runtime::error::{Error, Result};
 use crate::store::layout::{Series, decode_part, values};
 
@@ -101,7 +102,9 @@ impl CountReader<'_> {
         if let ([(_, key)], [], true) = (&located.keys[..], &answer.columns[..], counter.is_exact) {
             let (held, count) = self.sizes(source, &[key]).await?[0];
             let is_lost = self.is_lost(source, (key, held, located.is_listed), &mut answer).await?;
-            let is_partial = is_lost || located.plan.segments.iter().any(|segment| segment.is_partial);
+            let is_partial = is_lost
+                || located.plan.frames[0].row.is_partial
+                || located.plan.segments.iter().any(|segment| segment.is_partial);
             let keys = answer.keys.clone().unwrap_or_default();
             let row = Row { count, is_partial, keys, ..located.plan.frames[0].row.clone() };
             return Ok(Answer { rows: vec![row], total_rows: 1, total: count, ..answer });
@@ -112,7 +115,7 @@ impl CountReader<'_> {
             reader: self,
             source,
             located: &located,
-            fetcher: Fetcher::new(&self.link, source.holding(), &keys, self.allowance),
+            fetcher: Fetcher::new(&source.link, source.holding(), &keys, self.allowance),
             is_rolling: times.is_some_and(|times| times.rolling.is_some()),
             lists_keys: scope.keys,
             total: Tally::default(),
@@ -141,6 +144,7 @@ impl CountReader<'_> {
     /// A row for each key, in their order, or with `union` only their total.
     pub async fn patterns(
         &self,
+        link: &Arc<Link>,
         (patterns, union): (&[String], bool),
         holding: Holding,
         coverage: &Coverage,
@@ -151,7 +155,7 @@ impl CountReader<'_> {
         }
         let mut found = BTreeSet::new();
         for pattern in patterns {
-            let mut scan = Scan::new(Arc::clone(&self.link), pattern.as_bytes(), None);
+            let mut scan = Scan::new(Arc::clone(link), pattern.as_bytes(), None);
             while let Some(page) = scan.next().await? {
                 self.allowance.take(page.iter().map(|key| key.len() + KEY_BYTES).sum())?;
                 found.extend(page);
@@ -159,11 +163,15 @@ impl CountReader<'_> {
         }
         let mut answer = Answer::begin(patterns.join(" "));
         answer.rests_on(coverage);
-        coverage.lacks(Series::ALL_TIME, i64::MIN..i64::MAX).for_each(|lack| answer.lacks(&lack.why));
+        answer.take_marks(coverage.marks_on(Series::ALL_TIME, ALWAYS));
+        // Any one day may be all that a key has.
+        for times in coverage.tallies.iter().flat_map(|tallies| tallies.times_with_left_out()) {
+            answer.take_tallies(coverage, times, holding != Holding::Sketches, &mut Row::default());
+        }
         answer.notes.extend(found.is_empty().then(|| "no key matches".into()));
         let blank = Row { is_partial: answer.is_complete == Some(false), ..Row::default() };
         let keys: Vec<_> = found.iter().map(|key| &key[..]).collect();
-        let mut fetcher = Fetcher::new(&self.link, holding, &keys, self.allowance);
+        let mut fetcher = Fetcher::new(link, holding, &keys, self.allowance);
         let (mut total, mut ranking, mut counted) = (Tally::default(), Ranking::new(scope, self.allowance), Vec::new());
         for key in &keys {
             let mut tally = Tally::default();

@@ -1,102 +1,200 @@
 //! Puts a question to one job's counters, for the commands and for `serve`.
+//!
+//! What is known of a counter is read before its keys and again after them. Where Redis has lost writes in between, the
+//! keys are not as the first reading says, so the question is asked again.
+
+use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::coverage::Coverage;
+use super::notes::{CHANGING, NO_RECORD};
 use super::{Allowance, Answer, AskedCounter, CountReader, Holding, Question, Selector, Subject};
 use crate::clients::redis::{Client, Link};
-use crate::coverage::{self, Coverage};
 use crate::runtime::clock::now;
 use crate::runtime::error::Result;
-use crate::store::catalog::{Declared, Definition, Lookup};
-use crate::store::layout::NamedCounter;
+use crate::store::catalog::{CatalogKey, Declared, Definition, JobRecord, Lookup, unknown_counter};
+use crate::store::layout::{NamedCounter, base_of};
+
+const ATTEMPTS: usize = 3;
 
 pub struct Counts {
+    sinks: Vec<SinkCounts>,
+}
+
+pub struct SinkCounts {
     pub definition: Definition,
     /// What the keys of its `key` counters start with.
     pub key_patterns: Vec<String>,
-    client: Client,
+    pub client: Client,
 }
 
-/// The counter as Redis has it, and what it lacks. `name` may be an earlier version, such as `visitors@1`.
-pub async fn stored_counter(
-    link: &Link,
-    job: &str,
-    declared: &Declared,
-    name: &str,
-) -> Result<(NamedCounter, Coverage)> {
-    let counter = declared.layout.clone().expect("a named counter").at_version(name);
-    let lookup = Lookup::read(link, job, &counter.name).await?;
-    Ok(coverage::of_named(&lookup, job, declared, counter, now()))
+/// What an answer rests on.
+struct Witness<'w> {
+    link: Arc<Link>,
+    job: &'w str,
+    counter: String,
+    lookup: Lookup,
 }
 
-impl Counts {
-    pub fn new(definition: Definition, key_patterns: Vec<String>, client: Client) -> Self {
-        Self { definition, key_patterns, client }
-    }
+/// The counter as Redis has it, and its coverage.
+pub async fn stored_counter(link: &Link, job: &str, declared: &Declared) -> Result<(NamedCounter, Coverage)> {
+    let lookup = Lookup::read(link, job, &declared.id).await?;
+    Ok(Coverage::of_named(&lookup, job, declared, declared.layout.clone().expect("a named counter"), now()))
+}
 
-    pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.definition.names()
-    }
-
-    async fn coverage_of_key_counters(&self, link: &Link) -> Result<Coverage> {
-        let mut lookups = Vec::new();
-        for declared in self.definition.counters.iter().filter(|declared| declared.layout.is_none()) {
-            lookups.push(Lookup::read(link, &self.definition.job, &declared.id).await?);
-        }
-        Ok(coverage::of_key_counters(&lookups, now()))
-    }
-
-    pub fn has(&self, selector: &Selector) -> bool {
-        self.definition.named(&selector.name).is_some()
-    }
-
+impl SinkCounts {
     /// Whether the pattern can match only keys that start as the job's own do.
-    pub fn owns(&self, pattern: &str) -> bool {
+    fn owns(&self, pattern: &str) -> bool {
         let is_within = |own: &String| match own.strip_suffix('*') {
             Some(stem) => !stem.is_empty() && pattern.starts_with(stem),
             None => own == pattern,
         };
         self.key_patterns.iter().any(is_within)
     }
+}
 
-    pub async fn reader<'a>(&self, allowance: &'a Allowance) -> Result<CountReader<'a>> {
-        Ok(CountReader { link: self.client.link().await?, allowance, now: Timestamp::now() })
+impl Counts {
+    /// There must be a sink.
+    pub fn new(sinks: Vec<SinkCounts>) -> Self {
+        Self { sinks }
     }
 
-    fn declared(&self, selector: &Selector) -> Result<&Declared> {
-        self.definition.named(&selector.name).ok_or_else(|| self.definition.unknown(&selector.name))
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.sinks.iter().flat_map(|sink| sink.definition.names())
     }
 
-    pub async fn source(&self, reader: &CountReader<'_>, selector: &Selector) -> Result<AskedCounter> {
-        let (counter, coverage) =
-            stored_counter(&reader.link, &self.definition.job, self.declared(selector)?, &selector.name).await?;
-        Ok(AskedCounter { counter, coverage, selector: selector.clone() })
+    pub fn named_counters(&self) -> impl Iterator<Item = &NamedCounter> {
+        self.sinks.iter().flat_map(|sink| &sink.definition.counters).filter_map(|declared| declared.layout.as_ref())
+    }
+
+    pub fn key_patterns(&self) -> impl Iterator<Item = &String> {
+        self.sinks.iter().flat_map(|sink| &sink.key_patterns)
+    }
+
+    pub fn has(&self, selector: &Selector) -> bool {
+        self.declared(selector).is_ok()
+    }
+
+    pub fn owns(&self, pattern: &str) -> bool {
+        self.sinks.iter().any(|sink| sink.owns(pattern))
+    }
+
+    /// The place of the sink to look for its keys in.
+    pub fn sink_of(&self, pattern: &str) -> usize {
+        self.sinks.iter().position(|sink| sink.owns(pattern)).unwrap_or(0)
+    }
+
+    /// Its named counters, and after each the earlier versions that Redis still has.
+    pub async fn names_with_versions(&self) -> Result<Vec<String>> {
+        let mut names = Vec::new();
+        for SinkCounts { definition, client, .. } in
+            self.sinks.iter().filter(|sink| sink.definition.names().next().is_some())
+        {
+            let link = client.link().await?;
+            let job = CatalogKey::Job(&definition.job).get::<JobRecord>(&link).await.ok().flatten();
+            for counter in definition.counters.iter().filter_map(|declared| declared.layout.as_ref()) {
+                names.push(counter.base().to_owned());
+                for id in job
+                    .iter()
+                    .flat_map(|job| &job.all_counters)
+                    .filter(|id| base_of(id) == counter.base() && **id != counter.name)
+                {
+                    if matches!(Lookup::read(&link, &definition.job, id).await?, Lookup::Found(_)) {
+                        names.push(if id == base_of(id) { format!("{id}@1") } else { id.clone() });
+                    }
+                }
+            }
+        }
+        Ok(names)
+    }
+
+    fn declared(&self, selector: &Selector) -> Result<(&SinkCounts, &Declared)> {
+        let found = self.sinks.iter().find_map(|sink| Some((sink, sink.definition.named(&selector.name)?)));
+        found.ok_or_else(|| unknown_counter(&selector.name, self.names()))
+    }
+
+    /// `selector` may name an earlier version, such as `visitors@1`.
+    pub async fn source(&self, selector: &Selector) -> Result<AskedCounter> {
+        self.witnessed(selector, &mut Vec::new()).await
+    }
+
+    async fn witnessed<'c>(&'c self, selector: &Selector, witnesses: &mut Vec<Witness<'c>>) -> Result<AskedCounter> {
+        let (SinkCounts { definition: Definition { job, .. }, client, .. }, declared) = self.declared(selector)?;
+        let (link, counter) =
+            (client.link().await?, declared.layout.clone().expect("a named counter").at_version(&selector.name));
+        let lookup = Lookup::read(&link, job, &counter.name).await?;
+        let (counter, coverage) = Coverage::of_named(&lookup, job, declared, counter, now());
+        witnesses.push(Witness { link: Arc::clone(&link), job, counter: counter.name.clone(), lookup });
+        Ok(AskedCounter { link, counter, coverage, selector: selector.clone() })
     }
 
     pub async fn answer(&self, question: &Question, allowance: &Allowance) -> Result<Answer> {
-        let Question { subject, scope } = question;
         // A misspelt name is reported even where Redis is away.
-        subject.selectors().into_iter().try_for_each(|selector| self.declared(selector).map(drop))?;
-        let reader = self.reader(allowance).await?;
+        question.subject.selectors().into_iter().try_for_each(|selector| self.declared(selector).map(drop))?;
+        let mut attempts = 0;
+        loop {
+            let mut witnesses = Vec::new();
+            let mut answer = self.answer_once(question, allowance, &mut witnesses).await?;
+            let mut still_holds = true;
+            for Witness { link, job, counter, lookup } in
+                witnesses.iter().filter(|one| matches!(one.lookup, Lookup::Found(_)))
+            {
+                still_holds &= lookup.still_holds(&Lookup::read(link, job, counter).await?);
+            }
+            attempts += 1;
+            if !still_holds && attempts < ATTEMPTS {
+                allowance.start_over();
+                continue;
+            }
+            if !still_holds {
+                answer.lacks_everywhere(CHANGING);
+            }
+            // Keys with no record may be those of 0.1.0. With no keys either, there is nothing to go by.
+            if answer.total == 0
+                && witnesses.iter().any(|one| matches!(one.lookup, Lookup::Absent { has_job_run: false }))
+            {
+                answer.lacks_everywhere(NO_RECORD);
+            }
+            return Ok(answer);
+        }
+    }
+
+    async fn answer_once<'c>(
+        &'c self,
+        question: &Question,
+        allowance: &Allowance,
+        witnesses: &mut Vec<Witness<'c>>,
+    ) -> Result<Answer> {
+        let Question { subject, scope } = question;
+        let reader = CountReader { allowance, now: Timestamp::now() };
         match subject {
-            Subject::Count(selector) => reader.count(&self.source(&reader, selector).await?, scope).await,
-            Subject::Retention(selector) => reader.retention(&self.source(&reader, selector).await?, scope).await,
+            Subject::Count(selector) => reader.count(&self.witnessed(selector, witnesses).await?, scope).await,
+            Subject::Retention(selector) => reader.retention(&self.witnessed(selector, witnesses).await?, scope).await,
             Subject::Overlap(first, second) => {
-                let sources = [&self.source(&reader, first).await?, &self.source(&reader, second).await?];
+                let sources = [&self.witnessed(first, witnesses).await?, &self.witnessed(second, witnesses).await?];
                 let mut answer = reader.overlap(sources, scope).await?;
-                if !self.declared(first)?.meaning.shares_element(&self.declared(second)?.meaning) {
+                if !self.declared(first)?.1.meaning.shares_element(&self.declared(second)?.1.meaning) {
                     answer.note("the two have different `element`s, so only those with equal text are in both".into());
                 }
                 Ok(answer)
             }
             Subject::Patterns { patterns, union } => {
-                let coverage = match patterns.iter().all(|pattern| self.owns(pattern)) {
-                    true => self.coverage_of_key_counters(&reader.link).await?,
-                    false => Coverage::default(),
-                };
-                let has_sets = self.definition.counters.iter().any(|declared| declared.meaning.is_exact);
+                let sink = &self.sinks[patterns.first().map_or(0, |pattern| self.sink_of(pattern))];
+                let (link, Definition { job, counters, .. }) = (sink.client.link().await?, &sink.definition);
+                let mut coverage = Coverage::default();
+                if patterns.iter().all(|pattern| sink.owns(pattern)) {
+                    let own = Vec::from_iter(counters.iter().filter(|declared| declared.layout.is_none()));
+                    for declared in &own {
+                        let lookup = Lookup::read(&link, job, &declared.id).await?;
+                        witnesses.push(Witness { link: Arc::clone(&link), job, counter: declared.id.clone(), lookup });
+                    }
+                    coverage =
+                        Coverage::of_key_counters(own.into_iter().zip(witnesses.iter().map(|one| &one.lookup)), now());
+                }
+                let has_sets = counters.iter().any(|declared| declared.meaning.is_exact);
                 let holding = if has_sets { Holding::Either } else { Holding::Sketches };
-                reader.patterns((patterns, *union), holding, &coverage, scope).await
+                reader.patterns(&link, (patterns, *union), holding, &coverage, scope).await
             }
         }
     }

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream};
 
 use super::Allowance;
+use super::coverage::Coverage;
 use super::question::Filter;
 use crate::clients::redis::{Link, Scan};
-use crate::coverage::Coverage;
 use crate::runtime::clock;
 use crate::runtime::error::{Error, Result};
 use crate::store::index::Index;
@@ -37,6 +37,12 @@ pub struct Search<'s> {
     pub coverage: &'s Coverage,
     pub filter: &'s Filter,
     pub allowance: &'s Allowance,
+}
+
+/// The buckets that have keys.
+pub async fn stored_buckets(link: &Arc<Link>, counter: &NamedCounter, coverage: &Coverage) -> Result<Vec<Bucket>> {
+    let (filter, allowance) = (Filter::all(counter), Allowance::alone(usize::MAX));
+    Search { link, counter, coverage, filter: &filter, allowance: &allowance }.stored().await
 }
 
 /// All the keys of some buckets.

@@ -1,6 +1,6 @@
 //! The memory that one question may take, and that all of them may take together.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use crate::runtime::error::{Error, Result};
@@ -18,6 +18,7 @@ pub struct Allowance {
     taken: AtomicUsize,
     /// The part of `taken` that is for the sketches and sets being merged.
     scratch: AtomicUsize,
+    is_exceeded: AtomicBool,
     /// What would make the question smaller.
     advice: OnceLock<String>,
 }
@@ -31,8 +32,20 @@ impl Pool {
         Self(Arc::new(bytes.into()))
     }
 
+    /// For a question that takes nothing from the others.
+    pub fn allow_little(&self) -> Allowance {
+        self.allow(OWN_BYTES)
+    }
+
     pub fn allow(&self, most: usize) -> Allowance {
-        Allowance { pool: self.clone(), most, taken: 0.into(), scratch: 0.into(), advice: OnceLock::new() }
+        Allowance {
+            pool: self.clone(),
+            most,
+            taken: 0.into(),
+            scratch: 0.into(),
+            is_exceeded: false.into(),
+            advice: OnceLock::new(),
+        }
     }
 }
 
@@ -44,6 +57,7 @@ impl Allowance {
     pub fn take(&self, bytes: usize) -> Result<()> {
         let before = self.taken.load(Ordering::Relaxed);
         if before + bytes > self.most {
+            self.is_exceeded.store(true, Ordering::Relaxed);
             return Err(Error::job(format!("that takes more than {} MiB; {}", self.most >> 20, self.advice())));
         }
         let more = from_pool(before + bytes) - from_pool(before);
@@ -63,6 +77,16 @@ impl Allowance {
     /// Gives back all but so much.
     pub fn keep_only(&self, bytes: usize) {
         self.give_back(self.taken.load(Ordering::Relaxed).saturating_sub(bytes));
+    }
+
+    pub fn start_over(&self) {
+        self.keep_only(0);
+        self.scratch.store(0, Ordering::Relaxed);
+    }
+
+    /// Whether a question has asked for more than it may have.
+    pub fn is_exceeded(&self) -> bool {
+        self.is_exceeded.load(Ordering::Relaxed)
     }
 
     /// Only the most that is needed at one time counts.

@@ -3,10 +3,12 @@
 mod answer;
 mod count;
 mod counts;
+mod coverage;
 pub mod csv;
 mod fetch;
 mod find;
 mod memory;
+mod notes;
 mod overlap;
 mod plan;
 mod question;
@@ -18,10 +20,11 @@ mod tally;
 mod venn;
 
 pub use answer::{Answer, Kind, Row, printable, value_name};
-pub use counts::{Counts, stored_counter};
+pub use counts::{Counts, SinkCounts, stored_counter};
+pub use coverage::Coverage;
 pub use fetch::{Holding, KeyState, ask_each, read_set};
-pub use find::find_keys;
+pub use find::{find_keys, stored_buckets};
 pub use memory::{Allowance, Pool};
 pub use question::{Filter, Question, Scope, Selector, Subject};
 pub use range::{Times, epoch_millis, read_bound};
-pub use reader::{AskedCounter, CountReader};
+pub use reader::{AskedCounter, CountReader, Survey};

@@ -10,9 +10,11 @@ use jiff::civil::DateTime;
 use jiff::tz::AmbiguousOffset;
 
 use super::answer::{Answer, Row};
+use super::coverage::{Coverage, RowMark};
 use super::find::{Found, Wanted};
+use super::notes::LOST_KEYS;
 use super::range::{Times, kept_by};
-use crate::coverage::{Coverage, LOST_KEYS};
+use crate::coverage::ALWAYS;
 use crate::runtime::error::{Error, Result};
 use crate::store::layout::cover;
 use crate::store::layout::{Bucket, NamedCounter, Period, Rollup, Series};
@@ -169,8 +171,12 @@ impl KeyPlanner<'_> {
         let shortfall = |rollup: Rollup| {
             let series = Series { period: bucket.map(|(period, _)| period), rollup };
             // What all lack alike is no reason to prefer one.
-            let own = self.coverage.lacks(series, self.counter.times(bucket)).filter(|lack| lack.series.is_some());
-            own.map(|lack| lack.times.end.abs_diff(i64::MIN).min(u64::MAX - 1)).max().unwrap_or(0)
+            let own = self.coverage.marks_on(series, self.counter.times(bucket)).filter(|mark| mark.series.is_some());
+            // One that is accepted may still be low.
+            let weight = |mark: &RowMark| {
+                if mark.makes_partial() { mark.times.end.abs_diff(i64::MIN).clamp(2, u64::MAX - 1) } else { 1 }
+            };
+            own.map(weight).max().unwrap_or(0)
         };
         let each = self.rollups.iter().map(|rollup| (shortfall(*rollup), *rollup));
         each.min_by_key(|(shortfall, _)| *shortfall).unwrap_or_default()
@@ -185,27 +191,35 @@ impl KeyPlanner<'_> {
         }
         gaps.extend(times.from.is_none().then(|| i64::MIN..instant(stretches[0].start)));
         for gap in gaps {
-            let lacks = |period| self.coverage.lacks(Series { period, rollup: Rollup::default() }, gap.clone());
-            let least = self.counter.periods().into_iter().min_by_key(|period| lacks(*period).count());
-            least.into_iter().flat_map(lacks).for_each(|lack| answer.lacks(&lack.why));
+            let marks = |period| self.coverage.marks_on(Series { period, rollup: Rollup::default() }, gap.clone());
+            let faults = |period: &_| marks(*period).filter(|mark| mark.makes_partial()).count();
+            answer.take_marks(self.counter.periods().into_iter().min_by_key(faults).into_iter().flat_map(marks));
+            answer.take_tallies(self.coverage, &gap, self.counter.is_exact, &mut Row::default());
         }
     }
 
     /// Marks the segments that lack anything, and says what.
-    pub fn note_lacks(&self, plan: &mut KeyPlan, found: &Found, answer: &mut Answer) {
+    pub fn note_marks(&self, plan: &mut KeyPlan, found: &Found, answer: &mut Answer) {
         for segment in &mut plan.segments {
             for (bucket, rollup) in segment.buckets.iter().copied() {
                 let series = Series { period: bucket.map(|(period, _)| period), rollup };
-                let mut reasons: Vec<&str> = match self.counter.has_expired(bucket, self.now.as_millisecond()) {
-                    true => vec![EXPIRED],
-                    false => self.coverage.lacks(series, self.counter.times(bucket)).map(|lack| &*lack.why).collect(),
-                };
-                if reasons.is_empty() && found.unlisted.contains(&bucket) {
-                    reasons.push(LOST_KEYS);
+                if self.counter.has_expired(bucket, self.now.as_millisecond()) {
+                    answer.lacks(EXPIRED);
+                } else if !answer.take_marks(self.coverage.marks_on(series, self.counter.times(bucket))) {
+                    if !found.unlisted.contains(&bucket) {
+                        continue;
+                    }
+                    answer.lacks(LOST_KEYS);
                 }
-                segment.is_partial |= !reasons.is_empty();
-                reasons.into_iter().for_each(|why| answer.lacks(why));
+                segment.is_partial = true;
             }
+        }
+        for Frame { row, .. } in &mut plan.frames {
+            let own = |times: &Range<Timestamp>| {
+                row.since.unwrap_or(times.start).as_millisecond()..times.end.as_millisecond()
+            };
+            let times = row.times.as_ref().map_or(ALWAYS, own);
+            answer.take_tallies(self.coverage, &times, self.counter.is_exact, row);
         }
     }
 }

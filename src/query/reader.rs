@@ -4,31 +4,54 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::answer::Answer;
+use super::answer::{Answer, Row, RowTally};
+use super::coverage::Coverage;
 use super::fetch::{Fetcher, Holding, KeyState, ask_each};
 use super::find::{Found, Key, Search};
+use super::notes::LOST_KEYS;
 use super::plan::{KeyPlan, KeyPlanner};
 use super::question::Filter;
 use super::range::Times;
 use super::tally::Tally;
 use super::{Allowance, Selector};
-use crate::clients::redis::{Link, reply};
-use crate::coverage::{Coverage, LOST_KEYS};
+use crate::clients::redis::{Link, Request, reply};
+use crate::coverage::ALWAYS;
 use crate::runtime::error::Result;
 use crate::store::index::Index;
 use crate::store::layout::NamedCounter;
 
 pub struct CountReader<'a> {
-    pub link: Arc<Link>,
     pub allowance: &'a Allowance,
     pub now: Timestamp,
 }
 
 /// A counter as Redis has it, and the part of it that is asked about.
 pub struct AskedCounter {
+    pub link: Arc<Link>,
     pub counter: NamedCounter,
     pub coverage: Coverage,
     pub selector: Selector,
+}
+
+/// Of all a counter's keys.
+#[derive(Default)]
+pub struct Survey {
+    /// With every mark that any of them has.
+    pub answer: Answer,
+    pub tally: Option<RowTally>,
+    pub keys: usize,
+    /// The bytes of sketches, or the members of sets.
+    pub size: u64,
+    /// What Redis spends on them. None where it does not say.
+    pub bytes: Option<u64>,
+}
+
+/// None where the server or the user's rights lack `MEMORY USAGE`.
+async fn memory_of(link: &Link, keys: &[&[u8]]) -> Result<Option<u64>> {
+    let usage = |key: &[u8]| Request::for_key(key).with(redis::cmd("MEMORY").arg("USAGE").arg(key));
+    let requests = Vec::from_iter(keys.iter().map(|key| usage(key)));
+    let sizes = link.send(&Vec::from_iter(&requests)).await?.into_iter();
+    Ok(sizes.map(|replies| reply::parse_last::<Option<u64>>(replies).ok().map(Option::unwrap_or_default)).sum())
 }
 
 pub struct Located {
@@ -48,7 +71,7 @@ impl AskedCounter {
 impl CountReader<'_> {
     pub(super) fn search<'s>(&'s self, source: &'s AskedCounter, filter: &'s Filter) -> Search<'s> {
         let AskedCounter { counter, coverage, .. } = source;
-        Search { link: &self.link, counter, coverage, filter, allowance: self.allowance }
+        Search { link: &source.link, counter, coverage, filter, allowance: self.allowance }
     }
 
     /// Also gives the answer its range, and notes what the buckets are known to lack.
@@ -80,7 +103,7 @@ impl CountReader<'_> {
             None => planner.all_time(),
         };
         let mut found = search.find(&plan.wanted()).await?;
-        planner.note_lacks(&mut plan, &found, answer);
+        planner.note_marks(&mut plan, &found, answer);
         let mut keys = Vec::new();
         for (place, segment) in plan.segments.iter().enumerate() {
             let own = segment.buckets.iter().filter_map(|(bucket, _)| found.keys.remove(bucket)).flatten();
@@ -98,7 +121,7 @@ impl CountReader<'_> {
     ) -> Result<bool> {
         let kind = if source.counter.is_exact { "sets" } else { "HyperLogLogs" };
         match held {
-            KeyState::Nothing if is_listed && !Index::of(&source.counter).was_emptied(&self.link, key).await? => {
+            KeyState::Nothing if is_listed && !Index::of(&source.counter).was_emptied(&source.link, key).await? => {
                 answer.lacks(LOST_KEYS);
             }
             KeyState::SomethingElse => answer.lacks(&format!("some of its keys are not {kind}, and are left out")),
@@ -117,7 +140,7 @@ impl CountReader<'_> {
         answer: &mut Answer,
     ) -> Result<Vec<(Tally, bool)>> {
         let keys: Vec<_> = located.keys.iter().map(|(_, key)| &key[..]).collect();
-        let mut fetcher = Fetcher::new(&self.link, source.holding(), &keys, self.allowance);
+        let mut fetcher = Fetcher::new(&source.link, source.holding(), &keys, self.allowance);
         let (mut rest, mut tallies) = (located.keys.iter().peekable(), Vec::new());
         for frame in &located.plan.frames {
             let mut tally = Tally::default();
@@ -134,29 +157,40 @@ impl CountReader<'_> {
         Ok(tallies)
     }
 
-    /// All that any of its keys lacks, how many it has, and their size: bytes of sketches, or members of sets.
-    pub async fn survey(&self, source: &AskedCounter) -> Result<(Answer, usize, u64)> {
-        let filter = Filter::all(&source.counter);
+    pub async fn survey(&self, source: &AskedCounter) -> Result<Survey> {
+        let AskedCounter { counter, coverage, .. } = source;
+        let filter = Filter::all(counter);
         let search = self.search(source, &filter);
         let wanted = search.stored().await?.into_iter().map(|bucket| (bucket, None)).collect();
         let Found { keys, is_listed, unlisted } = search.find(&wanted).await?;
-        let mut answer = Answer { is_exact: source.counter.is_exact, ..Answer::begin(source.counter.name.clone()) };
-        answer.rests_on(&source.coverage);
-        source.coverage.lacks.iter().for_each(|lack| answer.lacks(&lack.why));
+        let (mut answer, mut all) =
+            (Answer { is_exact: counter.is_exact, ..Answer::begin(counter.name.clone()) }, Row::default());
+        answer.rests_on(coverage);
+        answer.take_marks(coverage.marks.iter());
+        for times in coverage.tallies.iter().flat_map(|tallies| tallies.times_with_left_out()).chain([&ALWAYS]) {
+            answer.take_tallies(coverage, times, counter.is_exact, &mut all);
+        }
         unlisted.iter().for_each(|_| answer.lacks(LOST_KEYS));
-        let (mut count, mut size) = (0, 0);
+        // A proxy may close the socket on a command that it does not know, so it is tried on another.
+        let probe = Request::default().with(redis::cmd("MEMORY").arg("USAGE").arg("pfpipe:probe"));
+        let bytes = source.link.connect(0).await?.send(probe).await.ok().map(|_| 0);
+        let mut survey = Survey { tally: all.tally.map(|tally| *tally), bytes, ..Survey::default() };
         for keys in keys.values().flatten().map(|key| &key[..]).collect::<Vec<_>>().chunks(256) {
-            for (key, (held, own)) in keys.iter().zip(self.sizes(source, keys).await?) {
+            for (key, (held, members)) in keys.iter().zip(self.sizes(source, keys).await?) {
                 self.is_lost(source, (key, held, is_listed), &mut answer).await?;
-                (count, size) = (count + usize::from(held == KeyState::Counted), size + own);
+                survey.keys += usize::from(held == KeyState::Counted);
+                survey.size += members;
+            }
+            if let Some(bytes) = survey.bytes {
+                survey.bytes = memory_of(&source.link, keys).await?.map(|more| bytes + more);
             }
         }
-        Ok((answer, count, size))
+        Ok(Survey { answer, ..survey })
     }
 
     pub(super) async fn sizes(&self, source: &AskedCounter, keys: &[&[u8]]) -> Result<Vec<(KeyState, u64)>> {
         let command = if source.counter.is_exact { "SCARD" } else { "GET" };
-        let replies = ask_each(&self.link, keys, |key| redis::cmd(command).arg(key).clone()).await?;
+        let replies = ask_each(&source.link, keys, |key| redis::cmd(command).arg(key).clone()).await?;
         let size = |reply| match reply {
             redis::Value::BulkString(stored) => (KeyState::Counted, stored.len() as u64),
             reply => match reply::parse::<Option<u64>>(reply) {

@@ -176,7 +176,7 @@ fn owner<'j>(jobs: &'j [ServedJob], subject: &Subject) -> Result<&'j ServedJob> 
 }
 
 fn patterns(job: &ServedJob) -> Vec<&String> {
-    job.counts.key_patterns.iter().filter(|pattern| job.counts.owns(pattern)).collect()
+    job.counts.key_patterns().filter(|pattern| job.counts.owns(pattern)).collect()
 }
 
 fn describe(job: &ServedJob) -> Json {
@@ -191,6 +191,6 @@ fn describe(job: &ServedJob) -> Json {
             "time_zone": counter.zone.iana_name(),
         })
     };
-    let counters = job.counts.definition.counters.iter().filter_map(|declared| declared.layout.as_ref());
+    let counters = job.counts.named_counters();
     json!({"job": job.name, "counters": counters.map(describe).collect::<Vec<_>>(), "patterns": patterns(job)})
 }

@@ -23,7 +23,8 @@ const QUERY_BYTES: usize = 112 << 20;
 const ALL_BYTES: usize = 160 << 20;
 /// Grafana gives up after 30 s.
 const TIME_LIMIT: Duration = Duration::from_secs(25);
-const QUERIES_AT_ONCE: usize = 4;
+const LARGE_AT_ONCE: usize = 4;
+const SMALL_AT_ONCE: usize = 16;
 const TOKEN_VARIABLE: &str = "PFPIPE_TOKEN";
 
 pub struct ServedJob {
@@ -37,7 +38,9 @@ struct Site {
     jobs: Vec<ServedJob>,
     /// Its hash, so that comparing takes the same time whatever is sent.
     token: Option<[u8; 32]>,
-    room: Semaphore,
+    /// Each query begins as a small one, so that those never wait behind large ones.
+    small: Semaphore,
+    large: Semaphore,
     memory: Pool,
     gauges: Arc<Mutex<Option<gauges::Scraped>>>,
 }
@@ -61,8 +64,8 @@ pub fn start(address: &str, jobs: Vec<ServedJob>) -> Result<impl Sized + use<>> 
     if token.is_none() && !address.rsplit_once(':').is_some_and(|(host, _)| http::is_loopback(host)) {
         return Err(Error::job(format!("{address} is not loopback, so it needs a token: set {TOKEN_VARIABLE}")));
     }
-    let (room, memory) = (Semaphore::new(QUERIES_AT_ONCE), Pool::new(ALL_BYTES));
-    let site = Arc::new(Site { jobs, token, room, memory, gauges: Arc::default() });
+    let (small, large, memory) = (Semaphore::new(SMALL_AT_ONCE), Semaphore::new(LARGE_AT_ONCE), Pool::new(ALL_BYTES));
+    let site = Arc::new(Site { jobs, token, small, large, memory, gauges: Arc::default() });
     http::start(address, move |request| Arc::clone(&site).respond(request))
 }
 
@@ -111,7 +114,12 @@ impl Site {
     async fn ask(&self, job: &ServedJob, question: &Question) -> Result<(Answer, Allowance), Failure> {
         let allowance = self.memory.allow(QUERY_BYTES);
         let in_turn = async {
-            let _turn = self.room.acquire().await;
+            let (turn, little) = (self.small.acquire().await, self.memory.allow_little());
+            match job.counts.answer(question, &little).await {
+                Err(_) if little.is_exceeded() => drop(turn),
+                answer => return answer,
+            }
+            let _turn = self.large.acquire().await;
             job.counts.answer(question, &allowance).await
         };
         let Ok(answer) = tokio::time::timeout(TIME_LIMIT, in_turn).await else {

@@ -63,10 +63,11 @@ impl<'c> Index<'c> {
     }
 
     /// Why the user may not keep an index. It tries each command on a key of its own.
-    pub async fn refusal(&self, link: &Link) -> Result<Option<Error>> {
-        let probe = self.set_of(b"probe");
+    pub async fn refusal(link: &Link) -> Result<Option<Error>> {
+        let probe = own_key(0, "probe:index");
         for words in [&["SADD", "1"][..], &["SISMEMBER", "1"], &["PERSIST"], &["PEXPIREAT", "1"], &["SREM", "1"]] {
-            match self.ask::<i64>(link, redis::cmd(words[0]).arg(&probe).arg(&words[1..])).await {
+            let request = Request::for_key(&probe).with(redis::cmd(words[0]).arg(&probe).arg(&words[1..]));
+            match reply::parse_last::<i64>(link.send_one(&request).await?) {
                 Err(refusal) if refusal.is_reply("NOPERM") || refusal.is_reply("ERR") => return Ok(Some(refusal)),
                 outcome => _ = outcome?,
             }
@@ -155,6 +156,13 @@ impl<'c> Index<'c> {
         }
         let (more, page) = self.page(link, &set, 0, 1).await?;
         Ok((more.is_some() || !page.is_empty()).then_some(false))
+    }
+
+    /// Asks whether it lists the key. None for one that is not the counter's.
+    pub fn lookup(&self, key: &[u8]) -> Option<Request> {
+        let (parts, label) = self.counter.split_label(key)?;
+        let set = self.set_of(if label.is_empty() { ALL_TIME } else { label });
+        Some(self.request(redis::cmd("SISMEMBER").arg(set).arg(parts)))
     }
 
     /// The key stays listed, since the live job would not enter it a second time.

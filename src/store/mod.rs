@@ -4,6 +4,8 @@ pub mod catalog;
 pub mod eviction;
 pub mod hyperloglog;
 pub mod index;
+pub mod journal;
+pub mod key_list;
 pub mod layout;
 pub mod migration;
 pub mod watch;

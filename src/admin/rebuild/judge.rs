@@ -12,10 +12,11 @@ use super::contents::Contents;
 use super::left_out::{Finding, LeftOut};
 use super::recount::{BucketRecount, KEYS_AT_ONCE, Recount, by_values, stored_keys};
 use crate::clients::redis::Link;
-use crate::coverage::{Cause, Coverage};
+use crate::coverage::{Cause, includes};
+use crate::query::Coverage;
 use crate::runtime::error::Result;
 use crate::store::index::Index;
-use crate::store::layout::{Bucket, NamedCounter, Period, Series, includes};
+use crate::store::layout::{Bucket, NamedCounter, Period, Series};
 
 /// How much of a bucket's past the new count is made from. The least comes first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -67,16 +68,16 @@ fn causes(counter: &NamedCounter, coverage: &Coverage, bucket: Bucket) -> Vec<Ca
     let mut causes = Vec::new();
     for rollup in counter.all_rollups() {
         let series = Series { period: bucket.map(|(period, _)| period), rollup };
-        causes.extend(coverage.lacks(series, counter.times(bucket)).map(|lack| lack.cause));
+        causes.extend(coverage.marks_on(series, counter.times(bucket)).filter_map(|mark| mark.cause));
     }
-    causes.retain(|cause| *cause != Cause::Progress);
     causes
 }
 
 /// Whether the bucket may hold records that were counted under another filter. One that has not begun holds records
 /// that are dated ahead, which may be of any age.
 pub fn had_other_filters(counter: &NamedCounter, coverage: &Coverage, bucket: Bucket, now: i64) -> bool {
-    causes(counter, coverage, bucket).contains(&Cause::Changed) || counter.times(bucket).start > now
+    causes(counter, coverage, bucket).iter().any(|cause| matches!(cause, Cause::OtherSelection | Cause::Accepted))
+        || counter.times(bucket).start > now
 }
 
 impl Judge<'_> {
@@ -137,7 +138,7 @@ impl Judge<'_> {
                 continue;
             }
             let part_causes = causes(self.counter, self.coverage, part);
-            if part_causes.contains(&Cause::Changed) && !own_causes.contains(&Cause::Changed) {
+            if part_causes.contains(&Cause::OtherSelection) && !own_causes.contains(&Cause::OtherSelection) {
                 // It would bring back those whom an earlier rebuild has taken out of the longer bucket.
                 own.keep_dropped();
                 basis = basis.min(Basis::AsStored);

@@ -25,22 +25,21 @@ use recount::{Recount, label_of};
 use swap::Swap;
 
 use crate::clients::redis::{Blocking, Client, Link};
-use crate::coverage::Coverage;
+use crate::coverage::InputEnd;
 use crate::engine::source::files::Files;
 use crate::engine::source::sample::Sample;
 use crate::engine::{Observer, OnError};
 use crate::job::plan::Plan;
-use crate::progress::Offset;
-use crate::query::stored_counter;
+use crate::progress::Written;
+use crate::query::{Coverage, stored_buckets, stored_counter};
 use crate::runtime::clock::now;
 use crate::runtime::error::{Error, Result};
 use crate::runtime::telemetry::Metrics;
 use crate::runtime::threads::Cancel;
-use crate::store::catalog::{
-    CatalogKey, CounterRecord, Declared, InputRead, JobProgress, JobRecord, Receipts, Tracking, admit,
-};
+use crate::store::catalog::{CounterRecord, Declared, InputRead, JobProgress, Tracking, admit, unknown_counter};
 use crate::store::hyperloglog::is_stored_as_in_redis;
 use crate::store::layout::NamedCounter;
+use crate::store::migration::Migration;
 
 /// Runs a plan over all its input, and gives each write to the observer in place of Redis.
 pub type ReadInput<'r> = &'r dyn Fn(&Plan, Observer, &Metrics) -> Result<InputRead>;
@@ -50,6 +49,7 @@ pub struct Rebuild {
     plan: Plan,
     client: Client,
     job: String,
+    sink: usize,
     declared: Declared,
     counter: NamedCounter,
     /// On the counter's clock. None for a counter with no buckets.
@@ -61,29 +61,30 @@ pub struct Proposal {
     recount: Recount,
     /// In the order of the buckets.
     verdicts: Vec<Verdict>,
-    reading: InputRead,
-    /// No record of the source belongs to a bucket before this time.
+    /// For each partition, the offset from which the job's writes are overwritten.
+    ends: BTreeMap<String, InputEnd>,
+    /// Of the files that it has read in place of the source.
+    files: Option<Vec<Written>>,
+    /// Neither the source nor Redis has anything in a bucket before this time.
     nothing_before: Option<i64>,
-    is_from_files: bool,
-    is_indexed: bool,
     other_runs: OtherRuns,
     pub records_read: u64,
 }
 
 /// It changes when a run ends whose writes the live job would not count again after a swap.
-#[derive(PartialEq)]
+#[derive(Clone, Copy)]
 struct OtherRuns {
     /// Of backfills and rebuilds.
-    receipts: Vec<u64>,
+    last_addition: i64,
     /// When a job that keeps no markers last ran.
     untracked_at: Option<i64>,
 }
 
 impl OtherRuns {
-    fn of(receipts: &Receipts, job: &JobRecord) -> Self {
+    fn of(progress: &JobProgress, counter: u32) -> Self {
         Self {
-            receipts: receipts.all.iter().map(|receipt| receipt.id).collect(),
-            untracked_at: (job.tracking != Tracking::Markers).then_some(job.seen_at),
+            last_addition: progress.journal.last_addition(counter),
+            untracked_at: (progress.record.tracking != Tracking::Markers).then_some(progress.record.seen_at),
         }
     }
 }
@@ -101,17 +102,18 @@ struct Before {
     record: CounterRecord,
     coverage: Coverage,
     /// For each partition, an offset that the job had written everything before.
-    checkpointed: BTreeMap<String, Offset>,
-    was_fed_from_files: bool,
+    checkpointed: BTreeMap<String, InputEnd>,
+    has_other_inputs: bool,
+    first_bucket: Option<i64>,
     other_runs: OtherRuns,
 }
 
 impl Rebuild {
     /// `input` is a file or folder to read in place of the job's source.
     pub fn new(mut plan: Plan, name: &str, range: Option<Range<DateTime>>, input: Option<String>) -> Result<Self> {
-        let definition = plan.definition(0);
+        let definition = plan.definition_with(name)?;
         let declared = definition.named(name).filter(|declared| declared.is_called(name));
-        let declared = declared.ok_or_else(|| definition.unknown(name))?.clone();
+        let declared = declared.ok_or_else(|| unknown_counter(name, definition.names()))?.clone();
         let counter = declared.layout.clone().expect("a named counter");
         if plan.logical.has_state() {
             return Err(Error::job(
@@ -140,7 +142,15 @@ impl Rebuild {
             plan.source =
                 Arc::new(Sample::File(Files { path, pattern: None, format: Arc::clone(&plan.sample_format) }));
         }
-        Ok(Self { client: plan.counters_client()?, plan, job: definition.job, declared, counter, range })
+        Ok(Self {
+            client: plan.counters_client(definition.sink)?,
+            plan,
+            job: definition.job,
+            sink: definition.sink,
+            declared,
+            counter,
+            range,
+        })
     }
 
     pub fn counter_name(&self) -> &str {
@@ -156,14 +166,17 @@ impl Rebuild {
         })?;
 
         let metrics = Metrics::new(&self.plan.name);
-        let (mut recount, mut reading) = observe(&self.plan, read_input, &metrics, recount, Recount::add)?;
+        let (mut recount, reading) = observe(&self.plan, read_input, &metrics, recount, Recount::add)?;
         if reading.has_lost_records {
             return Err(Error::runtime("the source deleted records during the recount, so nothing is changed"));
         }
         let is_from_files = !self.plan.source.is_log();
-        if is_from_files {
-            reading.ends.clone_from(&before.checkpointed);
-        }
+        let written = reading.written[self.sink].clone();
+        let end = |Written { partition, log, counted, .. }: &Written| {
+            let (name, tallies) = (partition.to_string(), counted.tallies.clone());
+            (name.clone(), InputEnd { log: *log, offset: reading.ends.get(&name).copied().unwrap_or(0), tallies })
+        };
+        let ends = if is_from_files { before.checkpointed.clone() } else { written.iter().map(end).collect() };
         let reading = self.on_redis(async |link| {
             recount.finish(link).await?;
             Ok(reading.by_markers(JobProgress::of(link, &self.job).await?.as_ref()))
@@ -175,10 +188,11 @@ impl Rebuild {
             _ => reading.whole(),
         };
         let is_first = whole_times.start == i64::MIN && !recount.has_earlier_records;
-        let nothing_before = self.range.as_ref().filter(|_| is_first).map(|range| self.counter.instant(range.start));
+        let start = self.range.as_ref().map(|range| self.counter.instant(range.start));
+        let nothing_before = start.filter(|start| is_first && before.first_bucket.is_none_or(|first| first >= *start));
         // Compaction leaves fewer records than offsets.
         let has_every_offset = reading.trimmed.is_empty() && reading.records_read >= reading.records.values().sum();
-        let input_is_intact = !is_from_files && !before.was_fed_from_files && has_every_offset;
+        let input_is_intact = !is_from_files && !before.has_other_inputs && has_every_offset;
         let verdicts = self.on_redis(async |link| {
             let (counter, coverage, left_out) = (&self.counter, &before.coverage, &left_out[..]);
             Judge { link, counter, coverage, left_out, whole_times, input_is_intact, now: now() }
@@ -188,10 +202,9 @@ impl Rebuild {
         Ok(Proposal {
             recount,
             verdicts,
-            reading,
+            ends,
+            files: is_from_files.then_some(written),
             nothing_before,
-            is_from_files,
-            is_indexed: before.coverage.is_indexed,
             other_runs: before.other_runs,
             records_read: metrics.records_in.get(),
         })
@@ -201,13 +214,17 @@ impl Rebuild {
     pub fn apply(&self, proposal: &Proposal) -> Result<()> {
         self.on_redis(async |link| {
             let (_, progress) = self.check_catalog(link).await?;
-            if OtherRuns::of(&self.receipts(link).await?, &progress.record) != proposal.other_runs {
+            let (before, now) = (proposal.other_runs, OtherRuns::of(&progress, self.declared.digest()));
+            if now.last_addition > before.last_addition || now.untracked_at != before.untracked_at {
                 return Err(Error::runtime(format!(
                     "another run wrote to {} during the recount, so nothing is changed; rebuild again",
                     self.counter.name
                 )));
             }
-            Swap { link, job: &self.job, declared: &self.declared, counter: &self.counter }.run(proposal).await
+            Migration::run(link, &self.job).await?;
+            Swap { link, sink: self.sink, job: &self.job, declared: &self.declared, counter: &self.counter }
+                .run(proposal)
+                .await
         })
     }
 
@@ -217,7 +234,7 @@ impl Rebuild {
         redis.wait(work(&redis.link()?))
     }
 
-    async fn look_at_redis(&self, link: &Link) -> Result<Before> {
+    async fn look_at_redis(&self, link: &Arc<Link>) -> Result<Before> {
         let (record, progress) = self.check_catalog(link).await?;
         if !self.counter.is_exact && !is_stored_as_in_redis(link).await? {
             return Err(Error::job(
@@ -227,24 +244,28 @@ impl Rebuild {
         }
         let mut checkpointed = BTreeMap::new();
         for (partition, marker) in progress.each_marker() {
-            let end = checkpointed.entry(partition.clone()).or_insert(marker.end.offset);
-            *end = marker.end.offset.min(*end);
+            let own = InputEnd { log: marker.past.log, offset: marker.end.offset, ..InputEnd::default() };
+            let end = checkpointed.entry(partition.clone()).or_insert(own);
+            end.offset = marker.end.offset.min(end.offset);
         }
-        let (_, coverage) = stored_counter(link, &self.job, &self.declared, &self.counter.name).await?;
-        let receipts = self.receipts(link).await?;
-        let was_fed_from_files = receipts.all.iter().any(|receipt| receipt.is_from_files);
-        let other_runs = OtherRuns::of(&receipts, &progress.record);
-        Ok(Before { record, coverage, checkpointed, was_fed_from_files, other_runs })
-    }
-
-    async fn receipts(&self, link: &Link) -> Result<Receipts> {
-        Ok(CatalogKey::Receipts(&self.counter.name).get(link).await?.unwrap_or_default())
+        let (_, coverage) = stored_counter(link, &self.job, &self.declared).await?;
+        let digest = self.declared.digest();
+        let has_other_inputs = progress
+            .journal
+            .ended
+            .iter()
+            .any(|one| one.only.is_none_or(|only| only == digest) && !one.parts.is_empty());
+        let stored = stored_buckets(link, &self.counter, &coverage).await?.into_iter().flatten();
+        let finest = stored.filter(|(period, _)| Some(period) == self.counter.every.first());
+        let first_bucket = finest.map(|(_, start)| self.counter.instant(start)).min();
+        let other_runs = OtherRuns::of(&progress, digest);
+        Ok(Before { record, coverage, checkpointed, has_other_inputs, first_bucket, other_runs })
     }
 
     /// Refuses a counter that another job, or another version of this one, would go on writing its own way.
     async fn check_catalog(&self, link: &Link) -> Result<(CounterRecord, JobProgress)> {
         let (job, name) = (&self.job, &self.counter.name);
-        let record: Option<CounterRecord> = CatalogKey::Counter(name).get(link).await?;
+        let record = CounterRecord::of(link, name).await?;
         let Some((record, progress)) = record.zip(JobProgress::of(link, job).await?) else {
             return Err(Error::job(format!("Redis has no record of {name}; run the job first")));
         };
@@ -256,9 +277,13 @@ impl Rebuild {
             return Err(Error::job(format!("the job last counted other records for {name}; deploy this file first")));
         }
         if progress.record.is_alive(now()) {
-            let running: Vec<u32> =
-                CatalogKey::Definition(job, progress.record.definition).get(link).await?.unwrap_or_default();
-            if !self.declared.feeds().iter().all(|feed| running.contains(feed)) {
+            let running = record.owners.get(job).filter(|_| progress.record.counters.contains(name));
+            if !self
+                .declared
+                .series()
+                .iter()
+                .all(|series| running.is_some_and(|own| own.series.contains(&series.name())))
+            {
                 return Err(Error::job(format!("the running job counts {name} differently; deploy this file first")));
             }
             if progress.record.tracking != Tracking::Markers {
@@ -341,7 +366,7 @@ impl Proposal {
 
     /// Files with no record for the range are more likely the wrong files than proof that nobody came.
     pub fn has_empty_files(&self) -> bool {
-        self.is_from_files && !self.recount.has_records
+        self.files.is_some() && !self.recount.has_records
     }
 
     pub fn buckets(&self) -> usize {

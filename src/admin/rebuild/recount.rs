@@ -8,9 +8,9 @@ use jiff::civil::DateTime;
 
 use super::contents::Contents;
 use crate::clients::redis::Link;
-use crate::coverage::Coverage;
-use crate::query::find_keys;
+use crate::query::{Coverage, find_keys};
 use crate::runtime::error::{Error, Result};
+use crate::store::index::Index;
 use crate::store::layout::{Bucket, NamedCounter, Rollup};
 
 const MAX_BUCKETS: usize = 20_000;
@@ -41,6 +41,8 @@ pub struct BucketRecount {
     pub keys: HashMap<ByValues, KeyRecount>,
     /// The bucket's count in Redis, before the input was read.
     pub count_before: u64,
+    /// A key that the index lists was missing. The swap makes it again, after which that no longer shows.
+    pub has_lost_key: bool,
 }
 
 pub struct KeyRecount {
@@ -88,9 +90,13 @@ impl Recount {
             for keys in keys.chunks(KEYS_AT_ONCE) {
                 for (key, stored) in keys.iter().zip(Contents::read(link, &self.counter, keys).await?) {
                     let counted = Contents::empty(&self.counter);
+                    let is_missing = stored.as_ref().is_none_or(|stored| self.counter.is_exact && stored.is_empty());
+                    let is_lost =
+                        is_missing && coverage.is_indexed && !Index::of(&self.counter).was_emptied(link, key).await?;
                     let dropped = stored.unwrap_or_else(|| counted.clone());
                     self.memory += KEY_BYTES + key.len() + dropped.bytes();
                     let own = self.buckets.entry(bucket).or_default();
+                    own.has_lost_key |= is_lost;
                     own.keys.insert(by_values(&self.counter, key), KeyRecount { counted, dropped, was_read: true });
                 }
                 self.check_memory()?;

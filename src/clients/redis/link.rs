@@ -9,6 +9,7 @@ use redis::Value;
 use tokio::sync::watch;
 
 use super::client::Dialer;
+use super::guard::Guarding;
 use super::reply::{self, Refusal};
 use super::topology::{SentinelWatch, Topology};
 use super::{Address, Connection, Primary, Request};
@@ -26,6 +27,7 @@ pub struct Link {
     newcomers: tokio::sync::Mutex<HashMap<Address, Arc<Connection>>>,
     sentinels: Option<tokio::sync::Mutex<SentinelWatch>>,
     failure: watch::Sender<Option<Error>>,
+    pub(super) guarding: tokio::sync::Mutex<Guarding>,
 }
 
 /// What goes to one node, and for each request in it, its number and whether `ASKING` precedes it.
@@ -45,7 +47,8 @@ impl Link {
     ) -> Arc<Self> {
         let routes = Mutex::new(Routes { owners: topology.owners(), topology });
         let (sentinels, failure) = (sentinels.map(tokio::sync::Mutex::new), watch::Sender::new(None));
-        let link = Arc::new(Self { dialer, connections, routes, newcomers: Default::default(), sentinels, failure });
+        let (newcomers, guarding) = Default::default();
+        let link = Arc::new(Self { dialer, connections, routes, newcomers, sentinels, failure, guarding });
         tokio::spawn(keep_checking(Arc::downgrade(&link)));
         link
     }

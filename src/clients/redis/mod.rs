@@ -8,6 +8,7 @@ mod blocking;
 mod client;
 mod connection;
 mod endpoint;
+mod guard;
 mod info;
 mod link;
 mod login;

@@ -1,7 +1,9 @@
 //! Computes a counter's key and element for each record.
 
+use super::notes::TIMELESS;
 use super::{Operator, Output, Rest};
 use crate::clients::redis::RESERVED_PREFIX;
+use crate::coverage::Reason;
 use crate::engine::batch::{Expiry, Write};
 use crate::record::expr::Expression;
 use crate::record::value::{Fault, Record};
@@ -39,11 +41,15 @@ impl Count {
 
 impl Operator for Count {
     fn apply<'a>(&'a self, record: &mut Record<'a>, out: &mut Output, rest: Rest<'a>) -> Result<(), Fault> {
-        if self.condition.as_ref().map_or(Ok(true), |condition| condition.holds(record))?
-            && let Some(reason) = self.count(record, out)?
-        {
-            out.skips.add_for(self.number, reason, 1);
-            out.elements[self.outlet].drop_unfinished();
+        if self.condition.as_ref().map_or(Ok(true), |condition| condition.holds(record))? {
+            match self.count(record, out)? {
+                None => out.note(self.number, TIMELESS, None),
+                Some(reason) => {
+                    out.skips.add_for(self.number, reason, 1);
+                    out.elements[self.outlet].drop_unfinished();
+                    out.note(self.number, TIMELESS, Some(Reason::NoElement));
+                }
+            }
         }
         rest.run(record, out)
     }

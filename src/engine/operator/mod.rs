@@ -10,6 +10,7 @@ pub mod foreach;
 pub mod hold;
 mod keys;
 pub mod named;
+pub mod notes;
 mod output;
 pub mod reducer;
 pub mod stage;

@@ -2,15 +2,20 @@
 
 use std::ops::Range;
 
+use jiff::Timestamp;
 use jiff::civil::DateTime;
 
 use super::count::{check_key, emit};
+use super::notes::{TIMELESS, UNDATED};
 use super::{Operator, Output, Rest};
+use crate::coverage::Reason;
 use crate::engine::batch::Expiry;
 use crate::record::expr::{Expression, Minute};
 use crate::record::value::{Fault, Record, Value};
 use crate::runtime::telemetry::Skip;
 use crate::store::layout::{Label, NamedCounter, Period, push_part, values};
+
+const YEAR: i64 = 31_557_600_000;
 
 pub struct CountNamed {
     pub layout: NamedCounter,
@@ -29,6 +34,8 @@ pub struct Buckets {
     minute: Option<Minute>,
     /// Of the shortest.
     start: Option<DateTime>,
+    /// Its place among the notes' buckets.
+    noted: u32,
     /// None for one that has expired.
     keys: Vec<Option<(Label, Expiry)>>,
 }
@@ -47,6 +54,7 @@ impl CountNamed {
             let (key, expiry) = (start..bytes.len(), Expiry::after(self.layout.ttl.of(None)));
             check_key(&bytes[start..])?;
             emit(out, self.outlet, self.number, start, element, expiry)?;
+            out.note(self.number, TIMELESS, None);
             return self.roll_up(key, element, expiry, record, out).map(|()| None);
         };
         bytes.push(b':');
@@ -57,8 +65,13 @@ impl CountNamed {
             if time.is_null() {
                 return Ok(Some(Skip::NullKey));
             }
-            self.look_up(minute, time.local(record.cx.zone).map_err(|fault| expression.blame(fault))?, out);
+            let local = time.local(record.cx.zone).map_err(|fault| expression.blame(fault))?;
+            if self.as_seconds(local, out.now).is_some() {
+                return Ok(Some(Skip::OtherUnit));
+            }
+            self.look_up(minute, local, out);
         }
+        out.note(self.number, out.buckets[self.number].noted, None);
         for period in 0..self.layout.every.len() {
             let Some((label, expiry)) = &out.buckets[self.number].keys[period] else {
                 out.skips.add_for(self.number, Skip::Expired, 1);
@@ -104,9 +117,35 @@ impl CountNamed {
         Ok(())
     }
 
+    /// Seconds since 1970 that are read as milliseconds fall within a few days of January 1970. Gives the true time.
+    #[inline]
+    fn as_seconds(&self, local: DateTime, now: i64) -> Option<DateTime> {
+        let millis = Some(local).filter(|local| local.year() == 1970).map(|local| self.layout.instant(local) * 1000)?;
+        let instant =
+            Timestamp::from_millisecond(millis).ok().filter(|_| (now - 10 * YEAR..now + 2 * YEAR).contains(&millis));
+        instant.map(|instant| self.layout.zone.to_datetime(instant))
+    }
+
+    /// Charges a record that is left out to its own bucket, where its time can be read.
+    #[cold]
+    fn note_left_out<'a>(&'a self, reason: Reason, record: &Record<'a>, out: &mut Output) {
+        let Some(expression) = &self.time else { return out.note(self.number, TIMELESS, Some(reason)) };
+        let time = expression.eval(record).ok().filter(|time| !time.is_null());
+        let known = out.buckets.get(self.number).filter(|known| known.minute.is_some());
+        let bucket = match known.filter(|known| known.minute == time.as_ref().and_then(Minute::of)) {
+            Some(known) => known.noted,
+            None => match time.and_then(|time| time.local(record.cx.zone).ok()) {
+                Some(local) => out
+                    .notes
+                    .add_bucket(self.layout.tallied_by().start(self.as_seconds(local, out.now).unwrap_or(local))),
+                None => UNDATED,
+            },
+        };
+        out.note(self.number, bucket, Some(reason));
+    }
+
     fn look_up(&self, minute: Option<Minute>, local: DateTime, out: &mut Output) {
-        // A week may cross the end of a month, but a day crosses nothing.
-        let start = self.layout.every[0].min(Period::Day).start(local);
+        let start = self.layout.tallied_by().start(local);
         out.buckets.resize_with(out.buckets.len().max(self.number + 1), Buckets::default);
         let known = &mut out.buckets[self.number];
         known.minute = minute;
@@ -115,6 +154,7 @@ impl CountNamed {
                 Some(millis) if millis <= out.now => None,
                 millis => Some((period.label(start), millis.map_or(Expiry::Never, Expiry::At))),
             };
+            known.noted = out.notes.add_bucket(start);
             known.keys.clear();
             known.keys.extend(self.layout.every.iter().map(bucket));
         }
@@ -124,10 +164,15 @@ impl CountNamed {
 impl Operator for CountNamed {
     fn apply<'a>(&'a self, record: &mut Record<'a>, out: &mut Output, rest: Rest<'a>) -> Result<(), Fault> {
         if self.condition.as_ref().map_or(Ok(true), |condition| condition.holds(record))?
-            && let Some(reason) = self.count(record, out)?
+            && let Some(skip) = self.count(record, out).inspect_err(|_| self.note_left_out(Reason::Bad, record, out))?
         {
-            out.skips.add_for(self.number, reason, 1);
+            out.skips.add_for(self.number, skip, 1);
             out.elements[self.outlet].drop_unfinished();
+            self.note_left_out(
+                if skip == Skip::OtherUnit { Reason::OtherUnit } else { Reason::NoElement },
+                record,
+                out,
+            );
         }
         rest.run(record, out)
     }

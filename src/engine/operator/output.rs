@@ -3,6 +3,8 @@
 use std::ops::Range;
 
 use super::named::Buckets;
+use super::notes::Notes;
+use crate::coverage::Reason;
 use crate::engine::batch::{Commands, Elements, Lines, NO_MESSAGE, Records, Row, Rows};
 use crate::record::value::Fault;
 use crate::runtime::clock;
@@ -47,6 +49,8 @@ pub struct Output {
     pub window: Result<i64, Fault>,
     /// For each named counter, the buckets of the last hour that it met.
     pub buckets: Vec<Buckets>,
+    /// Empty where nothing is tallied from them.
+    pub notes: Notes,
     pub input: Input,
 }
 
@@ -95,6 +99,7 @@ impl Output {
             shard: shard as u32,
             window: Ok(0),
             buckets: Vec::new(),
+            notes: Notes::default(),
             input: Input::default(),
         }
     }
@@ -128,15 +133,31 @@ impl Output {
         self.input = Input { order, origin, ..Input::default() };
     }
 
+    #[inline(always)]
+    pub fn note(&mut self, counter: usize, bucket: u32, left_out: Option<Reason>) {
+        self.notes.add(counter, self.input.origin, bucket, left_out);
+    }
+
     pub fn take_back(&mut self) {
+        self.notes.take_back(self.input.origin);
+        self.take_back_rows();
+    }
+
+    fn take_back_rows(&mut self) {
         let order = self.input.order;
         for_each_batch!(self, iter_mut, |rows| rows.take_back(order));
         self.input.time = None;
     }
 
     pub fn reject(&mut self, fault: Fault, result: Vec<u8>) {
-        self.take_back();
+        self.notes.reject(self.input.origin);
+        self.take_back_rows();
         self.bad.push(Bad { origin: self.input.origin, fault, result });
+    }
+
+    /// Of a message that has made nothing. Its notes stay as they are.
+    pub fn report(&mut self, fault: Fault) {
+        self.bad.push(Bad { origin: self.input.origin, fault, result: Vec::new() });
     }
 
     pub fn retain(&mut self, keeps: impl Fn(u32) -> bool) {

@@ -107,8 +107,8 @@ impl Batch {
     pub fn end_segment(&mut self, read: &Arc<Read>, after: Position, reach: Reach) -> &mut progress::Segment {
         let first = self.segments.last().map_or(0, |segment| segment.span.messages.end);
         let (messages, first) = (first..self.messages.len(), self.messages.get(first));
-        let first = first.and_then(|message| Some((message.offset, message.timestamp?)));
-        let span = progress::Segment { read: read.id, messages, first, after, reach, deleted: 0 };
+        let first = first.map(|message| message.offset);
+        let span = progress::Segment { read: read.id, messages, first, after, reach, deleted: 0, is_thinned: false };
         &mut self.segments.push_mut(ReadSegment { read: Arc::clone(read), span }).span
     }
 

@@ -1,16 +1,75 @@
 //! Describes a plan's counters for the catalog.
 
+use std::collections::BTreeSet;
+
 use super::Plan;
-use super::logical::Key;
+use super::logical::{Counter, Key};
 use super::selection::Selection;
+use crate::engine::CounterInfo;
+use crate::record::expr::Form;
+use crate::record::value::Type;
 use crate::runtime::hash::hash;
 use crate::store::catalog::{Declared, Definition, Meaning, StoredExpression};
-use crate::store::layout::NamedCounter;
+use crate::store::layout::{NamedCounter, counter_digest};
 
 impl Plan {
+    /// What the catalog knows it by.
+    fn job(&self) -> &str {
+        self.source.group().unwrap_or(&self.name)
+    }
+
+    /// In the order of their numbers.
+    pub fn counter_infos(&self) -> Vec<CounterInfo> {
+        let info = |counter: &Counter| {
+            let layout = if let Key::Named { layout, .. } = &counter.key { Some(layout) } else { None };
+            let (id, period) =
+                (self.id_of(counter), layout.filter(|one| !one.every.is_empty()).map(|one| one.tallied_by()));
+            CounterInfo {
+                digest: counter_digest(&id),
+                id,
+                period,
+                is_exact: counter.is_exact,
+                is_named: layout.is_some(),
+            }
+        };
+        self.logical.counters().map(info).collect()
+    }
+
+    fn id_of(&self, counter: &Counter) -> String {
+        match &counter.key {
+            Key::Computed(key) => format!("key:{:016x}:{}", key.form.digest(), self.job()),
+            Key::Named { layout, .. } => layout.name.clone(),
+        }
+    }
+
+    /// The fields of these expressions whose declared types change how they are written.
+    fn typing<'f>(&self, forms: impl Iterator<Item = &'f Form>) -> String {
+        let mut typed = BTreeSet::new();
+        for path in forms.flat_map(Form::source_fields) {
+            let declared = self.logical.fields.find(&path[0]).map(|field| &field.ty);
+            let inner = |ty: &'_ Type, name: &String| match ty {
+                Type::Row(fields) => fields.iter().find(|(own, _)| own == name).map(|(_, ty)| ty.clone()),
+                _ => None,
+            };
+            let mut ty = declared.and_then(|ty| path[1..].iter().try_fold(ty.clone(), |ty, name| inner(&ty, name)));
+            while let Some(Type::Array(item)) = ty {
+                ty = Some(*item);
+            }
+            // Stored, so it is spelt here and not by the type's own name.
+            let spelling = match ty {
+                Some(ty) if ty.is_integer() => "an integer".into(),
+                Some(Type::Decimal(_, scale)) => format!("a number with {scale} decimals"),
+                Some(Type::Float | Type::Double) => "a floating-point number".into(),
+                _ => continue,
+            };
+            typed.insert(format!("{} as {spelling}", path.join(".")));
+        }
+        Vec::from_iter(typed).join(" and ")
+    }
+
     /// The counters that go to one sink.
     pub fn definition(&self, sink: usize) -> Definition {
-        let job = self.source.group().unwrap_or(&self.name).to_owned();
+        let job = self.job().to_owned();
         let mut counters: Vec<Declared> = Vec::new();
         for selection in self.logical.selections().into_iter().filter(|selection| selection.counter.sink == sink) {
             let Selection { counter, digest: selection, conditions } = selection;
@@ -19,21 +78,31 @@ impl Plan {
                 is_exact: counter.is_exact,
                 ..Meaning::default()
             };
-            let (id, label, layout) = match &counter.key {
-                Key::Computed(key) => {
-                    (format!("key:{:016x}:{job}", key.form.digest()), format!("the key {}", key.form), None)
-                }
+            let by = if let Key::Named { by, .. } = &counter.key { &by[..] } else { &[] };
+            meaning.typings.push(self.typing([&counter.element].into_iter().chain(by).map(|operand| &operand.form)));
+            let (label, layout) = match &counter.key {
+                Key::Computed(key) => (format!("the key {}", key.form), None),
                 Key::Named { layout, by, .. } => {
                     meaning.by = by.iter().map(|part| StoredExpression::of(&part.form)).collect();
                     meaning.by_names.clone_from(&layout.by);
                     meaning.zone = (!layout.every.is_empty()).then(|| zone_name(&layout.zone));
                     let layout = NamedCounter { ttl: counter.ttl, ..(**layout).clone() };
-                    (layout.name.clone(), format!("the counter {}", layout.name), Some(layout))
+                    (format!("the counter {}", layout.name), Some(layout))
                 }
             };
             let was = counter.was.iter().map(StoredExpression::of).collect();
-            let declared =
-                Declared { id, label, layout, meaning, was, is_shared: counter.is_shared, selection, conditions };
+            let declared = Declared {
+                id: self.id_of(counter),
+                label,
+                layout,
+                meaning,
+                was,
+                is_shared: counter.is_shared,
+                backfills: counter.backfills,
+                has_chosen_nulls: counter.element.form.chooses_nulls(),
+                selection,
+                conditions,
+            };
             match counters.iter_mut().find(|other| other.id == declared.id) {
                 Some(same_key) => {
                     same_key.meaning.elements.extend(declared.meaning.elements);
@@ -81,7 +150,12 @@ sink:
         let [named, keyed] = &definition.counters[..] else { panic!("two counters") };
         let elements = serde_json::to_string(&named.meaning.elements).unwrap();
         assert_eq!(
-            format!("{elements} {} {:?} {}", keyed.id, definition.feeds(), definition.digest),
+            format!(
+                "{elements} {} {:?} {}",
+                keyed.id,
+                [named.selection, keyed.selection, named.digest()],
+                definition.digest
+            ),
             r#"[{"digest":12889734548353591304,"text":"LOWER(user.id)"}] key:60d74c5ddcbdfafd:site [1654358004, 3350767565] 3359251583"#
         );
     }

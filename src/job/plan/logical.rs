@@ -103,6 +103,7 @@ pub struct Counter {
     /// Earlier elements that give the same value for the same person.
     pub was: Vec<Form>,
     pub is_shared: bool,
+    pub backfills: bool,
     pub sink: usize,
 }
 
@@ -258,10 +259,10 @@ impl Logical {
         all
     }
 
-    /// Globs that match the keys of the other counters.
-    pub fn key_patterns(&self) -> Vec<String> {
+    /// Globs that match the keys of a sink's other counters.
+    pub fn key_patterns(&self, sink: usize) -> Vec<String> {
         let mut patterns = Vec::new();
-        for counter in self.counters() {
+        for counter in self.counters().filter(|counter| counter.sink == sink) {
             let Key::Computed(key) = &counter.key else { continue };
             for (start, is_whole) in key.expression.node().beginnings() {
                 let pattern = escape_glob(&start) + if is_whole { "" } else { "*" };

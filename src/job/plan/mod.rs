@@ -17,11 +17,12 @@ use crate::engine::operator::Program;
 use crate::engine::sink::Sinks;
 use crate::engine::source::Connector;
 use crate::engine::source::sample::Test;
-use crate::query::Counts;
+use crate::query::{Counts, SinkCounts};
 use crate::record::format::Format;
 use crate::runtime::error::{Error, Result};
 use crate::runtime::suggest::did_you_mean;
 use crate::runtime::telemetry::Metrics;
+use crate::store::catalog::{Definition, unknown_counter};
 
 pub struct Plan {
     pub name: String,
@@ -59,14 +60,25 @@ impl Plan {
         self.sinks.counters.first().map(|sink| &sink.endpoint)
     }
 
-    pub fn counters_client(&self) -> Result<Client> {
+    pub fn counters_client(&self, sink: usize) -> Result<Client> {
         let no_sink = || Error::job("the job has no redis-hyperloglog sink, and so no counts");
-        Ok(Client::new(self.counters_redis().ok_or_else(no_sink)?, &Metrics::new(&self.name)))
+        Ok(Client::new(&self.sinks.counters.get(sink).ok_or_else(no_sink)?.endpoint, &Metrics::new(&self.name)))
+    }
+
+    /// The definition of the sink that has this named counter.
+    pub fn definition_with(&self, name: &str) -> Result<Definition> {
+        let all = Vec::from_iter((0..self.sinks.counters.len()).map(|sink| self.definition(sink)));
+        let unknown = || unknown_counter(name, all.iter().flat_map(Definition::names));
+        all.iter().find(|definition| definition.named(name).is_some()).cloned().ok_or_else(unknown)
     }
 
     /// What questions are put to.
     pub fn counts(&self) -> Result<Counts> {
-        Ok(Counts::new(self.definition(0), self.logical.key_patterns(), self.counters_client()?))
+        let of_sink = |sink| {
+            let (definition, key_patterns) = (self.definition(sink), self.logical.key_patterns(sink));
+            Ok(SinkCounts { definition, key_patterns, client: self.counters_client(sink)? })
+        };
+        Ok(Counts::new((0..self.sinks.counters.len().max(1)).map(of_sink).collect::<Result<_>>()?))
     }
 
     /// For `--only`.

@@ -34,6 +34,7 @@ pub struct Named {
     pub rollups: Vec<Rollup>,
     pub exports: Vec<query::Scope>,
     pub is_shared: bool,
+    pub backfills: bool,
 }
 
 impl<K> Counter<K> {
@@ -90,6 +91,7 @@ impl Planner {
             exports: named.map(|named| named.exports.clone()).unwrap_or_default(),
             was: counter.was.iter().map(|term| term.typed.form.clone()).collect(),
             is_shared: named.is_some_and(|named| named.is_shared),
+            backfills: named.is_some_and(|named| named.backfills),
             sink: self.place_of(sink),
         };
         self.push(stream, Step::Count(Box::new(step)), &counter.element.at)

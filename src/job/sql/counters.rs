@@ -206,6 +206,7 @@ impl Queries<'_> {
                 rollups: grain.sets.iter().flatten().map(kept).collect(),
                 exports: Vec::new(),
                 is_shared: false,
+                backfills: true,
             };
             let counter =
                 Counter { key, element: element.clone(), condition: condition.clone(), keeping, was: Vec::new() };

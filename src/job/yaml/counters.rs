@@ -39,6 +39,8 @@ options! {
         version: u32 = number("version", 1..=u32::MAX).or("1"),
         /// Of a named counter: lets other jobs feed it too, if they say the same.
         is_shared: bool = flag("shared").or("false"),
+        /// Of a named counter: whether the running job fills in its past when it is added, as far as the source goes.
+        backfills: bool = flag("backfill").or("true"),
     }
 
     pub struct ExportOptions {
@@ -105,6 +107,7 @@ impl CounterOptions {
         self.rollups.refuse(problem)?;
         self.export.refuse(problem)?;
         self.version.refuse(problem)?;
+        self.backfills.refuse(problem)?;
         self.is_shared.refuse(problem)
     }
 
@@ -188,5 +191,5 @@ fn named(planner: &mut Planner, stream: &Stream, name: String, options: &Counter
     let name = if *options.version == 1 { name } else { format!("{name}@{}", *options.version) };
     let rollups = rollups(planner, stream, options, &by)?;
     let exports = options.export.iter().map(export).collect::<Result<_>>()?;
-    Ok(Named { name, by, time, every, rollups, exports, is_shared: *options.is_shared })
+    Ok(Named { name, by, time, every, rollups, exports, is_shared: *options.is_shared, backfills: *options.backfills })
 }

@@ -1,15 +1,20 @@
 //! Makes a claimed and surveyed partition ready to be read: where it starts, and what each shard lacks of its past.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::active::{Active, Beginning};
 use super::gaps::Gaps;
+use super::missing;
+use super::opening::Opening;
+use super::records::{OnShard, Records};
 use super::start::{Carryover, CommitPolicy, Decision, Start, Starting};
 use super::survey::{Found, shortfall};
+use crate::coverage::{Ended, Journal};
 use crate::progress::context::Context;
 use crate::progress::notice::Irreparable;
 use crate::progress::{
-    Claim, Gap, MarkerKey, MarkerName, Notice, Offset, Partition, Position, Read, Refill, Shard, ShardId, State,
+    Claim, Commit, Gap, Marker, MarkerKey, MarkerName, Notice, Offset, Partition, Position, Read, Shard, ShardId, State,
 };
 use crate::runtime::error::Result;
 
@@ -19,7 +24,8 @@ pub struct Activation<'a> {
     pub found: &'a BTreeMap<MarkerName, Vec<Found>>,
     pub shards: &'a [Shard],
     pub temporary: &'a MarkerName,
-    pub refill: Option<&'a Refill>,
+    /// By sink.
+    pub journals: &'a BTreeMap<usize, Arc<Journal>>,
 }
 
 /// What has happened to a partition since it was last read. It counts only if the partition then becomes active.
@@ -28,8 +34,16 @@ pub struct Findings {
     pub notices: Vec<Notice>,
     /// Whether a shard has lost writes that no marker knew of.
     pub has_loss: bool,
-    /// An operator has moved the group past the records before this offset.
-    pub skipped_up_to: Option<Offset>,
+    /// An operator has moved the group past some records.
+    pub has_skipped: bool,
+    /// A release that kept no markers has counted it so far, and what that counted is taken as it stands.
+    pub is_adopted: bool,
+    /// The log was cut, and any offset from this one on may now have another record.
+    pub rewritten_from: Option<Offset>,
+    /// The last commit of the topic that this one has replaced.
+    pub earlier_life: Option<Commit>,
+    /// For each sink's journal.
+    pub ended: Vec<(usize, Ended)>,
     /// How many records can never be counted, and why.
     pub lost: Vec<(u64, Irreparable)>,
 }
@@ -55,23 +69,16 @@ impl Activation<'_> {
         let measured_at = carryover.claimed_at;
         let found = claim.marker.clone().map_or(&[][..], |name| self.markers(&MarkerName::Lasting(name)));
         let generation = cx.random.u32(..);
-        let starting =
-            Starting { rules: &cx.rules, partition, claim, found, shards, generation, now: cx.now.wall, findings };
+        let starting = Starting { rules: &cx.rules, partition, claim, found, shards, generation, findings };
         let Decision::Start(start) = starting.decide(carryover)? else { return Ok(None) };
-        let mut start = *start;
+        let start = *start;
         let marker = marker_name(claim, start.commits, self.temporary);
         let found = self.markers(&marker);
 
         let (mut gaps, loss) = self.find_gaps(&start, found, findings);
-        if let Some(refill) = self.refill.filter(|_| cx.rules.state == State::None) {
-            self.add_refill(refill, &mut start, found, &mut gaps);
-        }
-        // Today's job is about to write all of history, on every shard.
-        let lacks_all =
-            |gaps: &Gaps| gaps.all().iter().any(|gap| gap.is_loss() && gap.from.offset <= start.history.origin);
-        if found.is_empty() && !gaps.is_empty() && gaps.values().all(lacks_all) {
-            start.history.past.edits.clear();
-        }
+        let opening = Opening { activation: self, start: &start, found, cx };
+        let mut records = opening.records(findings, loss.is_some());
+        opening.end_earlier_lives(findings);
         if cx.rules.state == State::WholeRun {
             self.give_up_gaps(&start, &mut gaps, findings);
             // Its results come from all of its input, so after any loss it starts over.
@@ -79,6 +86,13 @@ impl Activation<'_> {
         } else if let Some(loss) = loss {
             findings.has_loss = true;
             findings.notices.push(loss);
+        }
+
+        for shard in shards.iter().filter(|_| cx.rules.state != State::WholeRun) {
+            let record = records.iter_mut().find(|record| record.id == shard.id);
+            if let Some((record, gaps)) = record.zip(gaps.get_mut(&shard.id)) {
+                self.add_missing(shard, record, &start, gaps, cx);
+            }
         }
 
         // A record that the log has deleted can't be compared.
@@ -91,10 +105,18 @@ impl Activation<'_> {
             fresh: carryover.fresh.max(start.from.fresh()),
             edited: 0,
             skipped: Vec::new(),
+            cuts: cuts(&records, &start.from),
+            targets: None,
         };
         let superseded = found.iter().filter(|(at, _)| shards.iter().all(|shard| shard.id != *at));
         let superseded = superseded.map(|(at, _)| MarkerKey { shard: *at, name: marker.clone() }).collect();
-        let caught_up_at = found.iter().filter_map(|(_, marker)| Some(marker.front?.read_up_to)).min().unwrap_or(0);
+        let is_behind_start = |marker: &&Marker| {
+            marker.generation == start.history.generation && marker.end.fresh() <= start.from.fresh()
+        };
+        let passed = found.iter().map(|(_, marker)| marker).filter(is_behind_start);
+        let caught_up_at = passed.filter_map(|marker| Some(marker.front?.read_up_to)).min().unwrap_or(0);
+        let own = found.iter().filter(|(_, marker)| marker.generation == start.history.generation);
+        let read_before = own.map(|(_, marker)| marker.end.offset).fold(start.history.position.offset, Offset::max);
         let beginning = Beginning {
             read: read.id,
             start,
@@ -103,6 +125,7 @@ impl Activation<'_> {
             measured_at,
             caught_up_at,
             gaps,
+            records: Records::new(records, &read, read_before),
             superseded,
         };
         Ok(Some((Active::new(beginning), read)))
@@ -143,15 +166,15 @@ impl Activation<'_> {
         )
     }
 
-    /// Redis may have gone back to between a rebuild and its refill, so the markers say whether that is done.
-    fn add_refill(&self, refill: &Refill, start: &mut Start, found: &[Found], gaps: &mut ShardGaps) {
-        let history = &mut start.history;
-        if found.iter().map(|(_, marker)| marker.past.refilled).fold(history.past.refilled, i64::min) >= refill.id {
-            return;
+    fn add_missing(&self, shard: &Shard, record: &mut OnShard, start: &Start, gaps: &mut Gaps, cx: &Context) {
+        let (series, has_windows) = (&cx.rules.series[shard.id.sink], cx.rules.has_windows());
+        // Filling a Redis that evicts would only evict more.
+        if start.commits != CommitPolicy::Never && !shard.evicts {
+            let add_gaps = if has_windows { missing::add_window_gap } else { missing::add_gaps };
+            add_gaps(&record.counted, series, &start.history, &self.claim.extent, gaps);
         }
-        history.past.refilled = refill.id;
-        let from = Position::at(refill.from.get(&self.partition.to_string()).copied().unwrap_or(0).max(history.origin));
-        gaps.values_mut().for_each(|gaps| gaps.add(Gap::doubt(from, history.position)));
+        missing::announce(&mut record.counted, series, gaps, has_windows);
+        record.counted.tidy(series);
     }
 
     /// Reading several runs' records as one would give results that no run gave.
@@ -169,4 +192,13 @@ impl Activation<'_> {
             findings.lost.push((records, Irreparable::WholeRunState));
         }
     }
+}
+
+/// Where any shard's record changes, after the start of the live read.
+fn cuts(records: &[OnShard], from: &Position) -> Vec<Offset> {
+    let ends = records.iter().flat_map(|record| record.counted.stretches()).map(|(offsets, _)| offsets.end);
+    let mut cuts: Vec<_> = ends.filter(|end| *end > from.offset).collect();
+    cuts.sort_unstable();
+    cuts.dedup();
+    cuts
 }

@@ -10,12 +10,18 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::gaps::Gaps;
+use super::records::{Reading, Records};
 use super::start::{CommitPolicy, Start};
+use crate::coverage::{Counted, Holds, Others};
+use crate::progress::context::Context;
+use crate::progress::pass::Milestone;
 use crate::progress::{
-    Commit, Extent, Front, Gap, Marker, MarkerKey, MarkerName, Now, Offset, Partition, Position, ReadId, Shard,
-    ShardId, WindowPosition,
+    Commit, Extent, Front, Gap, Marker, MarkerKey, MarkerName, Now, Offset, Position, Reach, Read, ReadId, Record,
+    Shard, ShardId, WindowPosition,
 };
 
+/// Records that are stamped so long before the job last caught up did not come as they happened.
+const BACKLOG_AGE: i64 = 10_000;
 /// An idle partition's markers are renewed, since their age bounds when a slot can have moved.
 const MARKER_RENEWAL: Duration = Duration::from_secs(30);
 
@@ -24,17 +30,24 @@ pub struct Active {
     read: ReadId,
     /// Until the read has finished, and all of it is acknowledged.
     is_reading: bool,
+    /// Whether it finished with no write left on its way.
+    has_drained: bool,
+    /// Whether the reader has said, since the last measure, that there is more.
+    has_more: bool,
     start: Start,
     marker: MarkerName,
     extent: Extent,
     /// When `extent` was asked for, and the last such time whose end has been counted.
     measured_at: i64,
     caught_up_at: i64,
+    /// The earliest end that has not been counted, and when it was asked for.
+    awaited_end: (Offset, i64),
     counted: Position,
     checkpointed: Option<Checkpointed>,
     committed: Option<Commit>,
     /// A map would take 450 bytes for its first entry.
     gaps: Box<[(ShardId, Gaps)]>,
+    records: Records,
     /// Whether the gaps take in all of history, for keys that expired while their renewal was lost.
     has_reached_back: bool,
     marked: Marked,
@@ -54,6 +67,7 @@ pub struct Beginning {
     pub measured_at: i64,
     pub caught_up_at: i64,
     pub gaps: BTreeMap<ShardId, Gaps>,
+    pub records: Records,
     pub superseded: Vec<MarkerKey>,
 }
 
@@ -90,10 +104,14 @@ pub enum Then {
 // Reading and leaving.
 impl Active {
     pub fn new(beginning: Beginning) -> Self {
-        let Beginning { read, start, marker, extent, measured_at, caught_up_at, gaps, superseded } = beginning;
+        let Beginning { read, start, marker, extent, measured_at, caught_up_at, gaps, records, superseded } = beginning;
         Self {
             read,
             is_reading: true,
+            has_drained: false,
+            has_more: false,
+            awaited_end: (extent.end, measured_at),
+            records,
             counted: start.from,
             start,
             marker,
@@ -124,6 +142,16 @@ impl Active {
         self.is_reading = false;
     }
 
+    pub fn note_drained(&mut self) {
+        (self.is_reading, self.has_drained, self.marked) = (false, true, Marked::Outdated);
+    }
+
+    pub fn note_reach(&mut self, reach: Reach) {
+        if !reach.is_final() {
+            self.has_more = reach == Reach::Behind;
+        }
+    }
+
     pub fn history(&self) -> &Commit {
         &self.start.history
     }
@@ -146,34 +174,29 @@ impl Active {
         if extent.end < self.extent.end || self.extent.log.zip(extent.log).is_some_and(|(was, is)| was != is) {
             return false;
         }
-        if self.counted.fresh() >= self.extent.end {
-            self.caught_up_at = self.measured_at;
+        self.caught_up_at = self.caught_up_at(&self.counted);
+        if self.counted.fresh() >= self.awaited_end.0 {
+            self.awaited_end = (extent.end, asked_at);
         }
+        self.has_more &= self.counted.fresh() < extent.end;
         self.measured_at = asked_at;
         self.extent = Extent { log: extent.log.or(self.extent.log), ..extent };
         true
     }
 
+    /// Only the source's end says how far the counts reach. Timestamps need not be in order.
+    fn caught_up_at(&self, counted: &Position) -> i64 {
+        let ends = [(self.extent.end, self.measured_at), self.awaited_end];
+        ends.into_iter().find(|(end, _)| counted.fresh() >= *end).map_or(self.caught_up_at, |(_, asked_at)| asked_at)
+    }
+
     /// How far in time the counts reach at `counted`, and whether the source was known to have more.
-    pub fn front(&self, counted: &Position, now: i64) -> Front {
-        let is_behind = counted.fresh() < self.extent.end;
-        let caught_up_at = if is_behind { self.caught_up_at } else { self.measured_at };
-        // One record with a wrong clock says nothing of how far the job has got.
-        let times = [counted.latest_time(), counted.last.map(|last| last.timestamp)];
-        let latest = times.into_iter().flatten().find(|time| *time <= now).unwrap_or(0);
-        Front { read_up_to: latest.max(caught_up_at), closed: None, is_behind, is_stopped: false }
-    }
-
-    /// Records before `offset` are missing for good. Zero where it is unknown which.
-    pub(super) fn note_loss(&mut self, partition: &Partition, offset: Offset, now: i64) {
-        self.start.history.past.note_loss(partition, offset, now);
-    }
-
-    /// The first record after lost ones tells when those ended.
-    pub fn date_loss(&mut self, offset: Offset, time: i64) {
-        if let Some(hole) = self.start.history.past.lost.as_mut().filter(|hole| hole.offset == offset && offset > 0) {
-            hole.before = hole.before.min(time);
-        }
+    pub fn front(&self, counted: &Position) -> Front {
+        let read_up_to = self.caught_up_at(counted);
+        let is_behind = counted.fresh() < self.extent.end || self.has_more && counted.fresh() > self.extent.end;
+        let last = counted.last.map(|last| last.timestamp).or(counted.latest_time());
+        let is_in_backlog = last.is_some_and(|last| last < read_up_to - BACKLOG_AGE);
+        Front { read_up_to, closed: None, is_behind, is_stopped: false, is_in_backlog, first: self.extent.first.offset }
     }
 
     pub fn leaving(&self) -> Option<Leaving> {
@@ -189,6 +212,11 @@ impl Active {
 impl Active {
     pub fn marker(&self) -> &MarkerName {
         &self.marker
+    }
+
+    /// Whether its markers outlast this run.
+    pub fn is_lasting(&self) -> bool {
+        matches!(self.marker, MarkerName::Lasting(_))
     }
 
     pub fn checkpointed(&self) -> Option<&Checkpointed> {
@@ -225,6 +253,11 @@ impl Active {
     }
 
     pub fn marker_on(&self, shard: &Shard, commit: &Commit, front: Front, owned_at: i64) -> (MarkerKey, Marker) {
+        let mut counted = self.records.on(shard.id).cloned().unwrap_or_default();
+        counted.absent = commit.past.absent;
+        if self.has_drained {
+            counted.writing = Holds::default();
+        }
         let marker = Marker {
             generation: commit.generation,
             end: commit.position,
@@ -234,6 +267,7 @@ impl Active {
             origin: Some(commit.origin),
             past: commit.past.clone(),
             front: Some(front),
+            record: Record::Own(counted),
         };
         (MarkerKey { shard: shard.id, name: self.marker.clone() }, marker)
     }
@@ -294,10 +328,56 @@ impl Active {
         (self.committed, self.refusals) = (None, 0);
     }
 
-    /// The records after its commit or, in a run that makes none, after its checkpoint.
-    pub fn lag(&self, commits: bool) -> u64 {
+    /// Where it is committed or, in a run that makes no commits, checkpointed.
+    pub(super) fn saved(&self, commits: bool) -> Position {
         let checkpointed = self.checkpointed.as_ref().map(|last| &last.commit).filter(|_| !commits);
-        self.extent.records_after(&self.committed.as_ref().or(checkpointed).unwrap_or(&self.start.history).position)
+        self.committed.as_ref().or(checkpointed).unwrap_or(&self.start.history).position
+    }
+
+    /// The time up to which its counts reach, going by the records' own timestamps too. Zero where that is unknown.
+    pub(super) fn counted_up_to(&self, now: i64) -> i64 {
+        // One record with a wrong clock says nothing of how far the job has got.
+        let times = [self.counted.latest_time(), self.counted.last.map(|last| last.timestamp)];
+        times.into_iter().flatten().find(|time| *time <= now).unwrap_or(0).max(self.caught_up_at(&self.counted))
+    }
+}
+
+// What the shards hold.
+impl Active {
+    pub fn records(&self) -> &Records {
+        &self.records
+    }
+
+    pub fn change_records(&mut self) -> &mut Records {
+        self.marked = Marked::Outdated;
+        &mut self.records
+    }
+
+    /// A step of a repair begins, in place of any earlier one.
+    pub fn begin_repair(&mut self, read: &Read, is_cut_short: bool, cx: &Context) {
+        self.settle(cx);
+        let thinned_up_to = if is_cut_short { Offset::MAX } else { self.extent.thinned_up_to };
+        self.records.begin_repair(Reading::again(read, thinned_up_to));
+    }
+
+    /// Takes in what a pass has had acknowledged.
+    pub fn record(&mut self, milestone: &Milestone, cx: &Context) {
+        self.records.hear(milestone, &mut self.start.history.past, cx);
+    }
+
+    pub fn settle(&mut self, cx: &Context) {
+        self.records.settle(&self.start.history.past, cx);
+    }
+
+    pub fn counted_on_all(&mut self, sink: usize, cx: &Context) -> Counted {
+        self.settle(cx);
+        let mut counted = self.records.on_all(sink);
+        counted.absent = self.history().past.absent;
+        counted
+    }
+
+    pub(super) fn others(&mut self) -> &mut Vec<Others> {
+        &mut self.start.history.past.others
     }
 }
 
@@ -365,6 +445,7 @@ impl Active {
             }
         }
         self.gaps = inherited.into_iter().collect();
+        self.records.follow_slots(shards);
         self.marked = Marked::Outdated;
     }
 }

@@ -10,20 +10,25 @@
 //! - a partition is claimed and surveyed under one link, after that link's watch began, so a loss before then shows in
 //!   the markers, and a loss after then breaks the link;
 //! - one claim and one survey are in flight at a time;
-//! - records are reported as lost only together with an entry in their partition's history.
+//! - records that are reported as lost are in no shard's record.
 
 mod activation;
 mod active;
 mod gaps;
+mod missing;
+mod opening;
+mod records;
 mod start;
 mod survey;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use activation::{Activation, Findings, marker_name};
 pub use active::{Active, Checkpointed, Then};
 pub use gaps::Gaps;
+pub use missing::series_to_write;
 use start::Carryover;
 pub use survey::{places, shortfall};
 
@@ -31,9 +36,10 @@ use self::survey::Found;
 use super::context::Context;
 use super::notice::Irreparable;
 use super::{
-    Action, Claim, ClaimRequest, Committed, Marker, MarkerKey, MarkerName, Notice, Partition, Position, Read, Refill,
-    Shard, State, Watch,
+    Action, Claim, ClaimRequest, Committed, Extent, Marker, MarkerKey, MarkerName, Notice, Offset, Partition, Position,
+    Read, Shard, State, Watch,
 };
+use crate::coverage::{Amount, Journal, Others};
 use crate::runtime::error::{Error, Result};
 
 const CLAIM_RETRY: Duration = Duration::from_millis(500);
@@ -50,8 +56,10 @@ pub struct Partitions {
     claiming_since: Option<i64>,
     /// The lookups of the survey that is in flight.
     surveying: Option<Vec<(Partition, MarkerKey)>>,
-    /// What the latest rebuild has asked to have counted again.
-    refill: Option<Refill>,
+    /// By sink.
+    journals: BTreeMap<usize, Arc<Journal>>,
+    /// The sinks and ids of the [`Others`] that a journal has been told of under this link.
+    recalled: BTreeSet<(usize, i64)>,
     has_lost_records: bool,
 }
 
@@ -60,6 +68,19 @@ struct Owned {
     carryover: Carryover,
     /// The name of its markers where its commits don't last.
     temporary: MarkerName,
+    /// While it waits to be read again, as during an outage of Redis.
+    waiting: Option<Box<Waiting>>,
+}
+
+struct Waiting {
+    saved: Position,
+    counted_up_to: i64,
+    extent: Extent,
+}
+
+pub struct Lag {
+    pub records: u64,
+    pub seconds: Option<i64>,
 }
 
 enum Stage {
@@ -77,6 +98,10 @@ impl Owned {
         // Results that come from all of a run's input start over after any loss.
         if let Some(restart) = self.active().and_then(Active::restart).filter(|_| cx.rules.state != State::WholeRun) {
             self.carryover.restart = Some(Box::new(restart));
+        }
+        if let Some(active) = self.active() {
+            let (saved, counted_up_to) = (active.saved(cx.rules.mode.commits()), active.counted_up_to(cx.now.wall));
+            self.waiting = Some(Box::new(Waiting { saved, counted_up_to, extent: *active.extent() }));
         }
         self.stage = Stage::Unclaimed { not_before };
     }
@@ -133,6 +158,7 @@ impl Partitions {
                     stage: Stage::Unclaimed { not_before: Duration::ZERO },
                     carryover: Carryover::default(),
                     temporary: MarkerName::Temporary(cx.random.u64(..)),
+                    waiting: None,
                 })
             });
         }
@@ -162,6 +188,7 @@ impl Partitions {
         let is_revoked = |active: &Active| active.leaving().is_some_and(|leaving| leaving.then == Then::Release);
         let revoked = self.each_active().filter(|(_, active)| is_revoked(active)).map(|(one, _)| one.clone()).collect();
         self.release(revoked, cx);
+        self.recalled.clear();
         for owned in self.all.values_mut() {
             owned.claim_again(cx.now.elapsed, cx);
         }
@@ -310,29 +337,42 @@ impl Partitions {
 
     /// None where it must be claimed again.
     fn activate_one(&mut self, partition: &Partition, shards: &[Shard], cx: &mut Context) -> Result<Option<Read>> {
-        let Some(Owned { stage, carryover, temporary }) = self.all.get_mut(partition).map(Box::as_mut) else {
+        let Some(Owned { stage, carryover, temporary, waiting }) = self.all.get_mut(partition).map(Box::as_mut) else {
             return Ok(None);
         };
         let unclaimed = Stage::Unclaimed { not_before: cx.now.elapsed };
         let Stage::Surveyed(claim, found) = std::mem::replace(stage, unclaimed) else { return Ok(None) };
         let mut findings = Findings::default();
         let activation =
-            Activation { partition, claim: &claim, found: &found, shards, temporary, refill: self.refill.as_ref() };
+            Activation { partition, claim: &claim, found: &found, shards, temporary, journals: &self.journals };
         let Some((active, read)) = activation.begin(carryover, &mut findings, cx)? else { return Ok(None) };
-        *stage = Stage::Active(Box::new(active));
+        (*stage, *waiting) = (Stage::Active(Box::new(active)), None);
         self.has_news = true;
+        self.compare_others(partition, cx);
+        findings.ended.into_iter().for_each(|(sink, ended)| cx.act(Action::EndInput { sink, ended }));
         // A repair writes only to the shards that lost keys, and the index may be on another.
         if findings.has_loss && shards.len() > 1 {
             cx.act(Action::DistrustIndex);
         }
         findings.notices.into_iter().for_each(|notice| cx.report(notice));
-        if let Some(offset) = findings.skipped_up_to {
-            self.note_missing(partition, offset, cx);
+        if findings.has_skipped {
+            self.doubt_results(partition, cx);
         }
         for (records, reason) in findings.lost {
             self.lose(partition, records, reason, cx);
         }
         Ok(Some(read))
+    }
+
+    /// The commit keeps what it says of a sink's journal until that journal knows it too.
+    fn compare_others(&mut self, partition: &Partition, cx: &mut Context) {
+        let Some(active) = self.all.get_mut(partition).and_then(|owned| owned.active_mut()) else { return };
+        for (sink, journal) in &self.journals {
+            if !take_others(active.others(), *sink, journal) && self.recalled.insert((*sink, active.others()[*sink].id))
+            {
+                cx.act(Action::Recall { sink: *sink, others: active.others()[*sink].clone() });
+            }
+        }
     }
 }
 
@@ -354,18 +394,21 @@ impl Partitions {
         }
     }
 
-    /// Reports records that can never be counted, and has the next markers say so.
+    /// Reports records that can never be counted.
     pub fn lose(&mut self, partition: &Partition, records: u64, reason: Irreparable, cx: &mut Context) {
         self.has_lost_records = true;
-        self.note_missing(partition, reason.end().unwrap_or(0), cx);
+        self.doubt_results(partition, cx);
         cx.report(Notice::RecordsLost { partition: partition.clone(), records, reason });
     }
 
-    fn note_missing(&mut self, partition: &Partition, before: super::Offset, cx: &Context) {
-        // Under a window, results that are later than the missing records may lack them too.
-        let before = if cx.rules.state == State::None { before } else { 0 };
-        if let Some(active) = self.active_mut(partition) {
-            active.note_loss(partition, before, cx.now.wall);
+    /// With state, a result that is made from later records may lack the missing ones too.
+    fn doubt_results(&mut self, partition: &Partition, cx: &Context) {
+        let Some(active) = self.active_mut(partition).filter(|_| cx.rules.state != State::None) else { return };
+        active.settle(cx);
+        let end = active.counted().fresh();
+        for record in active.change_records().each_mut() {
+            record.counted.limit(&(0..Offset::MAX), Amount::Remains);
+            record.counted.undate(&(0..end), cx.now.wall);
         }
     }
 
@@ -373,11 +416,45 @@ impl Partitions {
         self.has_lost_records
     }
 
-    /// True where a partition that is being read has yet to take it in, which it does when it is claimed again.
-    pub fn take_refill(&mut self, refill: Refill) -> bool {
-        let is_due =
-            self.refill.as_ref() != Some(&refill) && self.actives().any(|one| one.history().past.refilled < refill.id);
-        self.refill = Some(refill);
-        is_due
+    /// True where a partition that is being read has yet to take in a change, which it does when it is claimed again.
+    pub fn take_journal(&mut self, sink: usize, journal: Arc<Journal>) -> bool {
+        let mut has_changes = false;
+        for (_, active) in self.each_active_mut() {
+            take_others(active.others(), sink, &journal);
+            let mut records = active.records().each().filter(|record| record.id.sink == sink && record.is_watched());
+            has_changes |=
+                active.is_lasting() && records.any(|record| journal.has_changes_after(record.counted.journal));
+        }
+        self.journals.insert(sink, journal);
+        has_changes
     }
+
+    pub fn measure_waiting(&mut self, partition: &Partition, extent: Extent) {
+        if let Some(waiting) = self.all.get_mut(partition).and_then(|owned| owned.waiting.as_mut()) {
+            waiting.extent = extent;
+        }
+    }
+
+    /// Of each that has been read.
+    pub fn lags(&self, cx: &Context) -> impl Iterator<Item = (&Partition, Lag)> {
+        let (now, commits) = (cx.now.wall, cx.rules.mode.commits());
+        self.all.iter().filter_map(move |(partition, owned)| {
+            let (saved, counted, counted_up_to, extent) = match (owned.active(), &owned.waiting) {
+                (Some(one), _) => (one.saved(commits), one.counted(), one.counted_up_to(now), one.extent()),
+                (None, Some(one)) => (one.saved, one.saved, one.counted_up_to, &one.extent),
+                (None, None) => return None,
+            };
+            let seconds = if counted.fresh() < extent.end { (now - counted_up_to) / 1000 } else { 0 };
+            Some((
+                partition,
+                Lag { records: extent.records_after(&saved), seconds: (counted_up_to > 0).then_some(seconds) },
+            ))
+        })
+    }
+}
+
+/// False where the journal has lost what the commit says.
+fn take_others(all: &mut Vec<Others>, sink: usize, journal: &Journal) -> bool {
+    all.resize(all.len().max(sink + 1), Others::default());
+    journal.knows(&all[sink]).then(|| all[sink] = journal.others()).is_some()
 }

@@ -7,7 +7,7 @@ use super::activation::Findings;
 use super::survey::{Found, shortfall};
 use crate::progress::notice::Irreparable;
 use crate::progress::{
-    BatchStart, Claim, Commit, Committed, Gap, Hole, Notice, Offset, Partition, Position, Rules, RunMode, Shard, State,
+    BatchStart, Claim, Commit, Committed, Gap, Notice, Offset, Partition, Position, Rules, RunMode, Shard, State,
     WindowPosition,
 };
 use crate::runtime::error::{Error, Result};
@@ -63,7 +63,6 @@ pub struct Starting<'s> {
     pub shards: &'s [Shard],
     /// For a new history.
     pub generation: u32,
-    pub now: i64,
     pub findings: &'s mut Findings,
 }
 
@@ -108,29 +107,17 @@ impl Starting<'_> {
         }
     }
 
-    /// Enters in the history where it began, or that the job has been edited.
-    fn note_job(&self, history: &mut Commit) {
-        let (job, first) = (self.rules.job, self.claim.extent.first);
-        let next = history.position;
-        match history.past.job {
-            Some((earlier, _)) if earlier == job => {}
-            Some((earlier, _)) => {
-                let before = next.latest_time().map_or(self.now, |time| time.min(self.now));
-                if next.fresh() > history.origin {
-                    history.past.note_edit(earlier, Hole { offset: next.fresh(), before, at: self.now });
-                }
-                history.past.job = Some((job, next.fresh()));
-            }
+    /// Enters in the history from where on the job has been as it is now.
+    fn note_job(&mut self, history: &mut Commit) {
+        let since = match history.past.job {
+            Some((earlier, since)) if earlier == self.rules.job => since,
+            Some(_) => history.position.fresh(),
             None => {
-                let has_deleted = self.claim.extent.has_deleted_records();
-                // One that 0.1.0 began is taken as it stands.
-                if history.position.offset == history.origin && (has_deleted || history.origin > first.offset) {
-                    let offset = if self.rules.state == State::None { history.origin.max(first.offset) } else { 0 };
-                    history.past.note_loss(self.partition, offset, self.now);
-                }
-                history.past.job = Some((job, history.origin));
+                self.findings.is_adopted = history.position.offset > history.origin && history.markers.is_empty();
+                history.origin
             }
-        }
+        };
+        history.past.job = Some((self.rules.job, since));
     }
 
     /// A stream's group that is made again begins its own history.
@@ -245,7 +232,7 @@ impl Starting<'_> {
         if !skipped.is_empty() {
             past.skipped.drain(..past.skipped.len().saturating_sub(MAX_SKIPS - 1));
             past.skipped.push(skipped.clone());
-            self.findings.skipped_up_to = Some(skipped.end);
+            self.findings.has_skipped = true;
             self.findings.notices.push(Notice::MovedPast { partition: self.partition.clone(), offsets: skipped });
         }
         if position.offset != history.position.offset {
@@ -276,6 +263,7 @@ impl Starting<'_> {
     fn remake(&mut self, start: &mut Start) {
         self.findings.notices.push(Notice::Remade { partition: self.partition.clone() });
         let old = &start.history;
+        self.findings.earlier_life = Some(old.clone());
         // So that what the new topic has deleted already is reported.
         let is_kafka = matches!(self.partition, Partition::Kafka { .. });
         let first = if is_kafka { Position::at(0) } else { self.claim.extent.first };
@@ -287,6 +275,8 @@ impl Starting<'_> {
         let mut anew = self.anew(Position { window, ..first }, start.commits);
         anew.history.past.forgone = old.past.forgone + counted;
         anew.history.fields.clone_from(&old.fields);
+        anew.history.past.skew.clone_from(&old.past.skew);
+        anew.history.past.others.clone_from(&old.past.others);
         *start = anew;
     }
 
@@ -294,6 +284,9 @@ impl Starting<'_> {
     fn rewrite(&mut self, start: &mut Start, newer: Offset) {
         let history = &mut start.history;
         let first = Position::at(history.origin.min(newer).max(self.claim.extent.first.offset));
+        // The cut is after any record that is older than the last one that was read.
+        self.findings.rewritten_from =
+            Some(if newer > first.offset { first.offset } else { history.origin.min(newer) });
         let is_repairable = !self.shards.is_empty() && self.rules.state == State::None;
         // With one record more, so that the next commit has a fingerprint again.
         let newer = if is_repairable { newer.saturating_sub(1) } else { newer };

@@ -39,38 +39,56 @@ pub fn shortfall(shard: &Shard, shards: &[Shard], commit: &Commit, found: &[Foun
     if commit.marker_slots(shard.id.sink).is_empty() {
         return shortfall;
     }
-    let mut candidates: Vec<_> = found
-        .iter()
-        .filter(|(at, marker)| at.sink == shard.id.sink && marker.generation == commit.generation)
-        .collect();
+    let Witnesses { markers, are_all } =
+        witnesses(shard, shards, commit, found.iter().filter(|(_, marker)| marker.generation == commit.generation));
+    for (marker, may_be_older_than_move) in markers {
+        for gap in marker.gaps.iter().filter(|gap| gap.cause != GapCause::Missing) {
+            shortfall.gaps.add(*gap);
+        }
+        if marker.end.is_behind(&commit.position) {
+            shortfall.lose(marker.end, commit.position);
+        }
+        // The history may also have reached further back since this marker was written.
+        if may_be_older_than_move || marker.origin > Some(commit.origin) {
+            shortfall.doubt(commit.origin(), marker.end);
+        }
+    }
+    // The shard came back empty, or from before it took in other shards' keys.
+    if !are_all && !shard.evicts {
+        shortfall.lose(commit.origin(), commit.position);
+    }
+    shortfall
+}
+
+/// The markers that speak of a shard's keys.
+pub struct Witnesses<'f> {
+    /// Each with whether it may be from before keys left its shard for this one.
+    pub markers: Vec<(&'f Marker, bool)>,
+    /// False where none speaks of some of the keys.
+    pub are_all: bool,
+}
+
+pub fn witnesses<'f>(
+    shard: &Shard,
+    shards: &[Shard],
+    commit: &Commit,
+    found: impl Iterator<Item = &'f Found>,
+) -> Witnesses<'f> {
+    let mut candidates: Vec<_> = found.filter(|(at, _)| at.sink == shard.id.sink).collect();
     candidates.sort_by_key(|(at, marker)| (!shard.holds(at.slot), Reverse(marker.end.rank())));
-    let mut uncovered = shard.slots.clone();
+    let (mut uncovered, mut markers) = (shard.slots.clone(), Vec::new());
     for (at, marker) in candidates {
         let covered = covered_slots(shard, commit, *at, marker);
         if !covered.overlaps(&uncovered) {
             continue;
         }
         uncovered = uncovered.without(&covered);
-        for gap in &marker.gaps {
-            shortfall.gaps.add(*gap);
-        }
-        if marker.end.is_behind(&commit.position) {
-            shortfall.lose(marker.end, commit.position);
-        }
         // Keys that moved here took along what their shard lacked then. It may since have gone back to this marker.
         let is_steady =
             |donor: &Shard| donor.id.sink == at.sink && donor.holds(at.slot) && is_steady_since(donor, marker);
-        let may_be_older_than_move = !shard.is_behind_proxy && !shard.holds(at.slot) && !shards.iter().any(is_steady);
-        // Or the history has reached further back since this marker was written.
-        if may_be_older_than_move || marker.origin > Some(commit.origin) {
-            shortfall.doubt(commit.origin(), marker.end);
-        }
+        markers.push((marker, !shard.is_behind_proxy && !shard.holds(at.slot) && !shards.iter().any(is_steady)));
     }
-    // The shard came back empty, or from before it took in other shards' keys.
-    if !uncovered.is_empty() && !shard.evicts {
-        shortfall.lose(commit.origin(), commit.position);
-    }
-    shortfall
+    Witnesses { markers, are_all: uncovered.is_empty() }
 }
 
 /// Whether the server has lost nothing since the marker was written.

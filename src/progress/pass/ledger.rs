@@ -6,13 +6,29 @@
 
 use std::collections::VecDeque;
 
-use crate::progress::{Position, Reach, ReadId, TicketId};
+use crate::progress::{Offset, Position, Reach, ReadId, Summary, TicketId};
 
 /// What is true once a ticket, and all before it, are acknowledged.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub enum Milestone {
+    /// The source had deleted records among the read's offsets before this one.
+    Deleted {
+        read: ReadId,
+        before: Offset,
+        is_thinned: bool,
+    },
+    Summarized(Box<Summary>),
     Reached(ReadId, Position),
     Finished(ReadId, Reach),
+}
+
+impl Milestone {
+    pub fn read(&self) -> ReadId {
+        match self {
+            Self::Summarized(summary) => summary.read,
+            Self::Deleted { read, .. } | Self::Reached(read, _) | Self::Finished(read, _) => *read,
+        }
+    }
 }
 
 struct Issued {
@@ -38,13 +54,19 @@ impl Ledger {
     /// Milestones that wait only for the tickets issued so far.
     pub fn append(&mut self, milestones: Vec<Milestone>) {
         let ticket = self.issue(milestones);
-        self.acknowledge(ticket);
+        self.acknowledge(ticket, Vec::new());
     }
 
-    pub fn acknowledge(&mut self, ticket: TicketId) {
+    pub fn acknowledge(&mut self, ticket: TicketId, summaries: Vec<Summary>) {
         if let Ok(place) = self.open.binary_search_by_key(&ticket, |issued| issued.ticket) {
             assert!(!self.open[place].is_acknowledged, "a ticket is acknowledged once");
-            self.open[place].is_acknowledged = true;
+            let issued = &mut self.open[place];
+            issued.is_acknowledged = true;
+            // What was read must be known before the position that follows it.
+            let deletions = issued.milestones.iter().take_while(|one| matches!(one, Milestone::Deleted { .. })).count();
+            issued
+                .milestones
+                .splice(deletions..deletions, summaries.into_iter().map(Box::new).map(Milestone::Summarized));
         }
     }
 
@@ -52,7 +74,8 @@ impl Ledger {
     pub fn cut_at(&mut self, ticket: TicketId, milestones: Vec<Milestone>) {
         self.open.retain(|issued| issued.ticket <= ticket);
         if let Some(issued) = self.open.back_mut().filter(|issued| issued.ticket == ticket) {
-            issued.milestones = milestones;
+            issued.milestones.retain(|milestone| matches!(milestone, Milestone::Deleted { .. }));
+            issued.milestones.extend(milestones);
         }
     }
 

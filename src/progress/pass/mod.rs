@@ -14,7 +14,7 @@ pub use windows::{AtEnd, WindowScope, Windows};
 use super::context::Context;
 use super::notice::Irreparable;
 use super::partitions::Partitions;
-use super::{Action, Delivery, Outline, Partition, PassId, Position, Reach, Read, ReadId, Results, TicketId};
+use super::{Action, Delivery, Outline, Partition, PassId, Position, Reach, Read, ReadId, Results, Summary, TicketId};
 
 pub struct Pass {
     pub id: PassId,
@@ -131,13 +131,10 @@ impl Pass {
         });
         let mut milestones = Vec::new();
         for segment in &batch.segments {
-            if let Some(((offset, time), active)) =
-                segment.first.zip(partitions.active_mut(&self.partitions[&segment.read]))
-            {
-                active.date_loss(offset, time);
-            }
             if let Some(reason) = self.deletions.clone().filter(|_| segment.deleted > 0) {
                 partitions.lose(&self.partitions[&segment.read], segment.deleted, reason, cx);
+                let before = segment.first.filter(|_| !segment.is_thinned).unwrap_or(segment.after.offset);
+                milestones.insert(0, Milestone::Deleted { read: segment.read, before, is_thinned: segment.is_thinned });
             }
             milestones.push(Milestone::Reached(segment.read, segment.after));
             if segment.reach.is_final() {
@@ -199,8 +196,8 @@ impl Pass {
         }
     }
 
-    pub fn acknowledge(&mut self, ticket: TicketId) {
-        self.ledger.acknowledge(ticket);
+    pub fn acknowledge(&mut self, ticket: TicketId, summaries: Vec<Summary>) {
+        self.ledger.acknowledge(ticket, summaries);
     }
 
     pub fn take_due(&mut self) -> Vec<Milestone> {

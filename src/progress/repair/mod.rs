@@ -6,6 +6,7 @@
 //! What always holds:
 //! - one step runs at a time, and it reads only what is checkpointed;
 //! - a stretch leaves a shard's gaps only when that shard has acknowledged it, or it has been reported as lost;
+//! - it writes nothing where a counter holds all that another filter made of the records;
 //! - a step that is interrupted leaves the gaps as they are.
 
 mod lives;
@@ -25,8 +26,8 @@ use super::notice::Irreparable;
 use super::partitions::{Active, Partitions};
 use super::pass::{AtEnd, Holding, Milestone, Pass, WindowScope, Windows};
 use super::{
-    Action, Gap, Listing, Notice, Offset, Outline, Partition, PassId, Position, Purpose, Reach, Read, ReadId, Shard,
-    State, Watch, WindowRules,
+    Action, Gap, GapCause, Listing, Notice, Offset, Outline, Partition, PassId, Position, Purpose, Reach, Read, ReadId,
+    Shard, State, Watch, WindowRules,
 };
 use crate::clients::slots::Slots;
 
@@ -38,7 +39,8 @@ pub struct Repair {
     step: Option<RepairStep>,
     /// The records that the last step read of each partition.
     chunk: u64,
-    is_announced: bool,
+    /// Why the repair that operators were told of began.
+    announced: Option<GapCause>,
     not_before: Duration,
     listing: Ask,
     lives: Knowledge,
@@ -181,14 +183,17 @@ impl Repair {
         let is_written = |shard: &&Shard| slots[shard.id.sink].includes(&shard.slots);
         let written: Vec<_> = shards.iter().filter(is_written).map(|shard| shard.id).collect();
         for milestone in milestones {
-            let (read, reached) = match milestone {
-                Milestone::Reached(read, position) => (read, position),
-                Milestone::Finished(read, Reach::Ended) => (read, Position::at(reads[&read].end)),
-                Milestone::Finished(..) => continue,
-            };
+            let read = milestone.read();
             let Some(active) = pass.partition(read).and_then(|partition| partitions.active_mut(partition)) else {
                 continue;
             };
+            active.record(&milestone, cx);
+            let reached = match milestone {
+                Milestone::Reached(_, position) => position,
+                Milestone::Finished(_, Reach::Ended) => Position::at(reads[&read].end),
+                _ => continue,
+            };
+            active.record(&Milestone::Reached(read, reached), cx);
             active.change_gaps(|shard, gaps| match cx.rules.state {
                 _ if !written.contains(&shard) => {}
                 State::Windows(_) => gaps.fill_windows_up_to(reached),
@@ -196,6 +201,12 @@ impl Repair {
             });
         }
         if cx.rules.has_windows() && pass.is_finished() {
+            for (read, offsets) in reads {
+                let active = pass.partition(*read).and_then(|partition| partitions.active_mut(partition));
+                active
+                    .into_iter()
+                    .for_each(|one| one.record(&Milestone::Reached(*read, Position::at(offsets.end)), cx));
+            }
             for (_, active) in partitions.each_active_mut() {
                 active.change_gaps(|shard, gaps| gaps.retain(|_| !written.contains(&shard)));
             }
@@ -243,12 +254,14 @@ impl Repair {
 
     fn announce(&mut self, are_all_ready: bool, around: &mut Surroundings<'_>) {
         let Surroundings { partitions, cx, .. } = around;
-        let has_losses = partitions.actives().any(|active| open_gaps(active, cx.rules.has_windows()).any(Gap::is_loss));
-        if has_losses && !self.is_announced {
-            self.is_announced = true;
-            cx.report(Notice::RepairStarted { records: records_left(partitions) });
-        } else if self.is_announced && are_all_ready && !self.is_under_way(partitions, cx) {
-            self.is_announced = false;
+        let causes = partitions.actives().flat_map(|one| open_gaps(one, cx.rules.has_windows())).map(|gap| gap.cause);
+        let cause = causes.filter(|cause| *cause != GapCause::Doubt).min();
+        if cause.is_some_and(|cause| self.announced.is_none_or(|announced| cause < announced)) {
+            self.announced = cause;
+            let is_after_loss = cause == Some(GapCause::Loss);
+            cx.report(Notice::RepairStarted { records: records_left(partitions), is_after_loss });
+        } else if self.announced.is_some() && are_all_ready && !self.is_under_way(partitions, cx) {
+            self.announced = None;
             cx.report(Notice::RepairEnded);
         }
     }
@@ -302,15 +315,21 @@ impl Repair {
             (Purpose::Repair { slots: slots.clone(), knows_lives }, Task::Fill { slots, reads })
         };
         if let State::Windows(rules) = around.cx.rules.state {
-            let reads = reads::of_windows(around.partitions, around.cx);
+            let mut reads = reads::of_windows(around.partitions, around.cx);
             reads.cut_short.iter().for_each(|(_, partition, _)| report_deleted(partition, around));
             let (purpose, task) = to_fill(&reads.reads, around);
+            if let Task::Fill { slots, .. } = &task {
+                let targets = reads::all_counters(slots, &around.cx.rules);
+                reads.reads.iter_mut().for_each(|read| read.targets = Some(targets.clone()));
+            }
+            begin_records(&reads.reads, !reads.cut_short.is_empty(), around);
             return self.begin_windows(rules, purpose, reads, task, around);
         }
         self.chunk = self.chunk.saturating_mul(GROWTH).max(around.cx.rules.first_chunk);
         let reads = reads::newest(around.partitions, self.chunk, listings, around.cx);
         if !reads.is_empty() {
             let (purpose, task) = to_fill(&reads, around);
+            begin_records(&reads, false, around);
             self.begin(purpose, Holding::Nothing, reads, task, around.cx);
         }
     }
@@ -337,6 +356,15 @@ impl Repair {
         cx.act(Action::OpenPass { pass: pass.id, purpose });
         pass.start(reads, cx);
         self.step = Some(RepairStep { pass, task });
+    }
+}
+
+/// `is_cut_short` where some windows can't be made, since the source has deleted records of them.
+fn begin_records(reads: &[Read], is_cut_short: bool, around: &mut Surroundings<'_>) {
+    for read in reads {
+        if let Some(active) = around.partitions.active_mut(&read.partition) {
+            active.begin_repair(read, is_cut_short, around.cx);
+        }
     }
 }
 

@@ -1,12 +1,14 @@
 //! Chooses what one step of a repair reads, and to which shards it writes.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use crate::clients::slots::Slots;
+use crate::coverage::is_overlapping;
 use crate::progress::context::Context;
 use crate::progress::notice::Irreparable;
-use crate::progress::partitions::{Active, Gaps, Partitions};
-use crate::progress::{Extent, Gap, GapCause, Listing, Offset, Partition, Position, Read, ReadId, Watch};
+use crate::progress::partitions::{Active, Gaps, Partitions, series_to_write};
+use crate::progress::{Extent, Gap, GapCause, Listing, Offset, Partition, Position, Read, ReadId, Rules, Watch};
 
 /// The reads that make a job's windows again.
 pub struct WindowReads {
@@ -31,13 +33,39 @@ pub fn newest(partitions: &Partitions, records: u64, listings: &[Listing], cx: &
         let Some(newest) = open_gaps(active, false).max_by_key(|gap| top(gap)) else { continue };
         let width = active.extent().offsets_per_record().saturating_mul(records.into());
         let until = top(newest);
-        let bottom = until.saturating_sub(width).max(young_in(listings, partition));
+        // What to write is the same all through a read.
+        let bottom =
+            until.saturating_sub(width).max(young_in(listings, partition)).max(active.records().boundary_before(until));
         let from = if bottom > newest.from.offset { Position::at(bottom) } else { newest.from };
         if from.offset < until {
-            reads.push(again(cx.new_read(), partition, Some(active), Position { window: None, ..from }, until));
+            let read = again(cx.new_read(), partition, Some(active), Position { window: None, ..from }, until);
+            let offsets = from.offset..until;
+            let is_lost = |gap: &Gap| gap.cause != GapCause::Missing && is_overlapping(&gap.offsets(), &offsets);
+            // A counter that never had these records can't have lost them.
+            let edited = if active.all_gaps().any(is_lost) { read.edited } else { 0 };
+            reads.push(Read { targets: Some(targets(active, &offsets, &cx.rules)), edited, ..read });
         }
     }
     reads
+}
+
+/// For each counter, the slots of the shards on which it lacks these records.
+fn targets(active: &Active, offsets: &Range<Offset>, rules: &Rules) -> BTreeMap<u32, Slots> {
+    let mut targets = BTreeMap::<_, Slots>::new();
+    for record in active.records().each() {
+        let gaps = active.gaps_on(record.id).iter().filter(|gap| is_overlapping(&gap.offsets(), offsets));
+        let Some(cause) = gaps.map(|gap| gap.cause).min() else { continue };
+        for series in series_to_write(&record.counted, offsets.start, &rules.series[record.id.sink], cause) {
+            targets.entry(series.id.counter).or_default().extend(&record.slots);
+        }
+    }
+    targets
+}
+
+/// `slots` are by sink.
+pub fn all_counters(slots: &[Slots], rules: &Rules) -> BTreeMap<u32, Slots> {
+    let each = rules.series.iter().zip(slots).flat_map(|(series, slots)| series.iter().map(move |one| (one, slots)));
+    each.map(|(series, slots)| (series.id.counter, slots.clone())).collect()
 }
 
 /// Every partition of the source, from where `scanned` says or else from its start.
@@ -104,6 +132,8 @@ fn again(id: ReadId, partition: &Partition, active: Option<&Active>, from: Posit
         fresh: Offset::MAX,
         edited: history.and_then(|history| history.past.job).map_or(0, |(_, since)| since),
         skipped,
+        cuts: Vec::new(),
+        targets: None,
     }
 }
 
@@ -124,7 +154,7 @@ pub fn records_in<'g>(gaps: impl Iterator<Item = &'g Gap>, extent: &Extent) -> u
     let mut all = Gaps::default();
     let mut has_loss = false;
     for gap in gaps {
-        has_loss |= gap.is_loss();
+        has_loss |= gap.cause != GapCause::Doubt;
         all.add(Gap { cause: GapCause::Loss, ..*gap });
     }
     let records: u64 = all.all().iter().map(|gap| extent.records_among(&gap.offsets())).sum();

@@ -1,7 +1,8 @@
 //! What can go wrong in a schedule.
 
+use super::log::Record;
 use super::redis::Data;
-use super::scenario::{Source, TTL};
+use super::scenario::{KEYS, Source, TTL};
 use super::schedule::Schedule;
 use crate::progress::{Commit, Committed, Event, Offset, Position};
 
@@ -31,6 +32,19 @@ pub enum Fault {
     GroupMovedBack,
     /// More than half of the `ttl` goes by.
     Leap,
+    AddOrRemoveCounter,
+    ChangeFilter,
+    ChangeTtl,
+    Rename,
+    RollBack,
+    Backfill,
+    KillBackfill,
+    Rebuild,
+    DeleteKey,
+    Compaction,
+    BadRecords,
+    /// The job that shares a counter has a run.
+    Partner,
 }
 
 impl Schedule {
@@ -49,12 +63,33 @@ impl Schedule {
         faults.truncate(world.random.usize(2..8));
         faults.push(Save);
         faults.extend(world.scenario.has_ttl.then_some(Leap));
+        if !world.scenario.is_edited {
+            return faults;
+        }
+        let mut edits = vec![AddOrRemoveCounter, ChangeFilter, ChangeTtl, Rename, RollBack, Backfill, Rebuild];
+        edits.extend([DeleteKey, BadRecords, Partner]);
+        edits.extend((world.scenario.source == Source::Kafka).then_some(Compaction));
+        world.random.shuffle(&mut edits);
+        edits.truncate(world.random.usize(2..6));
+        edits.extend(edits.contains(&Backfill).then_some(KillBackfill));
+        edits.extend(edits.contains(&Rebuild).then_some(Rebuild));
+        // The guarantee leaves out a replica of another filter that goes on writing after it has lost its partitions.
+        if edits.contains(&ChangeFilter) {
+            let has_leases = world.scenario.source == Source::Streams;
+            faults.retain(|fault| *fault != Expulsion && !(has_leases && matches!(fault, Freeze | Stall)));
+        }
+        if edits.contains(&Partner) {
+            let record = |id: u16| Record { id: 10_000 + u64::from(id), key: id, time: world.now, ..Record::default() };
+            world.partner = (0..KEYS).map(record).collect();
+            world.run_partner();
+        }
+        faults.extend(edits);
         faults
     }
 
     pub fn strike(&mut self, fault: Fault) -> Result<(), String> {
         let world = &mut self.world;
-        let (member, log) = (world.random.usize(..self.replicas.len()), world.random.usize(..world.logs.len()));
+        let (member, log) = (world.random.usize(..world.scenario.replicas), world.random.usize(..world.logs.len()));
         let (node, until) = (world.random.usize(..world.redis.nodes.len()), world.now + world.random.i64(0..8000));
         let is_empty = world.random.u8(..3) == 0;
         let restored = || if is_empty { Data::default() } else { world.redis.nodes[node].snapshot.clone() };
@@ -88,6 +123,22 @@ impl Schedule {
             (Fault::TopicRemade, _) => self.remake(log),
             (Fault::OffsetsExpire | Fault::GroupMovedBack, _) => self.move_group(fault, log)?,
             (Fault::Leap, _) => self.leap()?,
+            (Fault::AddOrRemoveCounter, _) => world.add_or_remove_counter(),
+            (Fault::ChangeFilter, _) => world.change_filter(),
+            (Fault::ChangeTtl, _) => world.change_ttl(),
+            (Fault::Rename, _) => world.rename(),
+            (Fault::RollBack, _) => world.roll_back(),
+            (Fault::Backfill, _) => {
+                let [from, to] = [i64::MIN, i64::MAX]
+                    .map(|open| if world.random.bool() { open } else { world.now - world.random.i64(0..9000) });
+                self.start_backfill(from.min(to)..to.max(from));
+            }
+            (Fault::KillBackfill, _) => self.kill(self.replicas.len() - 1),
+            (Fault::Rebuild, _) => self.rebuild(),
+            (Fault::DeleteKey, _) => world.delete_key(),
+            (Fault::Compaction, _) => self.compact(log)?,
+            (Fault::BadRecords, _) => self.has_bad_records ^= true,
+            (Fault::Partner, _) => world.run_partner(),
             (Fault::Stop | Fault::Stall | Fault::Freeze | Fault::Expulsion | Fault::SocketCut, _) => {}
         }
         Ok(())
@@ -122,11 +173,27 @@ impl Schedule {
         Ok(())
     }
 
+    /// Only of a record that the job has read. One that it never could have is like a transaction's marker.
+    fn compact(&mut self, number: usize) -> Result<(), String> {
+        self.let_a_cut_be_seen(number)?;
+        let world = &mut self.world;
+        let (Committed::Ours(commit), log) = (&world.kafka.seats[number].committed, &mut world.logs[number]) else {
+            return Ok(());
+        };
+        let read = (commit.position.offset as usize).min(log.end()).saturating_sub(1);
+        if commit.past.log == Some(log.identity) && log.first < read {
+            log.records[world.random.usize(log.first..read)].is_compacted = true;
+        }
+        Ok(())
+    }
+
     fn truncate(&mut self, number: usize) -> Result<(), String> {
         self.let_a_cut_be_seen(number)?;
         let log = &mut self.world.logs[number];
         let cut = self.world.random.usize(log.first..=log.end());
-        self.world.oracle.withdrawn.extend(log.records.drain(cut..).map(|record| record.id));
+        self.world.oracle.cut_ends.insert(number, log.end());
+        self.world.oracle.excused.extend(log.records.drain(cut..).map(|record| record.id));
+        self.world.oracle.withdrawn.extend(&self.world.oracle.excused);
         log.cuts.push(cut);
         self.world.trace(format_args!("cut at {cut}"));
         self.refill(number);
@@ -135,7 +202,12 @@ impl Schedule {
 
     fn remake(&mut self, number: usize) {
         let log = &mut self.world.logs[number];
-        self.world.oracle.withdrawn.extend(log.records.drain(..).map(|record| record.id));
+        let ids = Vec::from_iter(log.records.drain(..).map(|record| record.id));
+        let seat = &self.world.kafka.seats[number];
+        if !matches!(&seat.committed, Committed::Ours(commit) if commit.past.log == Some(log.identity)) {
+            self.world.oracle.excused.extend(&ids);
+        }
+        self.world.oracle.withdrawn.extend(ids);
         log.identity += 1;
         log.first = 0;
         if self.world.random.bool() {
@@ -177,7 +249,7 @@ impl Schedule {
         self.catch_up()?;
         self.world.now += TTL * 6 / 10;
         // The guarantee leaves out a key that expires in a snapshot while several replicas feed it.
-        if self.replicas.len() > 1 {
+        if self.world.scenario.replicas > 1 {
             (0..self.world.redis.nodes.len()).for_each(|node| self.world.redis.nodes[node].snapshot = Data::default());
         }
         Ok(())

@@ -2,13 +2,20 @@
 
 use crate::progress::{Extent, Fingerprint, Offset, Position};
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub struct Record {
     /// Its element.
     pub id: u64,
     pub key: u16,
     pub arrival: i64,
     pub time: i64,
+    /// What a filter goes by.
+    pub kind: u8,
+    /// No job can read it.
+    pub is_bad: bool,
+    /// Its element has the later of two names.
+    pub is_renamed: bool,
+    pub is_compacted: bool,
 }
 
 #[derive(Default)]
@@ -28,6 +35,10 @@ impl Log {
         self.records.len()
     }
 
+    pub fn readable(&self) -> impl Iterator<Item = &Record> {
+        self.records[self.first..].iter().filter(|record| !record.is_compacted)
+    }
+
     pub fn position(&self, offset: usize) -> Position {
         Position { entries: self.is_stream.then_some(offset as u64), ..Position::at(offset as Offset) }
     }
@@ -38,6 +49,7 @@ impl Log {
             end: self.end() as Offset,
             records: (self.end() - self.first) as u64,
             log: Some(self.identity),
+            thinned_up_to: 0,
         }
     }
 
@@ -46,7 +58,10 @@ impl Log {
     }
 
     pub fn fingerprint(&self, offset: usize) -> Option<Fingerprint> {
-        let record = self.records.get(offset).filter(|_| !self.is_stream && offset >= self.first)?;
+        let record = self
+            .records
+            .get(offset)
+            .filter(|record| !self.is_stream && offset >= self.first && !record.is_compacted)?;
         Some(Fingerprint {
             offset: offset as u64,
             timestamp: record.arrival,

@@ -4,17 +4,24 @@
 //! driver carries out an action, a record arrives, or something breaks (`faults`). At the end the job must catch up,
 //! and Redis must hold what the records say (`oracle`). Every record is its own element, so no lost write can hide.
 //!
+//! People edit the job, backfill and rebuild meanwhile (`operator`). After every step, each answer that is called
+//! complete must have just the records that it should (`question`), and in the end each that can be complete must be.
+//!
 //! `SCHEDULES` sets how many seeds are run. `SCHEDULE=17` runs one, and prints its events and actions.
 
 mod faults;
+mod job;
 mod kafka;
 mod log;
+mod operator;
 mod oracle;
 mod pass;
 mod process;
+mod question;
 mod redis;
 mod scenario;
 mod schedule;
+mod store;
 mod stream;
 
 use scenario::Safeguard;

@@ -20,6 +20,11 @@ impl WindowResult {
 pub struct Oracle {
     /// Records that went with a truncated or deleted log, which may or may not have been counted.
     pub withdrawn: BTreeSet<u64>,
+    /// Those of them that no answer need have: Kafka says that they never were, or they went before the job began.
+    pub excused: BTreeSet<u64>,
+    /// For each log that has been cut since the job was last at rest, its end before that. The guarantee leaves out the
+    /// records that come in place of the cut ones, until the reader has noticed.
+    pub cut_ends: BTreeMap<usize, usize>,
     /// The logs of which some loss has been reported.
     reported: BTreeSet<usize>,
     written: BTreeSet<u64>,
@@ -38,7 +43,7 @@ impl Oracle {
     }
 
     pub fn note_last_check_begins(&mut self, redis: &Cluster, now: i64) {
-        self.before_check = (0..KEYS).flat_map(|key| redis.elements(key, now)).collect();
+        self.before_check = (0..KEYS).flat_map(|key| redis.elements_in(key, now)).collect();
     }
 
     pub fn note_last_check_ends(&mut self) {
@@ -69,7 +74,7 @@ impl Oracle {
             excused.extend(log.records[..log.first].iter().map(|record| record.id));
         }
         for key in 0..KEYS {
-            let (wanted, held) = (wanted.remove(&key).unwrap_or_default(), redis.elements(key, now));
+            let (wanted, held) = (wanted.remove(&key).unwrap_or_default(), redis.elements_in(key, now));
             if let Some(element) = wanted.symmetric_difference(&held).find(|element| !excused.contains(element)) {
                 let fault = if held.contains(element) { "should not have" } else { "lacks" };
                 return Err(format!("key {key} {fault} element {element}"));

@@ -3,25 +3,41 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::job::{Job, bucket_of};
 use super::log::Record;
 use super::oracle::WindowResult;
-use super::redis::Write;
+use super::redis::{Key, Write};
 use super::scenario::{Safeguard, TTL, log_of, window_of};
 use super::schedule::World;
+use crate::coverage::{Arrivals, Reason, Tally, Times};
 use crate::engine::batch::Expiry;
 use crate::progress::{
     BatchId, Delivery, Fingerprint, Lives, Offset, Outline, Position, Purpose, Reach, Read, ReadId, Results, Segment,
-    Stamp, TicketId, Window,
+    Stamp, Summary, TicketId, Window,
 };
 
 pub struct Pass {
     purpose: Purpose,
+    job: Job,
+    /// The `$timestamp`s that it is to count.
+    times: Times,
     pub cursors: BTreeMap<ReadId, Cursor>,
-    /// None for a message that its read skips.
-    pub batches: BTreeMap<BatchId, Vec<Option<Record>>>,
+    pub batches: BTreeMap<BatchId, Vec<Message>>,
     state: BTreeMap<(i64, u16), WindowResult>,
-    /// With the writes that each still waits for.
-    pub tickets: Vec<(TicketId, Vec<Write>)>,
+    pub tickets: Vec<(TicketId, Delivered)>,
+}
+
+pub struct Message {
+    read: Arc<Read>,
+    offset: Offset,
+    record: Record,
+}
+
+#[derive(Default)]
+pub struct Delivered {
+    /// Those that its ticket still waits for.
+    pub writes: Vec<Write>,
+    pub summaries: Vec<Summary>,
 }
 
 pub struct Cursor {
@@ -38,7 +54,7 @@ pub struct Cursor {
 pub struct TooOld;
 
 impl Pass {
-    pub fn new(purpose: Purpose, lives: &mut Lives) -> Self {
+    pub fn new(purpose: Purpose, job: Job, times: Times, lives: &mut Lives) -> Self {
         if let Purpose::FindLiving { as_of, forgets_earlier } = purpose {
             if forgets_earlier {
                 *lives = Lives::default();
@@ -47,6 +63,8 @@ impl Pass {
         }
         Self {
             purpose,
+            job,
+            times,
             cursors: BTreeMap::new(),
             batches: BTreeMap::new(),
             state: BTreeMap::new(),
@@ -74,7 +92,7 @@ impl Pass {
         for cursor in self.cursors.values_mut() {
             let log = log_of(&cursor.read.partition);
             let is_waiting = cursor.is_paused || world.logs[log].away_until > world.now || world.random.u8(..3) == 0;
-            let (first, reach) = (records.len(), cursor.reach);
+            let (first, before, reach) = (records.len(), cursor.next, cursor.reach);
             let (mut offsets, mut deleted) = (Vec::new(), 0);
             if cursor.is_stopped {
                 cursor.reach = Reach::Stopped;
@@ -82,9 +100,12 @@ impl Pass {
                 deleted = cursor.pass_trimmed_entries(world);
                 offsets = cursor.take_in_order(world);
             }
+            offsets.retain(|offset| {
+                !world.logs[log].records[*offset].is_compacted || !world.has(Safeguard::AbsentOffsets)
+            });
             for offset in offsets {
                 let (record, offset) = (world.logs[log].records[offset], offset as Offset);
-                records.push(Some(record).filter(|_| !cursor.read.skipped.iter().any(|skip| skip.contains(&offset))));
+                records.push(Message { read: Arc::clone(&cursor.read), offset, record });
                 batch.stamps.push(Stamp {
                     offset,
                     arrival: Some(record.arrival),
@@ -93,15 +114,16 @@ impl Pass {
                     more_windows: Vec::new(),
                 });
             }
-            if records.len() > first || cursor.reach != reach || deleted > 0 {
+            if cursor.next != before || cursor.reach != reach || deleted > 0 {
                 let messages = first..records.len();
                 batch.segments.push(Segment {
                     read: cursor.read.id,
                     messages,
-                    first: None,
+                    first: records.get(first).map(|message: &Message| message.offset),
                     after: cursor.next,
                     reach: cursor.reach,
                     deleted,
+                    is_thinned: false,
                 });
             }
         }
@@ -113,25 +135,76 @@ impl Pass {
         Some(batch)
     }
 
-    pub fn deliver(&mut self, delivery: &Delivery, lives: &mut Lives, world: &World) -> Result<Vec<Write>, TooOld> {
-        let mut writes = Vec::new();
-        for message in delivery.messages.clone() {
-            let Some(record) = self.batches[&delivery.batch][message] else { continue };
-            let window = window_of(record.time).id;
-            if world.scenario.windows.is_none() {
-                let expiry = self.expiry(&record, lives, world)?.filter(|_| self.writes_to(record.key));
-                writes.extend(expiry.map(|expiry| Write { key: record.key, element: record.id, expiry }));
-            } else if !delivery.left_out.contains(&(message, window)) {
+    pub fn deliver(&mut self, delivery: &Delivery, lives: &mut Lives, world: &World) -> Result<Delivered, TooOld> {
+        let mut delivered = Delivered::default();
+        for place in delivery.messages.clone() {
+            let message = &self.batches[&delivery.batch][place];
+            let (record, window) = (message.record, window_of(message.record.time).id);
+            let summary = self.summarize(message, world);
+            let is_counted = !summary.is_skipped && self.left_out(&record).is_none() && !record.is_compacted;
+            delivered.summaries.push(summary);
+            if is_counted && world.scenario.windows.is_none() {
+                for counter in self.job.counters().filter(|counter| self.job.selects(*counter, &record)) {
+                    let is_target = message.read.writes(counter, record.key) || !world.has(Safeguard::RepairTargets);
+                    let expiry = self
+                        .expiry(counter, &record, lives, world)?
+                        .filter(|_| self.writes_to(record.key) && is_target);
+                    let bucket = if world.scenario.is_plain() { bucket_of(record.time).start } else { 0 };
+                    let key = Key { slot: record.key, counter, bucket };
+                    delivered.writes.extend(expiry.map(|expiry| Write { key, element: record.id, expiry }));
+                }
+            } else if is_counted && !delivery.left_out.contains(&(place, window)) {
                 self.state.entry((window, record.key)).or_default().add(&record);
             }
         }
-        Ok(writes)
+        Ok(delivered)
     }
 
-    pub fn close(&mut self, window: Window, results: Results) -> Vec<Write> {
+    fn left_out(&self, record: &Record) -> Option<Reason> {
+        let is_unread = (record.is_renamed != self.job.is_renamed).then_some(Reason::NoElement);
+        record.is_bad.then_some(Reason::Bad).or(is_unread)
+    }
+
+    /// Unlike the engine, it dates the records that a filter leaves out too. The guarantee excepts those.
+    fn summarize(&self, Message { read, offset, record }: &Message, world: &World) -> Summary {
+        let (offsets, arrivals) = (*offset..offset + 1, Arrivals(record.arrival, record.arrival));
+        let is_skipped = read.skipped.iter().any(|skip| skip.contains(offset)) || !self.times.contains(&record.arrival);
+        let (skew, tallies) = Default::default();
+        let mut summary = Summary {
+            read: read.id,
+            offsets,
+            messages: 1,
+            is_skipped,
+            arrivals,
+            first_arrival: record.arrival,
+            skew,
+            tallies,
+        };
+        let time = if world.has(Safeguard::Lead) { record.time } else { record.time.min(record.arrival) };
+        // The latest that such a record is dated, since a record that was never read may be.
+        let latest = if world.has(Safeguard::Lead) { record.arrival + world.scenario.lead } else { time };
+        [time, latest].iter().for_each(|time| summary.skew.note(1, arrivals, &(*time..time + 1)));
+        for counter in self.job.counters().filter(|counter| self.job.selects(*counter, record)) {
+            let mut tally = Tally { times: bucket_of(record.time), ..Tally::default() };
+            match self.left_out(record) {
+                Some(reason) => tally.note_left_out(reason, 1, &summary.offsets),
+                None => tally.note_counted(1),
+            }
+            summary.tallies.push(counter, &tally);
+        }
+        summary
+    }
+
+    pub fn close(&mut self, window: Window, results: Results) -> Delivered {
         let closed: Vec<_> = self.state.extract_if(.., |(id, _), _| *id == window.id).collect();
-        let write = |((_, key), result): (_, WindowResult)| Write { key, element: result.0, expiry: Expiry::Never };
-        closed.into_iter().map(write).filter(|write| results != Results::Discard && self.writes_to(write.key)).collect()
+        let write = |((_, slot), result): (_, WindowResult)| Write {
+            key: Key { slot, counter: 0, bucket: 0 },
+            element: result.0,
+            expiry: Expiry::Never,
+        };
+        let writes =
+            closed.into_iter().map(write).filter(|write| results != Results::Discard && self.writes_to(write.key.slot));
+        Delivered { writes: writes.collect(), summaries: Vec::new() }
     }
 
     fn writes_to(&self, key: u16) -> bool {
@@ -143,10 +216,19 @@ impl Pass {
     }
 
     /// None where the record is not to be written.
-    fn expiry(&self, record: &Record, lives: &mut Lives, world: &World) -> Result<Option<Expiry>, TooOld> {
+    fn expiry(
+        &self,
+        counter: u32,
+        record: &Record,
+        lives: &mut Lives,
+        world: &World,
+    ) -> Result<Option<Expiry>, TooOld> {
         let (key, span) = (record.key.to_le_bytes(), record.arrival..record.arrival + TTL);
         Ok(match self.purpose {
-            _ if !world.scenario.has_ttl => Some(Expiry::Never),
+            _ if self.job.has_expired(counter, &bucket_of(record.time), world.now) => None,
+            _ if !world.scenario.has_ttl => {
+                Some(self.job.ttl_of(counter).map_or(Expiry::Never, |ttl| Expiry::At(bucket_of(record.time).end + ttl)))
+            }
             Purpose::Live => Some(Expiry::After(TTL)),
             Purpose::Repair { .. } if !world.has(Safeguard::Lives) => Some(Expiry::After(TTL)),
             Purpose::Repair { knows_lives: true, .. } => lives.expiry(&key, span).map(Expiry::NotBefore),

@@ -1,17 +1,20 @@
 //! One replica: the real machine, and drivers that carry out its actions a step at a time.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::pass::{Pass, TooOld};
-use super::redis::{Link, Write};
+use super::job::Job;
+use super::pass::{Delivered, Pass, TooOld};
+use super::redis::Link;
 use super::scenario::{Safeguard, Source, log_of};
 use super::schedule::World;
 use super::stream::Lessee;
 use crate::clients::slots::Slots;
+use crate::coverage::{ALWAYS, Amount, Holds, Journal};
 use crate::progress::{
-    Action, BatchId, Checkpoint, Claim, ClaimRequest, Commit, Ending, Event, Extent, Listing, Lives, Notice, Now,
-    Offset, Partition, PassId, Progress, TicketId,
+    Action, BatchId, Checkpoint, Claim, ClaimRequest, Commit, Committed, Ending, Event, Extent, Listing, Lives, Notice,
+    Now, Offset, Partition, PassId, Progress, Record, RunMode, TicketId,
 };
 use crate::runtime::error::{Error, Result};
 
@@ -30,6 +33,12 @@ pub const DRIVERS: [Driver; 4] = [Driver::Source, Driver::Links, Driver::Reader,
 
 pub struct Process {
     member: usize,
+    pub job: Job,
+    mode: RunMode,
+    /// The journal as it was last read, and its version before the run wrote anything.
+    journal: Option<Journal>,
+    first_version: Option<i64>,
+    kept_up_at: i64,
     progress: Progress,
     elapsed: Duration,
     pub inbox: VecDeque<Event>,
@@ -53,8 +62,12 @@ pub struct Process {
 }
 
 impl Process {
-    pub fn start(member: usize, world: &mut World) -> Self {
+    pub fn start(member: usize, mode: RunMode, world: &mut World) -> Self {
+        world.running[member] = Some(world.job);
         let first = match world.scenario.source {
+            _ if !mode.commits() => {
+                Some(Event::Assigned((0..world.logs.len()).map(|log| world.scenario.partition(log)).collect()))
+            }
             Source::Kafka => {
                 let assigned = world.kafka.rebalance(&world.scenario, &world.members, member).pop();
                 Some(assigned.unwrap_or(Event::Assigned(Vec::new())))
@@ -64,7 +77,12 @@ impl Process {
         let now = Now { elapsed: Duration::ZERO, wall: world.now };
         Self {
             member,
-            progress: Progress::new(world.scenario.rules(), now, world.random.u64(..)),
+            job: world.job,
+            journal: None,
+            first_version: None,
+            kept_up_at: world.now,
+            mode: mode.clone(),
+            progress: Progress::new(world.scenario.rules(&world.job, mode), now, world.random.u64(..)),
             elapsed: Duration::ZERO,
             inbox: VecDeque::new(),
             news: Vec::from_iter(first),
@@ -93,6 +111,8 @@ impl Process {
 
     pub fn is_at_rest(&self, world: &World) -> bool {
         self.link.as_ref().is_some_and(|link| link.is_sound(&world.redis))
+            && self.job == world.job
+            && self.journal == world.read_journal()
             && self.news.is_empty()
             && self.checked.is_none()
             && self.progress.goal.is_running()
@@ -137,10 +157,17 @@ impl Process {
             Action::Claim(_) | Action::Measure(_) | Action::List { .. } | Action::Commit(_) | Action::Release(_) => {
                 self.to_source.push_back(action);
             }
-            Action::Connect | Action::Survey(_) | Action::Checkpoint(_) | Action::Forget(_) => {
-                self.to_redis.push_back(action)
+            Action::EndInput { .. } if !world.has(Safeguard::EndedInputs) => {}
+            Action::Connect
+            | Action::Survey(_)
+            | Action::Checkpoint(_)
+            | Action::Forget(_)
+            | Action::EndInput { .. }
+            | Action::Recall { .. } => self.to_redis.push_back(action),
+            Action::OpenPass { pass, purpose } => {
+                let times = if let RunMode::Backfill(times) = &self.mode { times.clone() } else { ALWAYS };
+                self.passes.insert(pass, Pass::new(purpose, self.job, times, &mut self.lives));
             }
-            Action::OpenPass { pass, purpose } => _ = self.passes.insert(pass, Pass::new(purpose, &mut self.lives)),
             Action::ClosePass(pass) => _ = self.passes.remove(&pass).expect("an open pass"),
             Action::StartReads { pass, reads } => {
                 for read in reads {
@@ -177,12 +204,12 @@ impl Process {
         self.passes.get_mut(&pass).expect("an open pass")
     }
 
-    fn send(&mut self, pass: PassId, ticket: TicketId, writes: Vec<Write>, world: &mut World) {
-        world.oracle.note_writes(&writes);
-        self.pass(pass).tickets.push((ticket, writes));
+    fn send(&mut self, pass: PassId, ticket: TicketId, delivered: Delivered, world: &mut World) {
+        world.oracle.note_writes(&delivered.writes);
         if !world.has(Safeguard::AcknowledgeAfterWrite) {
-            self.inbox.push_back(Event::Acknowledged { pass, ticket });
+            self.inbox.push_back(Event::Acknowledged { pass, ticket, summaries: delivered.summaries.clone() });
         }
+        self.pass(pass).tickets.push((ticket, delivered));
     }
 
     fn read(&mut self, world: &mut World) {
@@ -198,28 +225,59 @@ impl Process {
         let Some(link) = &mut self.link else { return };
         for (id, pass) in self.passes.iter_mut().filter(|(_, pass)| !pass.tickets.is_empty()) {
             let place = world.random.usize(..pass.tickets.len());
-            let writes = &mut pass.tickets[place].1;
+            let writes = &mut pass.tickets[place].1.writes;
             for _ in 0..world.random.usize(1..6) {
-                writes.pop_if(|write| link.write(&mut world.redis, *write, world.now).is_some());
+                let Some(write) = writes.last().copied() else { break };
+                let Some(was_deleted) = link.write(&mut world.redis, write, world.now) else { break };
+                writes.pop();
+                if was_deleted {
+                    world.note_lost(write.key);
+                }
             }
             if !writes.is_empty() {
                 continue;
             }
             let first = if world.has(Safeguard::LedgerOrder) { place } else { 0 };
-            for (ticket, _) in pass.tickets.drain(first..=place) {
-                let event = Event::Acknowledged { pass: *id, ticket };
+            for (ticket, Delivered { summaries, .. }) in pass.tickets.drain(first..=place) {
+                let event = Event::Acknowledged { pass: *id, ticket, summaries };
                 self.inbox.extend(world.has(Safeguard::AcknowledgeAfterWrite).then_some(event));
             }
         }
     }
 
     fn drive_links(&mut self, world: &mut World) {
+        let is_sound = self.link.as_ref().is_some_and(|link| link.is_sound(&world.redis));
+        if is_sound && self.mode.commits() && world.now - self.kept_up_at >= 1000 {
+            self.kept_up_at = world.now;
+            let journal = world.keep_up(&self.job);
+            self.tell(journal, world);
+        }
         let Some(action) = self.to_redis.pop_front() else { return };
         let answer = match (&action, &mut self.link) {
             (Action::Connect, link) => {
                 *link = world.redis.connect(world.now);
                 let Some(link) = link else { return self.to_redis.push_front(action) };
-                Some(Event::Connected(link.watches()))
+                let connected = Event::Connected(link.watches());
+                let journal = world.enter(&self.job, !self.mode.commits(), self.journal.as_ref());
+                self.first_version.get_or_insert(journal.version);
+                if self.mode.commits() {
+                    world.entered = Some(self.job);
+                }
+                self.tell(journal, world);
+                Some(connected)
+            }
+            (Action::EndInput { .. } | Action::Recall { .. }, Some(link)) if !is_sound => {
+                link.is_broken = true;
+                None
+            }
+            (Action::EndInput { ended, .. }, _) => {
+                let journal = world.change_journal(|journal| journal.end_unless_known(ended.clone()));
+                return self.tell(journal, world);
+            }
+            (Action::Recall { others, .. }, _) => {
+                let shared = world.shared_counters();
+                let journal = world.change_journal(|journal| journal.recall(others, &shared));
+                return self.tell(journal, world);
             }
             (Action::Survey(keys), Some(link)) => {
                 keys.iter().map(|key| link.marker(&mut world.redis, key)).collect::<Option<_>>().map(Event::Surveyed)
@@ -238,19 +296,50 @@ impl Process {
         self.inbox.push_back(answer.unwrap_or_else(|| Event::Disconnected(Error::outage("the link broke"))));
     }
 
+    fn tell(&mut self, journal: Journal, world: &mut World) {
+        if self.mode.commits() && self.job == world.job {
+            world.entered = Some(self.job);
+        }
+        if self.journal.as_ref() != Some(&journal) {
+            self.inbox.push_back(Event::Journal { sink: 0, journal: Arc::new(journal.clone()) });
+            self.journal = Some(journal);
+        }
+    }
+
+    /// A backfill has ended well.
+    pub fn claim_backfill(&mut self, world: &mut World) {
+        if self.link.as_ref().is_some_and(|link| link.is_sound(&world.redis)) {
+            let inputs =
+                self.progress.written(0).into_iter().map(|one| (one.partition.to_string(), (one.log, one.counted)));
+            world.change_journal(|journal| journal.add_backfill(inputs.collect(), self.first_version.unwrap_or(0), 1));
+        }
+    }
+
     /// True once all have had it.
     fn mark_next_shard(&mut self, checkpoint: &Checkpoint, world: &mut World) -> Option<bool> {
         let link = self.link.as_mut()?;
         let (_, shard) = self.checkpoint.get_or_insert_with(|| {
-            if checkpoint.is_last {
+            if checkpoint.is_last && self.mode.commits() {
                 world.oracle.note_last_check_begins(&world.redis, world.now);
             }
             (Event::Checkpointed(link.watches()), 0)
         });
         let mut markers = checkpoint.markers.clone();
+        let is_first = self.progress.partitions.actives().any(|active| active.checkpointed().is_none());
+        markers.retain(|_| !is_first || world.has(Safeguard::Announcement));
         for (_, marker) in &mut markers {
+            let Record::Own(counted) = &mut marker.record else { unreachable!("it is written by this release") };
             match world.without {
-                Some(Safeguard::GapsInMarkers) => marker.gaps.clear(),
+                Some(Safeguard::GapsInMarkers) => {
+                    marker
+                        .gaps
+                        .drain(..)
+                        .for_each(|gap| counted.hold(&gap.offsets(), &Holds::of(self.job.series(), Amount::All)));
+                }
+                Some(Safeguard::RecordInMarkers) => {
+                    counted.hold(&(0..marker.end.offset), &Holds::of(self.job.series(), Amount::All))
+                }
+                Some(Safeguard::UnrecordedWrites) => counted.writing = Holds::default(),
                 Some(Safeguard::SlotsInMarkers) => marker.slots = Slots::all(),
                 Some(Safeguard::OriginInMarkers) => marker.origin = Some(marker.end.offset),
                 _ => {}
@@ -262,7 +351,7 @@ impl Process {
         if is_done && checkpoint.is_last && world.has(Safeguard::LastCheck) {
             link.refresh(&world.redis, world.now);
         }
-        if is_done && checkpoint.is_last && !link.is_broken {
+        if is_done && checkpoint.is_last && !link.is_broken && self.mode.commits() {
             world.oracle.note_last_check_ends();
         }
         (!link.is_broken).then_some(is_done)
@@ -326,6 +415,7 @@ impl Process {
     fn poll(&mut self, world: &mut World) {
         self.inbox.extend(self.news.drain(..));
         self.inbox.extend(match world.scenario.source {
+            _ if !self.mode.commits() => Vec::new(),
             Source::Kafka => world.kafka.rebalance(&world.scenario, &world.members, self.member),
             Source::Streams => self.lessee.poll(self.member, world),
         });
@@ -333,16 +423,25 @@ impl Process {
 
     fn claim(&mut self, request: &ClaimRequest, world: &mut World) -> Option<Claim> {
         let log = Some(&world.logs[log_of(&request.partition)]).filter(|log| log.away_until <= world.now)?;
-        let mut claim = match world.scenario.source {
-            Source::Kafka => world.kafka.claim(request, log, world.scenario.mode.is_bounded()),
-            Source::Streams => self.lessee.claim(self.member, &request.partition, world)?,
+        let mut claim = match (world.scenario.source, &self.mode) {
+            (_, RunMode::Backfill(times)) => Claim {
+                committed: Committed::Nothing,
+                startup: log.position(log.first_since(times.start) as usize),
+                marker: None,
+                ..world.kafka.claim(request, log, true)
+            },
+            (Source::Kafka, _) => world.kafka.claim(request, log, world.scenario.mode.is_bounded()),
+            (Source::Streams, _) => self.lessee.claim(self.member, &request.partition, world)?,
         };
         claim.extent.log = claim.extent.log.filter(|_| world.has(Safeguard::LogIdentity));
         Some(claim)
     }
 
     fn measure(&mut self, partition: &Partition, world: &mut World) -> Option<Extent> {
-        if world.scenario.source == Source::Streams && !self.lessee.check(self.member, partition, world) {
+        if world.scenario.source == Source::Streams
+            && self.mode.commits()
+            && !self.lessee.check(self.member, partition, world)
+        {
             return None;
         }
         let extent = Some(&world.logs[log_of(partition)]).filter(|log| log.away_until <= world.now)?.extent();
@@ -352,6 +451,7 @@ impl Process {
     fn may_commit(&mut self, partition: &Partition, commit: &mut Commit, world: &mut World) -> bool {
         match world.without {
             Some(Safeguard::Markers) => commit.markers.clear(),
+            Some(Safeguard::OthersInCommit) => commit.past.others.clear(),
             Some(Safeguard::WindowRestart) => commit.position.offset = commit.position.fresh(),
             _ => {}
         }

@@ -2,26 +2,42 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::job::bucket_of;
 use super::scenario::KEYS;
 use crate::clients::slots::Slots;
+use crate::coverage::Journal;
 use crate::engine::batch::Expiry;
-use crate::progress::{Marker, MarkerKey, Shard, ShardId, Watch};
+use crate::progress::{Marker, MarkerKey, MarkerName, Shard, ShardId, Watch};
 
 #[derive(Clone, Default)]
 pub struct Data {
-    counters: BTreeMap<u16, Counter>,
+    pub counters: BTreeMap<Key, Counter>,
     markers: BTreeMap<MarkerKey, Marker>,
+    /// By slot.
+    pub journals: BTreeMap<u16, Journal>,
+    /// The slots in which the job that shares a counter has left its marker.
+    pub has_partner: BTreeSet<u16>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key {
+    pub slot: u16,
+    pub counter: u32,
+    /// Its start. Zero in a job with a window or a renewed `ttl`.
+    pub bucket: i64,
 }
 
 #[derive(Clone, Default)]
-struct Counter {
+pub struct Counter {
     elements: BTreeSet<u64>,
     expires: Option<i64>,
+    /// The index lists it, and it is not there.
+    is_deleted: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
 pub struct Write {
-    pub key: u16,
+    pub key: Key,
     pub element: u64,
     pub expiry: Expiry,
 }
@@ -87,9 +103,63 @@ impl Cluster {
         &mut self.servers[self.nodes[node].server].data
     }
 
-    pub fn elements(&self, key: u16, now: i64) -> BTreeSet<u64> {
-        let counter = self.servers[self.nodes[self.owner(key)].server].data.counters.get(&key);
-        counter.filter(|counter| counter.is_alive(now)).map(|counter| counter.elements.clone()).unwrap_or_default()
+    pub fn data_of(&self, slot: u16) -> &Data {
+        &self.servers[self.nodes[self.owner(slot)].server].data
+    }
+
+    pub fn data_mut(&mut self, slot: u16) -> &mut Data {
+        self.data(self.owner(slot))
+    }
+
+    pub fn slots_with(&self, has: impl Fn(&Data, u16) -> bool) -> Vec<u16> {
+        (0..KEYS).filter(|slot| has(self.data_of(*slot), *slot)).collect()
+    }
+
+    /// Each one's slots, and since when it has been steady.
+    pub fn primaries_and_ages(&self) -> Vec<(Slots, Option<i64>)> {
+        self.primaries().map(|(_, node)| (node.slots.clone(), self.servers[node.server].steady_since)).collect()
+    }
+
+    pub fn markers_named(&self, name: &MarkerName) -> Vec<(u16, Marker)> {
+        let key = |slot| MarkerKey { shard: ShardId { sink: 0, slot }, name: name.clone() };
+        (0..KEYS).filter_map(|slot| Some((slot, self.data_of(slot).markers.get(&key(slot))?.clone()))).collect()
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = Key> {
+        (0..KEYS).flat_map(|slot| self.data_of(slot).counters.keys().filter(move |key| key.slot == slot)).copied()
+    }
+
+    pub fn elements(&self, key: Key, now: i64) -> impl Iterator<Item = u64> {
+        let counter = self.data_of(key.slot).counters.get(&key).filter(|counter| counter.is_alive(now));
+        counter.into_iter().flat_map(|counter| &counter.elements).copied()
+    }
+
+    /// Of the first counter, in all its buckets.
+    pub fn elements_in(&self, slot: u16, now: i64) -> BTreeSet<u64> {
+        let keys = self.data_of(slot).counters.keys().filter(|key| key.slot == slot && key.counter == 0);
+        keys.flat_map(|key| self.elements(*key, now)).collect()
+    }
+
+    /// True where it has made a deleted key again.
+    pub fn write(&mut self, write: Write, now: i64) -> bool {
+        self.data_mut(write.key.slot).write(write, now)
+    }
+
+    pub fn delete(&mut self, key: Key) {
+        self.data_mut(key.slot).counters.insert(key, Counter { is_deleted: true, ..Counter::default() });
+    }
+
+    pub fn is_deleted(&self, key: Key) -> bool {
+        self.data_of(key.slot).counters.get(&key).is_some_and(|counter| counter.is_deleted)
+    }
+
+    /// To the counter's keys that have not expired.
+    pub fn give_ttl(&mut self, counter: u32, ttl: Option<i64>, now: i64) {
+        for node in 0..self.nodes.len() {
+            let own =
+                self.data(node).counters.iter_mut().filter(|(key, own)| key.counter == counter && own.is_alive(now));
+            own.for_each(|(key, own)| own.expires = ttl.map(|ttl| bucket_of(key.bucket).end + ttl));
+        }
     }
 
     pub fn save(&mut self, node: usize) {
@@ -117,10 +187,15 @@ impl Cluster {
         moved.insert(slot, slot);
         self.nodes[from].slots = self.nodes[from].slots.without(&moved);
         self.nodes[to].slots.extend(&moved);
-        let counter = self.data(from).counters.remove(&slot);
-        let markers: Vec<_> = self.data(from).markers.extract_if(.., |key, _| key.shard.slot == slot).collect();
-        self.data(to).counters.extend(counter.map(|counter| (slot, counter)));
-        self.data(to).markers.extend(markers);
+        let from = self.data(from);
+        let counters: Vec<_> = from.counters.extract_if(.., |key, _| key.slot == slot).collect();
+        let markers: Vec<_> = from.markers.extract_if(.., |key, _| key.shard.slot == slot).collect();
+        let (journal, partner) = (from.journals.remove_entry(&slot), from.has_partner.take(&slot));
+        let to = self.data(to);
+        to.counters.extend(counters);
+        to.markers.extend(markers);
+        to.journals.extend(journal);
+        to.has_partner.extend(partner);
     }
 
     pub fn connect(&mut self, now: i64) -> Option<Link> {
@@ -140,6 +215,23 @@ impl Cluster {
         };
         let sockets: Vec<_> = self.primaries().map(socket).collect();
         Some(Link { sockets, is_broken: false, refreshed_at: now })
+    }
+}
+
+impl Data {
+    fn write(&mut self, write: Write, now: i64) -> bool {
+        let counter = self.counters.entry(write.key).or_default();
+        if !counter.is_alive(now) {
+            *counter = Counter::default();
+        }
+        counter.elements.insert(write.element);
+        counter.expires = match write.expiry {
+            Expiry::Never => None,
+            Expiry::After(ttl) => Some(now + ttl),
+            Expiry::At(time) => Some(time),
+            Expiry::NotBefore(time) => counter.expires.max(Some(time)),
+        };
+        std::mem::take(&mut counter.is_deleted)
     }
 }
 
@@ -205,19 +297,8 @@ impl Link {
     }
 
     /// Each of these gives None where the link is broken.
-    pub fn write(&mut self, cluster: &mut Cluster, write: Write, now: i64) -> Option<()> {
-        let counter = self.on_slot(cluster, write.key)?.counters.entry(write.key).or_default();
-        if !counter.is_alive(now) {
-            *counter = Counter::default();
-        }
-        counter.elements.insert(write.element);
-        counter.expires = match write.expiry {
-            Expiry::Never => None,
-            Expiry::After(ttl) => Some(now + ttl),
-            Expiry::At(time) => Some(time),
-            Expiry::NotBefore(time) => counter.expires.max(Some(time)),
-        };
-        Some(())
+    pub fn write(&mut self, cluster: &mut Cluster, write: Write, now: i64) -> Option<bool> {
+        Some(self.on_slot(cluster, write.key.slot)?.write(write, now))
     }
 
     pub fn marker(&mut self, cluster: &mut Cluster, key: &MarkerKey) -> Option<Option<Marker>> {

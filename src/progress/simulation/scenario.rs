@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::job::Job;
 use crate::progress::{BatchStart, Partition, Rules, RunMode, State, Window, WindowRules};
 
 /// Each slot has one key, which goes by the slot's number.
@@ -22,6 +23,10 @@ pub struct Scenario {
     pub mode: RunMode,
     pub windows: Option<WindowRules>,
     pub has_ttl: bool,
+    /// Whether people edit the job and change its counts, and records may be bad.
+    pub is_edited: bool,
+    /// How far ahead of its `$timestamp` a record is dated.
+    pub lead: i64,
     pub partitions: usize,
     pub replicas: usize,
     pub primaries: usize,
@@ -45,10 +50,26 @@ pub enum Safeguard {
     WindowRestart,
     Lives,
     FollowMovedGroup,
+    RecordInMarkers,
+    Announcement,
+    UnrecordedWrites,
+    JournalOnEveryShard,
+    BackfillAnnounces,
+    SwapEnds,
+    Tallies,
+    AbsentOffsets,
+    EndedInputs,
+    OthersInCommit,
+    Sharers,
+    TtlInJournal,
+    DeletedKeys,
+    RepairTargets,
+    Lead,
+    ReadTwice,
 }
 
 impl Safeguard {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 30] = [
         Self::AcknowledgeAfterWrite,
         Self::LedgerOrder,
         Self::Watch,
@@ -63,6 +84,22 @@ impl Safeguard {
         Self::WindowRestart,
         Self::Lives,
         Self::FollowMovedGroup,
+        Self::RecordInMarkers,
+        Self::Announcement,
+        Self::UnrecordedWrites,
+        Self::JournalOnEveryShard,
+        Self::BackfillAnnounces,
+        Self::SwapEnds,
+        Self::Tallies,
+        Self::AbsentOffsets,
+        Self::EndedInputs,
+        Self::OthersInCommit,
+        Self::Sharers,
+        Self::TtlInJournal,
+        Self::DeletedKeys,
+        Self::RepairTargets,
+        Self::Lead,
+        Self::ReadTwice,
     ];
 }
 
@@ -77,7 +114,9 @@ impl Scenario {
             idle_timeout: random.bool().then_some(1000),
             late_fails: false,
         });
-        Self {
+        let mut scenario = Self {
+            is_edited: false,
+            lead: 0,
             source,
             mode: if is_bounded { RunMode::Batch(BatchStart::Commit) } else { RunMode::Live },
             has_ttl: windows.is_none() && random.u8(..4) == 0,
@@ -86,7 +125,12 @@ impl Scenario {
             replicas: if is_bounded { 1 } else { random.usize(1..=3) },
             primaries: random.usize(1..=3),
             partitions_at_once: if random.u8(..4) == 0 { random.usize(1..=2) } else { usize::MAX },
+        };
+        if scenario.is_plain() {
+            scenario.is_edited = random.u8(..4) > 0;
+            scenario.lead = if random.u8(..4) == 0 { 6000 } else { 0 };
         }
+        scenario
     }
 
     /// Whether a record counts the same whenever it is read, and whatever is read with it.
@@ -101,6 +145,9 @@ impl Scenario {
             Safeguard::OriginInMarkers | Safeguard::Fingerprint | Safeguard::LogIdentity => {
                 self.source == Source::Kafka && self.is_plain()
             }
+            Safeguard::Lead => self.lead > 0,
+            Safeguard::JournalOnEveryShard => self.is_edited && self.primaries > 1,
+            _ if safeguard as u8 > Safeguard::FollowMovedGroup as u8 => self.is_edited,
             Safeguard::WindowRestart => self.windows.is_some(),
             Safeguard::Lives => self.has_ttl,
             Safeguard::FollowMovedGroup => self.source == Source::Streams && self.replicas > 1,
@@ -108,15 +155,16 @@ impl Scenario {
         }
     }
 
-    pub fn rules(&self) -> Rules {
+    pub fn rules(&self, job: &Job, mode: RunMode) -> Rules {
         Rules {
-            mode: self.mode.clone(),
+            mode,
             state: self.windows.map_or(State::None, State::Windows),
             is_log: true,
             fail_on_data_loss: false,
             renewed_ttl: self.has_ttl.then_some(TTL),
             shutdown_timeout: Duration::from_secs(20),
-            job: 1,
+            job: job.digest(),
+            series: vec![job.series()],
             first_chunk: 2,
             partitions_at_once: self.partitions_at_once,
         }

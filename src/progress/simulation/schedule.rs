@@ -1,16 +1,20 @@
 //! One seed's run, from empty servers to a job that has caught up.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::time::Duration;
 
 use super::faults::Fault;
+use super::job::{COUNTERS, Job, bucket_of};
 use super::log::{Log, Record};
+use super::operator::Rebuild;
 use super::oracle::Oracle;
 use super::process::{DRIVERS, Process};
 use super::redis::Cluster;
 use super::scenario::{KEYS, Safeguard, Scenario, Source};
 use super::{kafka, stream};
-use crate::progress::{Committed, Ending};
+use crate::coverage::ALWAYS;
+use crate::progress::{Committed, Ending, Event, JobEvidence};
 
 const TICK: i64 = 250;
 /// Of simulated time with faults.
@@ -33,12 +37,29 @@ pub struct World {
     pub commits_refused_until: i64,
     pub redis: Cluster,
     pub oracle: Oracle,
+    /// Every record that the source has ever had, and those of the job that shares a counter.
+    pub produced: Vec<Record>,
+    pub partner: Vec<Record>,
+    /// Whether the producer gives the element its later name.
+    pub is_renamed: bool,
+    /// The job file, its earlier versions, the last one to enter the catalog, and the one that each process runs.
+    pub job: Job,
+    pub jobs: Vec<Job>,
+    pub entered: Option<Job>,
+    pub running: Vec<Option<Job>>,
+    /// The counters and buckets of keys that have been deleted.
+    pub deleted: BTreeSet<(u32, i64)>,
     is_traced: bool,
 }
 
 pub struct Schedule {
     pub world: World,
+    /// The last is for a backfill.
     pub replicas: Vec<Option<Process>>,
+    pub rebuild: Option<Rebuild>,
+    /// What a question has read, whose keys it has yet to.
+    asking: Option<JobEvidence>,
+    pub has_bad_records: bool,
     records: u64,
     /// Bounded runs that have ended well.
     completions: u32,
@@ -75,11 +96,29 @@ impl Schedule {
             commits_refused_until: 0,
             redis: Cluster::new(scenario.primaries),
             oracle: Oracle::default(),
+            produced: Vec::new(),
+            partner: Vec::new(),
+            is_renamed: false,
+            job: Job::FIRST,
+            jobs: Vec::new(),
+            entered: None,
+            running: vec![None; scenario.replicas + 1],
+            deleted: BTreeSet::new(),
             is_traced,
             scenario,
         };
-        let replicas = (0..world.scenario.replicas).map(|_| None).collect();
-        Self { world, replicas, records: 0, completions: 0, moved: Vec::new(), is_rewritten: false }
+        let replicas = (0..=world.scenario.replicas).map(|_| None).collect();
+        Self {
+            world,
+            replicas,
+            rebuild: None,
+            asking: None,
+            has_bad_records: false,
+            records: 0,
+            completions: 0,
+            moved: Vec::new(),
+            is_rewritten: false,
+        }
     }
 
     pub fn run(mut self) -> Result<(), String> {
@@ -106,12 +145,79 @@ impl Schedule {
         }
         if self.world.scenario.windows.is_some() {
             for log in &mut self.world.logs {
-                log.records.push(Record { id: 0, key: 0, arrival: self.world.now, time: 100 * self.world.now });
+                log.records.push(Record {
+                    id: 0,
+                    key: 0,
+                    arrival: self.world.now,
+                    time: 100 * self.world.now,
+                    kind: 1,
+                    ..Record::default()
+                });
             }
         }
         self.catch_up()?;
         let World { scenario, logs, redis, oracle, now, .. } = &self.world;
-        oracle.check(scenario, logs, redis, *now)
+        if !scenario.is_edited {
+            oracle.check(scenario, logs, redis, *now)?;
+        }
+        self.check_that_marks_clear()
+    }
+
+    /// People do what the notes advise. Then each bucket is complete unless the source has lost records as late as it.
+    fn check_that_marks_clear(&mut self) -> Result<(), String> {
+        if !self.world.partner.is_empty() {
+            self.world.run_partner();
+        }
+        if self.world.job.selection(COUNTERS - 1).is_some() {
+            self.start_backfill(ALWAYS);
+            self.catch_up()?;
+        }
+        let has_other_filters = |world: &World, counter| {
+            world
+                .jobs
+                .iter()
+                .any(|job| job.selection(counter).is_some_and(|own| Some(own) != world.job.selection(counter)))
+        };
+        let (world, mut unmendable) = (&mut self.world, BTreeSet::new());
+        for counter in world.job.clone().counters() {
+            for bucket in world.buckets() {
+                if has_other_filters(world, counter) || world.deleted.contains(&(counter, bucket.start)) {
+                    match world.read_for_rebuild(counter, bucket.clone()) {
+                        Some(rebuild) => world.swap(rebuild),
+                        None => _ = unmendable.insert((counter, bucket.start)),
+                    }
+                }
+            }
+        }
+        if !world.jobs.is_empty() || !world.partner.is_empty() || !world.deleted.is_empty() {
+            self.catch_up()?;
+        }
+        let world = &self.world;
+        let evidence = world.evidence().ok_or("there is no journal")?;
+        let is_undamaged =
+            |log: &Log| log.cuts.is_empty() && log.identity == 0 && log.records.iter().all(|one| !one.is_compacted);
+        let deleted_up_to = |log: &Log| match log.records.get(log.first) {
+            _ if log.first == 0 => i64::MIN,
+            Some(oldest) => oldest.arrival + world.scenario.lead,
+            None => world.now + world.scenario.lead,
+        };
+        let since = world.logs.iter().map(deleted_up_to).max().filter(|_| world.logs.iter().all(is_undamaged));
+        let is_dated = since == Some(i64::MIN) || world.logs.iter().all(|log| log.first < log.end());
+        let since = since.filter(|_| is_dated).unwrap_or(i64::MAX);
+        for counter in world.job.counters() {
+            let asked = world.ask(&evidence, counter);
+            for bucket in world.buckets().filter(|bucket| bucket.start > since) {
+                let is_unreadable = |one: &Record| bucket_of(one.time) == bucket && (one.is_bad || world.is_renamed);
+                let is_excused = unmendable.contains(&(counter, bucket.start))
+                    || world.produced.iter().any(is_unreadable)
+                    || world.job.has_expired(counter, &bucket, world.now)
+                    || !world.scenario.is_plain() && bucket.end > evidence.as_of.unwrap_or(0);
+                if let Some(why) = world.why_partial(&asked, &bucket).filter(|_| !is_excused) {
+                    return Err(format!("counter {counter} stays partial for {bucket:?}: {why}"));
+                }
+            }
+        }
+        Ok(())
     }
 
     pub fn produce(&mut self, log: usize) {
@@ -121,8 +227,19 @@ impl Schedule {
         // Where idleness closes windows, what is late depends on the timing, so no record is.
         let is_punctual = world.scenario.windows.is_none_or(|rules| rules.idle_timeout.is_some());
         let delay = if is_punctual || world.random.bool() { 0 } else { world.random.i64(0..3000) };
-        let record =
-            Record { id: self.records, key: world.random.u16(..KEYS), arrival: world.now, time: world.now - delay };
+        let mut record = Record {
+            id: self.records,
+            key: world.random.u16(..KEYS),
+            arrival: world.now,
+            kind: 1,
+            ..Record::default()
+        };
+        record.time = world.now + world.scenario.lead - delay;
+        if world.scenario.is_edited {
+            (record.kind, record.is_renamed) = (world.random.u8(1..3), world.is_renamed);
+            record.is_bad = self.has_bad_records && world.random.u8(..10) == 0;
+        }
+        world.produced.push(record);
         world.trace(format_args!("log {log} gets {record:?} at {}", world.logs[log].end()));
         world.logs[log].records.push(record);
     }
@@ -141,10 +258,22 @@ impl Schedule {
                 }
             }
             let Some(outcome) = process.outcome.take() else { continue };
+            let (is_complete, is_backfill) = (outcome == Ok(Ending::Complete), member == self.world.scenario.replicas);
+            let is_current = process.job == self.world.job;
+            if is_complete && is_backfill {
+                process.claim_backfill(&mut self.world);
+            }
             self.kill(member);
-            if outcome == Ok(Ending::Complete) {
-                self.completions += 1;
+            if is_complete && !is_backfill {
+                self.completions += u32::from(is_current);
                 self.check_completion()?;
+            }
+        }
+        if self.world.scenario.is_plain() {
+            let evidence = self.world.check_answers(self.asking.as_ref())?;
+            // Most questions are quick, and some take a second.
+            if self.asking.is_none() || (self.world.now / TICK) % 4 == 0 {
+                self.asking = evidence;
             }
         }
         Ok(())
@@ -153,7 +282,8 @@ impl Schedule {
     fn check_completion(&self) -> Result<(), String> {
         let world = &self.world;
         for (seat, log) in world.kafka.seats.iter().zip(&world.logs) {
-            if let (Committed::Ours(commit), true) = (&seat.committed, world.scenario.is_plain() && !self.is_rewritten)
+            if let (Committed::Ours(commit), true) =
+                (&seat.committed, world.scenario.is_plain() && !world.scenario.is_edited && !self.is_rewritten)
             {
                 world.oracle.check_completion(log, commit.position.offset as usize)?;
             }
@@ -165,11 +295,21 @@ impl Schedule {
         self.world.now += TICK;
         for member in 0..self.replicas.len() {
             match &mut self.replicas[member] {
-                Some(process) => process.tick(Duration::from_millis(TICK as u64), &mut self.world),
-                None if self.world.random.u8(..3) == 0 => {
+                Some(process) => {
+                    process.tick(Duration::from_millis(TICK as u64), &mut self.world);
+                    // A rolling update.
+                    if process.job != self.world.job
+                        && member < self.world.scenario.replicas
+                        && self.world.random.u8(..6) == 0
+                    {
+                        process.inbox.push_back(Event::Stop);
+                    }
+                }
+                None if member < self.world.scenario.replicas && self.world.random.u8(..3) == 0 => {
                     self.world.trace(format_args!("{member} starts"));
                     self.world.members.push(member);
-                    self.replicas[member] = Some(Process::start(member, &mut self.world));
+                    self.replicas[member] =
+                        Some(Process::start(member, self.world.scenario.mode.clone(), &mut self.world));
                 }
                 None => {}
             }
@@ -178,7 +318,7 @@ impl Schedule {
 
     pub fn kill(&mut self, member: usize) {
         self.world.trace(format_args!("{member} is gone"));
-        self.replicas[member] = None;
+        (self.replicas[member], self.world.running[member]) = (None, None);
         self.world.members.retain(|other| *other != member);
         self.world.kafka.expel(member);
         self.world.streams.expel(member);
@@ -186,15 +326,19 @@ impl Schedule {
 
     /// Goes on with no new fault or record, until nothing is left to do.
     pub fn catch_up(&mut self) -> Result<(), String> {
-        let (completions, mut quiet) = (self.completions, 0);
+        let (mut completions, mut quiet) = (self.completions, 0);
         for _ in 0..TICKS_TO_CATCH_UP {
             for _ in 0..3 {
                 self.step()?;
             }
             self.tick();
             quiet = if self.is_at_rest() { quiet + 1 } else { 0 };
+            if self.replicas[self.world.scenario.replicas].is_some() {
+                (completions, quiet) = (self.completions, 0);
+            }
             // The first may have fixed its end before the last record came.
             if quiet == QUIET_TICKS || self.completions >= completions + 2 {
+                self.world.oracle.cut_ends.clear();
                 return Ok(());
             }
         }
@@ -213,6 +357,8 @@ impl Schedule {
         !world.scenario.mode.is_bounded()
             && has_committed
             && world.logs.iter().all(|log| log.away_until <= world.now)
-            && self.replicas.iter().all(|one| one.as_ref().is_some_and(|one| one.is_at_rest(world) && !is_stalled(one)))
+            && self.replicas[..world.scenario.replicas]
+                .iter()
+                .all(|one| one.as_ref().is_some_and(|one| one.is_at_rest(world) && !is_stalled(one)))
     }
 }

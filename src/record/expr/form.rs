@@ -69,6 +69,35 @@ impl Form {
         false
     }
 
+    /// The paths of the source's fields that it is made from, such as `user.id`.
+    pub fn source_fields(&self) -> Vec<Vec<String>> {
+        let (mut open, mut seen, mut paths) = (vec![self], HashSet::new(), Vec::new());
+        while let Some(form) = open.pop() {
+            let (mut root, mut inner) = (form, Vec::new());
+            while let (Some(name), [outer]) = (root.operation().strip_prefix('.'), root.parts()) {
+                inner.insert(0, name.to_owned());
+                root = outer;
+            }
+            match root.operation().strip_prefix('`') {
+                Some(name) => paths.push([vec![name.to_owned()], inner].concat()),
+                None => open.extend(root.parts().iter().filter(|part| seen.insert(part.0.digest))),
+            }
+        }
+        paths
+    }
+
+    /// Whether it is NULL for some records by design, and not only where a field is.
+    pub fn chooses_nulls(&self) -> bool {
+        let (mut open, mut seen) = (vec![self], HashSet::new());
+        while let Some(form) = open.pop() {
+            if ["CASE", "IF", "NULLIF"].contains(&form.operation()) {
+                return true;
+            }
+            open.extend(form.parts().iter().filter(|part| seen.insert(part.0.digest)));
+        }
+        false
+    }
+
     /// A part that may differ between two records whose `is_known` forms are the same. None where there is none.
     pub fn free_part(&self, is_known: impl Fn(&Form) -> bool) -> Option<&Form> {
         let (mut open, mut seen) = (vec![self], HashSet::new());

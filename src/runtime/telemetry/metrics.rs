@@ -30,10 +30,12 @@ pub enum Skip {
     Unparsable,
     BadRecord,
     WrongType,
+    /// Its time is seconds that were read as milliseconds.
+    OtherUnit,
 }
 
 impl Skip {
-    pub const ALL: [(Skip, &str); 13] = [
+    pub const ALL: [(Skip, &str); 14] = [
         (Self::Filtered, "filtered"),
         (Self::Tombstone, "tombstone"),
         (Self::Empty, "empty_message"),
@@ -47,6 +49,7 @@ impl Skip {
         (Self::Unparsable, "ignored_parse_error"),
         (Self::BadRecord, "bad_record"),
         (Self::WrongType, "wrong_type"),
+        (Self::OtherUnit, "other_time_unit"),
     ];
 }
 

@@ -1,10 +1,10 @@
 //! A job's counters as the catalog sees them.
 
 use super::meaning::{Meaning, StoredExpression};
+use crate::coverage::JobSeries;
 use crate::runtime::error::Error;
-use crate::runtime::hash::hash;
 use crate::runtime::suggest::did_you_mean;
-use crate::store::layout::{NamedCounter, Series, base_of};
+use crate::store::layout::{NamedCounter, Series, base_of, counter_digest};
 
 /// The counters that go to one sink.
 #[derive(Clone)]
@@ -27,10 +27,18 @@ pub struct Declared {
     pub meaning: Meaning,
     pub was: Vec<StoredExpression>,
     pub is_shared: bool,
+    /// Whether the job fills in the records from before it, or one of its series, was added.
+    pub backfills: bool,
+    /// Whether its element is NULL by design, as under `CASE`.
+    pub has_chosen_nulls: bool,
     /// A digest of all that decides which records count, and in which bucket.
     pub selection: u32,
     /// A digest of each condition that a record must meet. `a AND b` is two.
     pub conditions: Vec<u64>,
+}
+
+pub fn unknown_counter<'n>(name: &str, known: impl Iterator<Item = &'n str>) -> Error {
+    Error::job(format!("no counter is named `{name}`{}", did_you_mean(name, known)))
 }
 
 impl Definition {
@@ -46,12 +54,14 @@ impl Definition {
         self.counters.iter().filter_map(|declared| Some(declared.layout.as_ref()?.base()))
     }
 
-    pub fn unknown(&self, name: &str) -> Error {
-        Error::job(format!("no counter is named `{name}`{}", did_you_mean(name, self.names())))
+    /// Counter by counter.
+    pub fn series(&self) -> Vec<JobSeries> {
+        self.counters.iter().flat_map(Declared::job_series).collect()
     }
 
-    pub fn feeds(&self) -> Vec<u32> {
-        self.counters.iter().flat_map(Declared::feeds).collect()
+    /// The digests of the counters that other jobs may feed too.
+    pub fn shared(&self) -> Vec<u32> {
+        self.counters.iter().filter(|declared| declared.is_shared).map(Declared::digest).collect()
     }
 }
 
@@ -67,12 +77,12 @@ impl Declared {
         self.layout.as_ref().map_or(vec![Series::ALL_TIME], NamedCounter::series)
     }
 
-    pub fn feeds(&self) -> Vec<u32> {
-        self.series().into_iter().map(|series| feed(&self.id, series, self.selection)).collect()
+    pub fn digest(&self) -> u32 {
+        counter_digest(&self.id)
     }
-}
 
-/// A feed is one series of one counter, under one selection of records. It is what has, or lacks, a stretch of the source.
-pub fn feed(counter: &str, series: Series, selection: u32) -> u32 {
-    hash(format!("{counter} {} {selection}", series.name()).as_bytes()) as u32
+    pub fn job_series(&self) -> Vec<JobSeries> {
+        let (selection, backfills) = (self.selection, self.backfills);
+        self.series().into_iter().map(|series| JobSeries { id: series.id(&self.id), selection, backfills }).collect()
+    }
 }

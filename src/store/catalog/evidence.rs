@@ -1,11 +1,12 @@
-//! Reads all that Redis knows of one counter, from which `coverage` works out what it lacks.
+//! Reads all that Redis knows of one counter, from which a question works out what its answer may lack.
 
 use std::collections::BTreeMap;
 
 use super::job_progress::JobProgress;
-use super::receipt::Receipts;
-use super::records::{CatalogKey, CounterRecord};
+use super::records::{CatalogKey, CounterRecord, JobRecord, Tracking};
 use crate::clients::redis::Link;
+use crate::progress::{JobEvidence, Pace};
+use crate::runtime::clock::now;
 use crate::runtime::error::Result;
 
 pub enum Lookup {
@@ -21,45 +22,43 @@ pub enum Lookup {
 pub struct Evidence {
     pub id: String,
     pub record: CounterRecord,
-    pub receipts: Receipts,
-    /// For each owner that has a record: how far it has got, and the feeds of each of its definitions.
-    pub jobs: BTreeMap<String, (JobProgress, BTreeMap<u32, Vec<u32>>)>,
+    /// For each owner that has a record.
+    pub jobs: BTreeMap<String, (JobRecord, JobEvidence)>,
 }
 
 impl Lookup {
     pub async fn read(link: &Link, job: &str, counter: &str) -> Result<Self> {
-        let record: CounterRecord = match CatalogKey::Counter(counter).get(link).await {
+        let record = match CounterRecord::of(link, counter).await {
             Ok(Some(record)) => record,
-            Ok(None) => return Ok(Self::Absent { has_job_run: JobProgress::of(link, job).await?.is_some() }),
+            Ok(None) => {
+                return Ok(Self::Absent { has_job_run: CatalogKey::Job(job).get::<JobRecord>(link).await?.is_some() });
+            }
             Err(refusal) if refusal.is_reply("NOPERM") => return Ok(Self::Forbidden),
             Err(error) => return Err(error),
         };
-        let receipts = Receipts::valid(link, counter).await?;
         let mut jobs = BTreeMap::new();
         for owner in record.owners.keys() {
-            if let Some(progress) = JobProgress::of(link, owner).await? {
-                let definitions = definitions(link, owner, &progress).await?;
-                jobs.insert(owner.clone(), (progress, definitions));
+            let Some(mut progress) = JobProgress::of(link, owner).await? else { continue };
+            let job = progress.record.clone();
+            // What a job has left from a time when it kept markers says nothing of now.
+            let is_listed = progress.markers.is_some();
+            progress.markers.take_if(|_| job.tracking != Tracking::Markers);
+            let mut evidence = progress.evidence(now());
+            if job.tracking == Tracking::Markers && !is_listed {
+                evidence.pace = Pace::Unmarked;
             }
+            jobs.insert(owner.clone(), (job, evidence));
         }
-        Ok(Self::Found(Box::new(Evidence { id: counter.into(), record, receipts, jobs })))
+        Ok(Self::Found(Box::new(Evidence { id: counter.into(), record, jobs })))
     }
-}
 
-/// The feeds of each definition that a marker names.
-async fn definitions(link: &Link, job: &str, progress: &JobProgress) -> Result<BTreeMap<u32, Vec<u32>>> {
-    let mut definitions = BTreeMap::new();
-    for past in progress.each_marker().map(|(_, marker)| &marker.past) {
-        for digest in past
-            .job
-            .map(|(digest, _)| digest)
-            .into_iter()
-            .chain(past.edits.iter().flat_map(|edit| edit.earlier.iter().copied()))
-        {
-            if let std::collections::btree_map::Entry::Vacant(place) = definitions.entry(digest) {
-                place.insert(CatalogKey::Definition(job, digest).get(link).await?.unwrap_or_default());
-            }
-        }
+    /// Whether keys that were read between this lookup and the later one are as this one says.
+    pub fn still_holds(&self, later: &Lookup) -> bool {
+        let (Self::Found(earlier), later) = (self, later) else { return true };
+        let Self::Found(later) = later else { return false };
+        let holds = |(job, (_, earlier)): (&String, &(JobRecord, JobEvidence))| {
+            later.jobs.get(job).is_some_and(|(_, later)| earlier.still_holds(later))
+        };
+        earlier.jobs.iter().all(holds)
     }
-    Ok(definitions)
 }

@@ -1,65 +1,71 @@
-//! How far a job has got, by its markers alone. Whoever asks needs no access to the job's source.
+//! How far a job has got, by its markers and its journal alone. Whoever asks needs no access to the job's source.
 
 use std::collections::BTreeMap;
 
 use super::records::{CatalogKey, JobRecord, MarkerList};
-use crate::clients::redis::{Link, Primary};
-use crate::progress::{Marker, MarkerKey, MarkerName, Refill, ShardId};
+use crate::clients::redis::Link;
+use crate::coverage::Journal;
+use crate::progress::{JobEvidence, Marker, MarkerKey, MarkerName, ShardId, markers_on_each};
 use crate::runtime::error::Result;
-use crate::store::watch;
+use crate::store::journal::JournalKeys;
+use crate::store::migration::Migration;
+use crate::store::watch::{self, sentinels};
+
+/// For each partition, its marker on each shard. None where one is missing, or speaks of other slots.
+pub type Markers = BTreeMap<String, Option<Vec<Marker>>>;
 
 pub struct JobProgress {
     pub record: JobRecord,
-    /// For each partition, its marker on each shard. None where one is missing, or speaks of other slots.
-    pub markers: BTreeMap<String, Option<Vec<Marker>>>,
-    pub refill: Option<Refill>,
+    /// None before the job has listed its partitions.
+    pub markers: Option<Markers>,
+    pub journal: Journal,
 }
 
 impl JobProgress {
     /// None for a job that has not run since the catalog was empty.
     pub async fn of(link: &Link, job: &str) -> Result<Option<Self>> {
-        let (record, list, refill) = tokio::try_join!(
-            CatalogKey::Job(job).get(link),
-            CatalogKey::Markers(job).get::<MarkerList>(link),
-            CatalogKey::Refill(job).get(link)
-        )?;
+        let (record, list) =
+            tokio::try_join!(CatalogKey::Job(job).get(link), CatalogKey::Markers(job).get::<MarkerList>(link))?;
         let Some(record) = record else { return Ok(None) };
-        let list = list.unwrap_or_default();
-        let keys = marker_keys(&list);
-        let mut found = watch::read_markers(link, &keys.iter().collect::<Vec<_>>(), &[]).await?.into_iter();
-        let primaries = link.primaries();
-        let mut markers = BTreeMap::new();
-        for partition in list.names.keys() {
-            let own: Vec<_> = found.by_ref().take(list.slots.len()).collect();
-            let own = if list.is_behind_proxy {
-                own.into_iter().collect()
-            } else {
-                primaries.iter().map(|primary| freshest(primary, &list.slots, &own)).collect::<Option<Vec<_>>>()
-            };
-            let agree = |own: &Vec<Marker>| own.iter().all(|marker| marker.generation == own[0].generation);
-            markers.insert(partition.clone(), own.filter(agree));
-        }
-        Ok(Some(Self { record, markers, refill }))
+        // The markers first: a change that they have not taken in is then still in the journal.
+        let markers = match list {
+            Some(list) => Some(read_markers(link, &list).await?),
+            None => None,
+        };
+        let journal = match JournalKeys::of(link, job).read().await? {
+            Some(journal) => journal,
+            None => Migration::read(link, job, &[]).await?.journal(),
+        };
+        Ok(Some(Self { record, markers, journal }))
     }
 
     pub fn each_marker(&self) -> impl Iterator<Item = (&String, &Marker)> {
-        self.markers.iter().flat_map(|(partition, own)| own.iter().flatten().map(move |marker| (partition, marker)))
+        let markers = self.markers.iter().flatten();
+        markers.flat_map(|(partition, own)| own.iter().flatten().map(move |marker| (partition, marker)))
     }
 
-    /// Whether a rebuild may have overwritten live records that the job has yet to count again.
-    pub fn awaits_refill(&self) -> bool {
-        let Some(refill) = &self.refill else { return false };
-        self.each_marker().any(|(partition, marker)| {
-            marker.past.refilled < refill.id && marker.end.offset > refill.from.get(partition).copied().unwrap_or(0)
-        })
+    pub fn evidence(self, now: i64) -> JobEvidence {
+        let each = self.markers.iter().flatten().map(|(partition, own)| (partition.as_str(), own.as_deref()));
+        JobEvidence::new(self.journal, each, now)
     }
 }
 
-/// Among the markers on the primary that speak of all its slots.
-fn freshest(primary: &Primary, slots: &[u16], found: &[Option<Marker>]) -> Option<Marker> {
-    let here = slots.iter().zip(found).filter(|(slot, _)| primary.slots.contains(**slot));
-    let markers = here.filter_map(|(_, marker)| marker.as_ref());
-    markers.filter(|marker| marker.slots.includes(&primary.slots)).max_by_key(|marker| marker.owned_at).cloned()
+pub(super) async fn read_markers(link: &Link, list: &MarkerList) -> Result<Markers> {
+    let epoch = if list.is_behind_proxy { Some(sentinels::epoch(link).await?) } else { None };
+    let keys = marker_keys(list);
+    let mut found = watch::read_markers(link, &Vec::from_iter(&keys), &[], epoch).await?.into_iter();
+    let primaries = Vec::from_iter(link.primaries().into_iter().map(|primary| primary.slots));
+    let mut markers = Markers::new();
+    for partition in list.names.keys() {
+        let own = list.slots.iter().zip(found.by_ref()).filter_map(|(slot, marker)| Some((*slot, marker?)));
+        let own = Vec::from_iter(own);
+        let own = match list.is_behind_proxy {
+            true => (own.len() == list.slots.len()).then(|| own.into_iter().map(|(_, marker)| marker).collect()),
+            false => markers_on_each(&primaries, &own),
+        };
+        markers.insert(partition.clone(), own);
+    }
+    Ok(markers)
 }
 
 /// Partition by partition.

@@ -19,6 +19,10 @@ pub struct Meaning {
     pub zone: Option<String>,
     #[serde(default)]
     pub is_exact: bool,
+    /// The declared types that change the text of the element or a `by`, such as `uid as an integer`. Several where
+    /// `was` has said that they give the same values. None where an earlier release wrote it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub typings: Vec<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -64,6 +68,14 @@ impl Meaning {
             Some((format!("in the time zone {stored} in Redis, and in {zone} in the job"), false))
         } else if !new.elements.iter().all(is_stored) && !declared.was.iter().any(is_stored) {
             Some((format!("{} in Redis, and {} in the job", show(&self.elements), show(&new.elements)), true))
+        } else if let ([stored, ..], [typing]) = (&self.typings[..], &new.typings[..])
+            && new.elements.iter().all(is_stored)
+            && !self.typings.contains(typing)
+            && !declared.was.iter().any(is_stored)
+        {
+            let [stored, typing] =
+                [stored, typing].map(|one| if one.is_empty() { "its fields as they are written" } else { one });
+            Some((format!("{stored} in Redis, and {typing} in the job's schema, so 00042 and 42 may differ"), true))
         } else {
             None
         }
@@ -74,6 +86,11 @@ impl Meaning {
         for element in &new.elements {
             if !self.elements.contains(element) {
                 self.elements.push(element.clone());
+            }
+        }
+        for typing in &new.typings {
+            if !self.typings.contains(typing) {
+                self.typings.push(typing.clone());
             }
         }
         self.is_exact = new.is_exact;

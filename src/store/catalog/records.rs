@@ -1,32 +1,33 @@
 //! The catalog's records. Each is JSON in a key of its own, and all are in one slot, so they are lost together.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::meaning::Meaning;
 use crate::clients::redis::{Link, RESERVED_PREFIX, Request, reply};
-use crate::progress::Hole;
 use crate::runtime::error::{Error, Result};
 use crate::store::layout::Ttls;
+use crate::store::migration::upgrade_counter;
 
 const FORMAT_VERSION: u32 = 1;
+const WRITES: usize = 100;
 
 #[derive(Clone, Copy)]
 pub enum CatalogKey<'e> {
     /// A [`CounterRecord`].
     Counter(&'e str),
-    /// A counter's [`super::receipt::Receipts`].
-    Receipts(&'e str),
+    /// A `key` counter's [`crate::store::key_list::KeyList`].
+    Keys(&'e str),
     /// A [`JobRecord`].
     Job(&'e str),
     /// A job's [`MarkerList`].
     Markers(&'e str),
-    /// A job's [`crate::progress::Refill`].
-    Refill(&'e str),
-    /// The feeds of one definition of a job, by its digest.
-    Definition(&'e str, u32),
+    /// A job's [`crate::coverage::Journal`].
+    Journal(&'e str),
+    /// One that only an earlier release wrote.
+    Other(&'e str),
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -38,17 +39,11 @@ pub struct CounterRecord {
     pub ttls: Ttls,
     /// Whether the keys that exist have yet to get that `ttl`.
     pub has_new_ttl: bool,
-    /// Until they have, the shortest that any of them may have.
-    pub earlier_ttls: Ttls,
     /// Whether it has ever had keys with no bucket.
     pub has_all_time: bool,
-    /// For each period, the time before which its buckets expired under a shorter one; and when that ended.
-    pub expired_before: Ttls,
-    pub expired_at: i64,
-    /// It was retired and has come back, or was corrected before it had any key.
-    pub emptied: Option<Hole>,
-    /// The last change in which records count. Earlier buckets may hold elements that no longer would.
-    pub changed: Option<Hole>,
+    /// When an earlier release, which did not date each condition, last saw the filters change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changed_at: Option<i64>,
     /// Whether its writers keep its index.
     pub is_indexed: bool,
 }
@@ -62,8 +57,8 @@ pub struct Owner {
     pub selection: u32,
     /// By digest, since when each of the counter's conditions has been in force without a break.
     pub conditions: BTreeMap<u64, i64>,
-    /// The series that it feeds, each with when it was added. Markers tell that better, where the job has them.
-    pub periods: BTreeMap<String, Option<Hole>>,
+    /// The names of the series that it feeds, or last fed.
+    pub series: BTreeSet<String>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -73,6 +68,7 @@ pub struct JobRecord {
     /// The counters of that definition, and all that the job has ever had.
     pub counters: Vec<String>,
     pub all_counters: Vec<String>,
+    /// Always empty. During a rolling update, a replica of 0.2.0 would exit on a record without it.
     pub definitions: Vec<u32>,
     pub tracking: Tracking,
     /// A digest of its source's address.
@@ -80,8 +76,6 @@ pub struct JobRecord {
     pub seen_at: i64,
     /// False after an exit.
     pub is_running: bool,
-    /// Records that were lost where no marker could say so.
-    pub lost: Option<Hole>,
     /// When members of its group were last found to go on running different definitions.
     pub disputed_at: Option<i64>,
 }
@@ -106,13 +100,37 @@ pub struct MarkerList {
     pub is_behind_proxy: bool,
     /// By partition, as users see it named.
     pub names: BTreeMap<String, String>,
+    /// Those of partitions that are gone. A topic may only have been out of sight, so its markers stay.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub earlier_names: BTreeSet<String>,
 }
 
 impl CounterRecord {
+    /// `counter` is its id.
+    pub async fn of(link: &Link, counter: &str) -> Result<Option<Self>> {
+        let entry = CatalogKey::Counter(counter);
+        Self::decode(entry, entry.read(link).await?.as_deref())
+    }
+
+    fn decode(entry: CatalogKey<'_>, stored: Option<&[u8]>) -> Result<Option<Self>> {
+        let mut record = entry.decode(stored)?;
+        record.iter_mut().zip(stored).for_each(|(record, stored)| upgrade_counter(record, stored));
+        Ok(record)
+    }
+
+    /// See [`CatalogKey::update`].
+    pub async fn update(
+        link: &Link,
+        counter: &str,
+        change: impl FnMut(Option<Self>) -> Result<Option<Self>> + Send,
+    ) -> Result<Option<Self>> {
+        CatalogKey::Counter(counter).update_as(link, Self::decode, change).await
+    }
+
     /// Of a condition that the job has now. One that is not listed is at least as old as the last change of any.
     pub fn in_force_since(&self, job: &str, condition: u64) -> i64 {
         let listed = self.owners.get(job).and_then(|owner| owner.conditions.get(&condition));
-        listed.copied().or(self.changed.map(|change| change.at)).unwrap_or(i64::MIN)
+        listed.copied().or(self.changed_at).unwrap_or(i64::MIN)
     }
 }
 
@@ -125,6 +143,8 @@ impl JobRecord {
     }
 }
 
+type Decode<T> = fn(CatalogKey<'_>, Option<&[u8]>) -> Result<Option<T>>;
+
 #[derive(Serialize, Deserialize)]
 struct Stored<T> {
     pfpipe: u32,
@@ -135,40 +155,59 @@ impl CatalogKey<'_> {
     pub fn key(self) -> String {
         let name = match self {
             Self::Counter(counter) => format!("counter:{counter}"),
-            Self::Receipts(counter) => format!("receipts:{counter}"),
+            Self::Keys(counter) => format!("keys:{counter}"),
             Self::Job(job) => format!("job:{job}"),
             Self::Markers(job) => format!("markers:{job}"),
-            Self::Refill(job) => format!("refill:{job}"),
-            Self::Definition(job, digest) => format!("definition:{digest:08x}:{job}"),
+            Self::Journal(job) => format!("journal:{job}"),
+            Self::Other(name) => name.into(),
         };
         format!("{RESERVED_PREFIX}{{catalog}}:{name}")
     }
 
     pub async fn get<T: DeserializeOwned>(self, link: &Link) -> Result<Option<T>> {
-        self.decode(self.ask(link, redis::cmd("GET").arg(self.key())).await?)
+        self.decode(self.read(link).await?.as_deref())
     }
 
-    pub async fn set<T: Serialize>(self, link: &Link, record: &T) -> Result<()> {
-        self.ask::<()>(link, &self.set_command(record)).await
+    async fn read(self, link: &Link) -> Result<Option<Vec<u8>>> {
+        reply::parse_last(link.send_one(&Request::for_key(self.key()).with(redis::cmd("GET").arg(self.key()))).await?)
     }
 
-    /// Gives the record that is there already, if another job was quicker.
-    pub async fn create<T: Serialize + DeserializeOwned>(self, link: &Link, record: &T) -> Result<Option<T>> {
-        let created: Option<String> = self.ask(link, self.set_command(record).arg("NX")).await?;
-        if created.is_some() { Ok(None) } else { self.get(link).await }
+    /// Compare-and-set. `change` is given the record, and again where another process was quicker. It gives the new
+    /// one, or None to leave things as they are.
+    pub async fn update<T: Serialize + DeserializeOwned + PartialEq + Clone + Send>(
+        self,
+        link: &Link,
+        change: impl FnMut(Option<T>) -> Result<Option<T>> + Send,
+    ) -> Result<Option<T>> {
+        self.update_as(link, |entry, stored| entry.decode(stored), change).await
     }
 
-    pub fn set_command<T: Serialize>(self, record: &T) -> redis::Cmd {
-        let stored = serde_json::to_string(&Stored { pfpipe: FORMAT_VERSION, record }).unwrap_or_default();
-        redis::cmd("SET").arg(self.key()).arg(stored).clone()
+    async fn update_as<T: Serialize + PartialEq + Clone + Send>(
+        self,
+        link: &Link,
+        decode: Decode<T>,
+        mut change: impl FnMut(Option<T>) -> Result<Option<T>> + Send,
+    ) -> Result<Option<T>> {
+        for _ in 0..WRITES {
+            let guard = link.watch(&self.key()).await?;
+            let stored = decode(self, self.read(link).await?.as_deref())?;
+            let Some(record) = change(stored.clone())?.filter(|record| Some(record) != stored.as_ref()) else {
+                return Ok(stored);
+            };
+            let set = Request::for_key(self.key()).with(redis::cmd("SET").arg(self.key()).arg(Self::encode(&record)));
+            if guard.write(&[&set]).await? {
+                return Ok(Some(record));
+            }
+        }
+        Err(Error::outage(format!("other processes keep changing {}", self.key().escape_debug())))
     }
 
-    async fn ask<T: redis::FromRedisValue>(self, link: &Link, command: &redis::Cmd) -> Result<T> {
-        reply::parse_last(link.send_one(&Request::for_key(self.key()).with(command)).await?)
+    pub fn encode<T: Serialize>(record: &T) -> String {
+        serde_json::to_string(&Stored { pfpipe: FORMAT_VERSION, record }).unwrap_or_default()
     }
 
-    fn decode<T: DeserializeOwned>(self, stored: Option<Vec<u8>>) -> Result<Option<T>> {
-        match stored.map(|stored| serde_json::from_slice(&stored)) {
+    pub fn decode<T: DeserializeOwned>(self, stored: Option<&[u8]>) -> Result<Option<T>> {
+        match stored.map(serde_json::from_slice) {
             None => Ok(None),
             Some(Ok(Stored { pfpipe: FORMAT_VERSION, record })) => Ok(Some(record)),
             Some(_) => Err(Error::runtime(format!(

@@ -1,37 +1,43 @@
-//! Enters a run's counters in one sink's catalog before it writes, and keeps the entries up while it runs.
+//! Enters a run in one sink's catalog and journal before it writes, and keeps the entries up while it runs.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::meaning::admit;
-use super::receipt::{self, InputRead};
-use super::records::{CatalogKey, CounterRecord, JobRecord, MarkerList};
+use super::Definition;
+use super::entry::{Entry, Role, is_disputed_by, is_off};
+use super::inputs::{Inputs, MarkerNames};
+use super::job_progress::JobProgress;
+use super::outcome::{self, InputRead, Run};
+use super::records::{CatalogKey, CounterRecord, JobRecord, Tracking};
 use super::upkeep::Upkeep;
-use super::{Declared, Definition, records::Tracking};
 use crate::clients::redis::Link;
-use crate::progress::{Hole, Refill};
+use crate::coverage::Journal;
+use crate::progress::{Record, Shard};
 use crate::runtime::clock::now;
-use crate::runtime::error::{Error, Result};
+use crate::runtime::error::Result;
 use crate::runtime::telemetry::Metrics;
 use crate::store::index::Index;
-use crate::store::layout::{NamedCounter, Series, Ttls};
+use crate::store::journal::JournalKeys;
+use crate::store::layout::NamedCounter;
+use crate::store::migration::Migration;
 use crate::store::watch::{self, Watcher};
 
 /// A rolling update may take longer, and is then reported too.
 const DISPUTE_PATIENCE: i64 = 10_000;
-/// The choices of slots that the list of markers keeps.
-const SLOT_SETS: usize = 4;
-
-/// By partition.
-type MarkerNames = Arc<BTreeMap<String, String>>;
+/// A change stays in the journal for this long, since a run that began before it must know of it when it ends.
+const CHANGES_KEPT_FOR: i64 = 300_000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum RunKind {
     /// It commits for the job's group.
-    Member,
+    Member {
+        resets: bool,
+    },
     /// It reads files or keys.
     OneOff,
-    Backfill,
+    Backfill {
+        is_log: bool,
+    },
 }
 
 /// What the rest of the run has learnt.
@@ -39,16 +45,20 @@ pub enum RunKind {
 pub struct Facts {
     /// Of all the source's partitions, whoever reads them.
     pub marker_names: Option<MarkerNames>,
-    /// When records were last lost whose partition's markers don't say so.
-    pub lost_at: Option<i64>,
 }
 
 pub struct Registration {
     definition: Definition,
-    role: RunKind,
+    kind: RunKind,
+    /// See [`crate::coverage::Change::Lost`].
+    run: u64,
     metrics: Metrics,
     /// None where the user may not use the catalog.
     entered: Option<Entered>,
+    inputs: Inputs,
+    /// The journal's version when the run first entered it, and the journal as it was last read.
+    first_version: Option<i64>,
+    journal: Option<Arc<Journal>>,
     has_warned: bool,
     /// The counters whose records this run has made, and whether the job had one before.
     created: Vec<String>,
@@ -60,62 +70,26 @@ pub struct Registration {
 struct Entered {
     /// Its markers' slots. None with recovery off.
     slots: Option<Vec<u16>>,
-    /// Whether the job's record is this run's to write.
-    leads: bool,
-    is_indexed: bool,
+    role: Role,
     upkeep: Upkeep,
-    /// The markers' names that it last published, and when.
-    listed: Option<(MarkerNames, i64)>,
-}
-
-/// Refuses what a run would refuse, and writes nothing. Gives any warning.
-pub async fn check(link: &Link, definition: &Definition) -> Result<Option<String>> {
-    for declared in &definition.counters {
-        match binding_record(link, declared).await {
-            Ok(Some(stored)) => admit(&definition.job, declared, &stored)?,
-            Ok(None) => {}
-            Err(refusal) if refusal.is_reply("NOPERM") => return Ok(Some(is_off(&refusal))),
-            Err(error) => return Err(error),
-        }
-    }
-    let Some(job) = CatalogKey::Job(&definition.job).get::<JobRecord>(link).await? else { return Ok(None) };
-    let is_disputed = job.disputed_at.is_some_and(|at| now() - at < 3 * JobRecord::HEARTBEAT);
-    Ok(is_disputed.then(|| is_disputed_by(&definition.job)))
-}
-
-/// A counter that has no key yet, as after a misspelt field, may still take any meaning.
-async fn binding_record(link: &Link, declared: &Declared) -> Result<Option<CounterRecord>> {
-    let mut record: Option<CounterRecord> = CatalogKey::Counter(&declared.id).get(link).await?;
-    if let Some((record, layout)) = record.as_mut().zip(declared.layout.as_ref())
-        && record.meaning.difference(declared).is_some()
-        && record.is_indexed
-        && (record.ttls.of(None).is_none() || !record.has_all_time)
-        && Index::of(layout).is_empty(link).await?
-    {
-        record.meaning = Default::default();
-        record.emptied = Some(Hole::until(now(), now()));
-    }
-    Ok(record)
-}
-
-fn is_off(refusal: &Error) -> String {
-    format!("the catalog is off, so no edit to a counter is checked and no answer says what it lacks: {refusal}")
-}
-
-fn is_disputed_by(job: &str) -> String {
-    format!(
-        "members of the group {job} run different jobs, so each counts only a part of the records; unless this is a \
-         rolling update, give each job its own `name`"
-    )
+    /// When it last looked for changes that the journal no longer needs, and for other jobs that share a counter.
+    tidied_at: i64,
+    shared_at: i64,
 }
 
 impl Registration {
-    pub fn new(definition: Definition, role: RunKind, metrics: &Metrics) -> Self {
+    pub fn new(definition: Definition, kind: RunKind, run: u64, metrics: &Metrics) -> Self {
+        let mut inputs = Inputs::default();
+        inputs.resets = kind == RunKind::Member { resets: true };
         Self {
             definition,
-            role,
+            kind,
+            run,
             metrics: metrics.clone(),
             entered: None,
+            inputs,
+            first_version: None,
+            journal: None,
             has_warned: false,
             created: Vec::new(),
             had_record: false,
@@ -127,23 +101,27 @@ impl Registration {
         self.entered.is_some()
     }
 
-    /// The counters whose index the sink is to write.
-    pub fn indexed(&self) -> Vec<NamedCounter> {
-        let is_indexed = self.entered.as_ref().is_some_and(|entered| entered.is_indexed);
-        let layouts = self.definition.counters.iter().filter_map(|declared| declared.layout.clone());
-        layouts.filter(|layout| is_indexed && layout.can_be_indexed()).collect()
+    /// Whether the sink is to list the keys that it writes.
+    pub fn is_indexed(&self) -> bool {
+        self.entered.as_ref().is_some_and(|entered| entered.role.is_indexed)
     }
 
-    /// On each new link, since Redis may have lost the catalog.
-    pub async fn enter(&mut self, link: &Link, slots: Option<Vec<u16>>) -> Result<Option<Refill>> {
-        self.entered = None;
-        match self.try_entering(link, slots).await {
-            Err(refusal) if refusal.is_reply("NOPERM") => {
-                self.warn_once(is_off(&refusal));
-                Ok(None)
-            }
-            outcome => outcome,
-        }
+    /// The named counters that have an index.
+    pub fn indexed(&self) -> Vec<NamedCounter> {
+        let layouts = self.definition.counters.iter().filter_map(|declared| declared.layout.clone());
+        layouts.filter(|layout| self.is_indexed() && layout.can_be_indexed()).collect()
+    }
+
+    pub fn journal(&self) -> Option<&Arc<Journal>> {
+        self.journal.as_ref().filter(|_| self.has_entered())
+    }
+
+    fn is_member(&self) -> bool {
+        matches!(self.kind, RunKind::Member { .. })
+    }
+
+    fn reads_files(&self) -> bool {
+        matches!(self.kind, RunKind::OneOff | RunKind::Backfill { is_log: false })
     }
 
     fn is_disputed(&self) -> bool {
@@ -155,122 +133,123 @@ impl Registration {
             tracing::warn!("{warning}");
         }
     }
+}
 
-    async fn try_entering(&mut self, link: &Link, slots: Option<Vec<u16>>) -> Result<Option<Refill>> {
-        check(link, &self.definition).await?;
+// Entering.
+impl Registration {
+    /// On each new link, since Redis may have lost the catalog.
+    pub async fn enter(&mut self, link: &Link, watcher: Option<&Watcher>) -> Result<()> {
+        self.entered = None;
+        match self.try_entering(link, watcher).await {
+            Err(refusal) if refusal.is_reply("NOPERM") => {
+                self.warn_once(is_off(&refusal));
+                Ok(())
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn try_entering(&mut self, link: &Link, watcher: Option<&Watcher>) -> Result<()> {
+        super::check(link, &self.definition).await?;
         let job: Option<JobRecord> = CatalogKey::Job(&self.definition.job).get(link).await?;
         self.had_record |= job.is_some();
         let reads_files = |job: &JobRecord| matches!(job.tracking, Tracking::Unfinished | Tracking::Finished);
-        let leads =
-            self.role == RunKind::Member || self.role == RunKind::OneOff && job.as_ref().is_none_or(reads_files);
+        let leads = self.is_member() || self.kind == RunKind::OneOff && job.as_ref().is_none_or(reads_files);
         // With recovery off, nothing would mend an index that Redis had lost a part of.
-        let mut is_indexed = slots.is_some() || self.role == RunKind::OneOff;
-        if let Some(layout) = self.definition.counters.iter().find_map(|declared| declared.layout.clone())
-            && let Some(refusal) = Index::of(&layout).refusal(link).await?
-        {
-            self.warn_once(format!("questions will scan Redis, since the index can't be written: {refusal}"));
+        let mut is_indexed = watcher.is_some() || self.reads_files();
+        if is_indexed && let Some(refusal) = Index::refusal(link).await? {
+            if self.definition.names().next().is_some() {
+                self.warn_once(format!("questions will scan Redis, since the index can't be written: {refusal}"));
+            }
             is_indexed = false;
         }
-        let entered = Entered { slots, leads, is_indexed, upkeep: Upkeep::default(), listed: None };
-        self.register(link, &entered, job, None).await?;
-        for declared in self.definition.counters.iter().filter(|_| self.role == RunKind::Backfill && is_indexed) {
-            match receipt::note_deleted_keys(link, declared).await {
-                Err(refusal) if refusal.is_reply("NOPERM") => break,
-                outcome => outcome?,
-            }
-        }
+        let slots = watcher.map(|watcher| watcher.shards().iter().map(|shard| shard.id.slot).collect());
+        let role = Role { leads, is_indexed };
+        let entered = Entered { slots, role, upkeep: Upkeep::default(), tidied_at: now(), shared_at: 0 };
+        self.copy_journal(link, watcher, job.as_ref()).await?;
+        self.inputs.enter(link, &self.definition.job).await?;
+        self.register(link, &entered, job).await?;
         self.entered = Some(entered);
-        CatalogKey::Refill(&self.definition.job).get(link).await
-    }
-
-    async fn register(
-        &mut self,
-        link: &Link,
-        entered: &Entered,
-        job: Option<JobRecord>,
-        lost_at: Option<i64>,
-    ) -> Result<()> {
-        for declared in &self.definition.counters {
-            let entry = CatalogKey::Counter(&declared.id);
-            let mut stored = binding_record(link, declared).await?;
-            if stored.is_none() {
-                stored = entry.create(link, &self.updated(declared, None, entered, job.as_ref())).await?;
-            }
-            let Some(stored) = stored else {
-                self.created.push(declared.id.clone());
-                continue;
-            };
-            admit(&self.definition.job, declared, &stored)?;
-            let updated = self.updated(declared, Some(stored.clone()), entered, job.as_ref());
-            if let Some(layout) = declared.layout.as_ref().filter(|_| updated.is_indexed && !stored.is_indexed) {
-                Index::of(layout).distrust(link).await?;
-            }
-            if updated != stored {
-                entry.set(link, &updated).await?;
-            }
-        }
-        if entered.leads {
-            let Definition { job: name, digest, .. } = &self.definition;
-            CatalogKey::Definition(name, *digest).set(link, &self.definition.feeds()).await?;
-            CatalogKey::Job(name).set(link, &self.job_record(job, entered, lost_at)).await?;
-        }
         Ok(())
     }
 
-    fn updated(
-        &self,
-        declared: &Declared,
-        stored: Option<CounterRecord>,
-        entered: &Entered,
-        job: Option<&JobRecord>,
-    ) -> CounterRecord {
-        let (now, ttls) = (now(), declared.layout.as_ref().map(|layout| layout.ttl).unwrap_or_default());
-        let emptied = job.filter(|job| job.all_counters.contains(&declared.id)).map(|_| Hole::until(now, now));
-        let mut record = stored.unwrap_or(CounterRecord { ttls, emptied, ..CounterRecord::default() });
-        record.has_all_time |= declared.series().contains(&Series::ALL_TIME);
-        record.meaning.take_in(&declared.meaning);
-        if record.owners.get(&self.definition.job).is_some_and(|owner| owner.selection != declared.selection) {
-            record.changed = Some(Hole::until(now, now));
+    /// Begins the journal if there is none, and sees that every shard has a copy.
+    async fn copy_journal(&mut self, link: &Link, watcher: Option<&Watcher>, job: Option<&JobRecord>) -> Result<()> {
+        let Definition { job: name, sink, .. } = &self.definition;
+        let shards = watcher.map_or_else(|| watch::shards_named(link, *sink, &[]), Watcher::shards);
+        let shards = if shards.len() > 1 { shards } else { Vec::new() };
+        let slots = Vec::from_iter(shards.iter().map(|shard| shard.id.slot));
+        let keys = JournalKeys::of(link, name).also_in(&slots);
+        let migration = match keys.read().await? {
+            Some(_) => None,
+            None => Some(Migration::read(link, name, &self.definition.series()).await?),
+        };
+        let (remembered, shared) = (self.journal.as_ref().map(|journal| journal.others()), self.definition.shared());
+        let epoch = watcher.and_then(|watcher| watcher.epoch);
+        // Keys may have moved to it, and been lost there, since the job last saw all its shards.
+        let may_have_lost = |shard: &Shard| {
+            let is_steady = shard.steady_since.zip(job).is_some_and(|(since, job)| since < job.seen_at);
+            watcher.is_some() && !shard.is_behind_proxy && !is_steady
+        };
+        let change = |journal: &mut Journal| {
+            let is_new = journal.is_new();
+            migration.iter().for_each(|migration| migration.fill(journal));
+            let uncopied = shards.iter().filter(|shard| !journal.slots.iter().any(|slot| shard.holds(*slot)));
+            let uncopied = Vec::from_iter(uncopied);
+            let has_new_epoch = journal.epoch.zip(epoch).is_some_and(|(earlier, present)| earlier != present);
+            if has_new_epoch || !is_new && uncopied.iter().copied().any(may_have_lost) {
+                journal.withdraw_after(0);
+            }
+            journal.slots.extend(uncopied.iter().map(|shard| shard.id.slot));
+            journal.epoch = epoch.or(journal.epoch);
+            remembered.iter().for_each(|others| journal.recall(others, &shared));
+        };
+        let journal = keys.update(change).await?;
+        if let Some(migration) = migration {
+            migration.clear(link).await;
         }
-        let with_age = |condition: &u64| (*condition, record.in_force_since(&self.definition.job, *condition));
-        let conditions = declared.conditions.iter().map(with_age).collect();
-        let owner = record.owners.entry(self.definition.job.clone()).or_default();
-        owner.conditions = conditions;
-        owner.selection = declared.selection;
-        owner.is_shared = declared.is_shared;
-        record.is_indexed = entered.is_indexed && (entered.leads || record.is_indexed);
-        if !entered.leads {
-            return record;
-        }
-        let earlier = std::mem::take(&mut owner.periods);
-        for series in declared.series().into_iter().map(Series::name) {
-            let added = match (job, earlier.get(&series)) {
-                (None, _) => None,
-                (Some(job), Some(added)) if job.counters.contains(&declared.id) => *added,
-                (Some(_), _) => Some(Hole::until(now, now)),
-            };
-            owner.periods.insert(series, added);
-        }
-        owner.ttls = ttls;
-        // The keys of a shared counter have the `ttl` of whoever wrote them last.
-        let ttls = record.owners.values().fold(Ttls::default(), |least, owner| least.least(owner.ttls));
-        if record.ttls != ttls {
-            record.earlier_ttls = record.earlier_ttls.least(record.ttls);
-            record.ttls = ttls;
-            record.has_new_ttl = true;
-        }
-        record.has_new_ttl &= record.owners.len() == 1;
-        record
+        self.journal = Some(Arc::new(journal));
+        Ok(())
     }
 
-    fn job_record(&self, earlier: Option<JobRecord>, entered: &Entered, lost_at: Option<i64>) -> JobRecord {
+    async fn register(&mut self, link: &Link, entered: &Entered, job: Option<JobRecord>) -> Result<()> {
+        let definition = self.definition.clone();
+        let mut entries = Vec::new();
+        for declared in &definition.counters {
+            entries.push(Entry::read(link, &definition.job, declared).await?);
+        }
+        // Writing a shared counter's record drops what an earlier release kept there for its other jobs.
+        let owners = entries.iter().flat_map(|entry| &entry.stored).flat_map(|record| record.owners.keys());
+        for other in BTreeSet::from_iter(owners.filter(|owner| **owner != definition.job)) {
+            Migration::run(link, other).await?;
+        }
+        let (is_first, is_member, reads_files) = (self.first_version.is_none(), self.is_member(), self.reads_files());
+        let announce = |journal: &mut Journal| {
+            entries.iter().for_each(|entry| entry.announce(journal, job.as_ref(), entered.role, is_member));
+            if is_first && reads_files {
+                journal.end(Run::unfinished(&definition));
+            }
+        };
+        let version = self.change_journal(link, announce).await?;
+        self.first_version.get_or_insert(version);
+        for entry in &entries {
+            let (_, is_new) = entry.write(link, entered.role).await?;
+            self.created.extend(is_new.then(|| entry.declared.id.clone()));
+        }
+        if entered.role.leads {
+            CatalogKey::Job(&definition.job).update(link, |job| Ok(Some(self.job_record(job, entered)))).await?;
+        }
+        self.count_sharers(link).await
+    }
+
+    fn job_record(&self, earlier: Option<JobRecord>, entered: &Entered) -> JobRecord {
         let counters: Vec<_> = self.definition.counters.iter().map(|declared| declared.id.clone()).collect();
         let mut job = JobRecord {
             definition: self.definition.digest,
             all_counters: counters.clone(),
             counters,
-            definitions: vec![self.definition.digest],
-            tracking: match (self.role, &entered.slots) {
+            definitions: Vec::new(),
+            tracking: match (self.kind, &entered.slots) {
                 (RunKind::OneOff, _) => Tracking::Unfinished,
                 (_, Some(_)) => Tracking::Markers,
                 (_, None) => Tracking::RecoveryOff,
@@ -278,31 +257,88 @@ impl Registration {
             input: self.definition.input,
             seen_at: now(),
             is_running: true,
-            lost: lost_at.map(|at| Hole::until(at, at)),
             disputed_at: self.dispute.filter(|_| self.is_disputed()).map(|(_, last)| last),
         };
         if let Some(earlier) = earlier {
             job.all_counters.extend(earlier.all_counters.into_iter().filter(|id| !job.counters.contains(id)));
-            job.definitions.extend(earlier.definitions.into_iter().filter(|digest| *digest != job.definition));
-            let is_abandoned = earlier.tracking == Tracking::Unfinished && earlier.input != job.input;
-            let abandoned = is_abandoned.then(|| Hole::until(job.seen_at, job.seen_at));
-            job.lost = job.lost.into_iter().chain(earlier.lost).chain(abandoned).max_by_key(|hole| hole.at);
             job.disputed_at = job.disputed_at.max(earlier.disputed_at);
         }
         job
     }
+}
 
-    /// About once a second. Gives what a rebuild has asked the job to count again.
-    pub async fn keep_up(&mut self, link: &Arc<Link>, facts: &Facts) -> Result<Option<Refill>> {
-        let Some(mut entered) = self.entered.take_if(|entered| entered.leads) else { return Ok(None) };
-        let outcome = async {
-            self.publish(link, &mut entered, facts).await?;
-            entered.upkeep.go_on(link, &self.definition, entered.is_indexed).await?;
-            CatalogKey::Refill(&self.definition.job).get(link).await
-        };
-        let outcome = outcome.await;
+// While it runs.
+impl Registration {
+    /// Gives the journal's version.
+    pub async fn change_journal(&mut self, link: &Link, change: impl FnMut(&mut Journal) + Send) -> Result<i64> {
+        let journal = JournalKeys::of(link, &self.definition.job).update(change).await?;
+        Ok(self.journal.insert(Arc::new(journal)).version)
+    }
+
+    /// About once a second.
+    pub async fn keep_up(&mut self, link: &Arc<Link>, facts: &Facts) -> Result<()> {
+        let Some(mut entered) = self.entered.take_if(|entered| entered.role.leads) else { return Ok(()) };
+        let outcome = self.keep_entries_up(link, &mut entered, facts).await;
         self.entered = Some(entered);
         outcome
+    }
+
+    async fn keep_entries_up(&mut self, link: &Arc<Link>, entered: &mut Entered, facts: &Facts) -> Result<()> {
+        self.publish(link, entered, facts).await?;
+        entered.upkeep.go_on(link, &self.definition, entered.role.is_indexed).await?;
+        if now() - entered.shared_at > JobRecord::HEARTBEAT / 5 {
+            entered.shared_at = now();
+            self.count_sharers(link).await?;
+        }
+        if now() - entered.tidied_at > CHANGES_KEPT_FOR {
+            entered.tidied_at = now();
+            self.drop_old_changes(link).await?;
+        }
+        self.read_journal(link).await
+    }
+
+    async fn read_journal(&mut self, link: &Link) -> Result<()> {
+        let version = JournalKeys::of(link, &self.definition.job).version().await?;
+        // One that is gone, or has gone back, breaks the link, and entering again mends it.
+        if version > self.journal.as_ref().map(|journal| journal.version) {
+            self.change_journal(link, |_| {}).await?;
+        }
+        Ok(())
+    }
+
+    async fn count_sharers(&mut self, link: &Link) -> Result<()> {
+        for declared in self.definition.counters.clone().iter().filter(|declared| declared.is_shared) {
+            let jobs = CounterRecord::of(link, &declared.id).await?.map_or(0, |record| record.owners.len() as u32);
+            let is_more = |journal: &Journal| jobs > journal.sharers.get(&declared.digest()).copied().unwrap_or(1);
+            if self.journal.as_deref().is_some_and(is_more) {
+                let change = |journal: &mut Journal| {
+                    if is_more(journal) {
+                        journal.note_sharers(declared.digest(), jobs);
+                    }
+                };
+                self.change_journal(link, change).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Those that every marker has taken in.
+    async fn drop_old_changes(&mut self, link: &Link) -> Result<()> {
+        let oldest = self.journal.as_ref().and_then(|journal| journal.changes_after(0).next().map(|(id, _)| id));
+        if oldest.is_none_or(|oldest| now() - oldest < CHANGES_KEPT_FOR) {
+            return Ok(());
+        }
+        let Some(progress) = JobProgress::of(link, &self.definition.job).await? else { return Ok(()) };
+        let mut taken_in = now() - CHANGES_KEPT_FOR;
+        match &progress.markers {
+            Some(markers) if markers.values().all(Option::is_some) => {}
+            _ if progress.record.tracking == Tracking::Markers => return Ok(()),
+            _ => {}
+        }
+        for (_, marker) in progress.each_marker() {
+            taken_in = taken_in.min(if let Record::Own(counted) = &marker.record { counted.journal } else { 0 });
+        }
+        self.change_journal(link, |journal| journal.drop_changes_up_to(taken_in)).await.map(drop)
     }
 
     async fn publish(&mut self, link: &Link, entered: &mut Entered, facts: &Facts) -> Result<()> {
@@ -319,37 +355,24 @@ impl Registration {
             tracing::warn!("{}", is_disputed_by(&name));
         }
         self.metrics.group_disputed.set(is_disputed.into());
-        let is_fresh = |job: &JobRecord| {
-            job.is_running && now - job.seen_at < JobRecord::HEARTBEAT && facts.lost_at <= job.lost.map(|hole| hole.at)
-        };
-        if !is_own {
-            entered.listed = None;
-            entered.upkeep = Upkeep::default();
-            self.register(link, entered, job, facts.lost_at).await?;
-        } else if !job.as_ref().is_some_and(is_fresh) {
-            CatalogKey::Job(&name).set(link, &self.job_record(job, entered, facts.lost_at)).await?;
-        }
-        let is_due = entered
-            .listed
-            .as_ref()
-            .is_none_or(|(names, at)| Some(names) != facts.marker_names.as_ref() || now - at > JobRecord::HEARTBEAT);
-        if let (Some(names), Some(slots), true) = (&facts.marker_names, &entered.slots, is_due) {
-            let stored: MarkerList = CatalogKey::Markers(&name).get(link).await?.unwrap_or_default();
-            let is_behind_proxy = slots.len() > link.primaries().len();
-            let mut list = MarkerList { is_behind_proxy, sink: self.definition.sink, ..stored.clone() };
-            list.slots.retain(|slot| slots.contains(slot) || !is_behind_proxy && !stored.is_behind_proxy);
-            list.slots.extend(slots.iter().filter(|slot| !stored.slots.contains(slot)));
-            list.slots.drain(..list.slots.len().saturating_sub(SLOT_SETS * slots.len()));
-            // Another replica may have heard of new partitions first.
-            if stored.names.is_empty() || entered.listed.as_ref().is_none_or(|(listed, _)| listed != names) {
-                list.names = (**names).clone();
+        match job {
+            // The catalog has been lost, so the link is about to break, and entering again does all in its order.
+            None if entered.slots.is_some() => return Ok(()),
+            Some(job) if is_own && job.is_running && now - job.seen_at < JobRecord::HEARTBEAT => {}
+            Some(_) if is_own => {
+                _ = CatalogKey::Job(&name)
+                    .update(link, |job| Ok(job.map(|job| self.job_record(Some(job), entered))))
+                    .await?
             }
-            if list != stored {
-                CatalogKey::Markers(&name).set(link, &list).await?;
+            job => {
+                entered.upkeep = Upkeep::default();
+                self.register(link, entered, job).await?;
             }
-            entered.listed = Some((Arc::clone(names), now));
         }
-        Ok(())
+        match facts.marker_names.as_ref().zip(entered.slots.as_ref()) {
+            Some((names, slots)) => self.inputs.publish(link, &self.definition, names, slots).await,
+            None => Ok(()),
+        }
     }
 
     /// The index may lack keys, so questions scan until it has been made again.
@@ -362,58 +385,74 @@ impl Registration {
         }
         Ok(())
     }
+}
 
-    /// After a bounded run has counted all its input. `reading` is there where it has read records again.
-    pub async fn finish(
-        &mut self,
-        link: &Arc<Link>,
-        watcher: Option<&mut Watcher>,
-        reading: Option<&InputRead>,
-    ) -> Result<()> {
+// Its end.
+impl Registration {
+    /// After a bounded run has counted all its input.
+    pub async fn finish(&mut self, link: &Arc<Link>, watcher: Option<&mut Watcher>, reading: &InputRead) -> Result<()> {
         let Some(entered) = &mut self.entered else { return Ok(()) };
-        while entered.leads && !entered.upkeep.go_on(link, &self.definition, entered.is_indexed).await? {}
-        match reading {
-            Some(reading) => receipt::for_backfill(link, watcher, &self.definition, reading).await,
-            None => Ok(()),
+        while entered.role.leads && !entered.upkeep.go_on(link, &self.definition, entered.role.is_indexed).await? {}
+        if entered.role.leads {
+            self.drop_old_changes(link).await?;
         }
+        let run = Run { definition: &self.definition, id: self.run, since: self.first_version.unwrap_or(0) };
+        let change = |journal: &mut Journal| match self.kind {
+            RunKind::Backfill { is_log: true } => run.add_backfill(journal, &reading.written[self.definition.sink]),
+            kind => run.add_files(journal, reading, kind != RunKind::OneOff),
+        };
+        // With recovery off, nothing proves that a backfill's writes are still there.
+        if !self.is_member() && (watcher.is_some() || self.reads_files()) {
+            outcome::claim(link, &self.definition.job, watcher, change).await?;
+        }
+        Ok(())
     }
 
     /// The run has failed before it wrote anything, as on a misspelt field, and must not bind the corrected job.
     pub async fn withdraw(&mut self, link: &Link) -> Result<()> {
-        let name = &self.definition.job;
+        let name = self.definition.job.clone();
         watch::delete(link, self.created.iter().map(|id| CatalogKey::Counter(id).key())).await;
-        let Some(mut job) = CatalogKey::Job(name).get::<JobRecord>(link).await?.filter(|_| !self.created.is_empty())
-        else {
-            return Ok(());
-        };
-        job.all_counters.retain(|id| !self.created.contains(id));
-        job.counters.retain(|id| !self.created.contains(id));
-        // Any other replica then enters them again.
-        job.definition = 0;
-        if self.had_record {
-            return CatalogKey::Job(name).set(link, &job).await;
+        if self.reads_files() {
+            let unfinished = Run::unfinished(&self.definition).name;
+            let is_own = |version| Some(version) == self.first_version;
+            let change =
+                |journal: &mut Journal| journal.ended.retain(|one| one.name != unfinished || !is_own(one.version));
+            JournalKeys::of(link, &name).update(change).await?;
         }
-        watch::delete(link, [CatalogKey::Job(name).key()].into_iter()).await;
-        Ok(())
+        if self.created.is_empty() {
+            return Ok(());
+        }
+        if !self.had_record {
+            watch::delete(link, [CatalogKey::Job(&name).key()].into_iter()).await;
+            return Ok(());
+        }
+        let without_them = |mut job: JobRecord| {
+            job.all_counters.retain(|id| !self.created.contains(id));
+            job.counters.retain(|id| !self.created.contains(id));
+            // Any other replica then enters them again.
+            JobRecord { definition: 0, ..job }
+        };
+        CatalogKey::Job(&name).update(link, |job| Ok(job.map(without_them))).await.map(drop)
     }
 
     pub async fn leave(&mut self, link: &Link, facts: &Facts, is_complete: bool) -> Result<()> {
-        let Some(mut entered) = self.entered.take().filter(|entered| entered.leads) else { return Ok(()) };
+        let Some(mut entered) = self.entered.take().filter(|entered| entered.role.leads) else { return Ok(()) };
         let name = self.definition.job.clone();
-        // A later definition has taken over.
-        if CatalogKey::Job(&name)
-            .get::<JobRecord>(link)
-            .await?
-            .is_some_and(|job| job.definition != self.definition.digest)
-        {
+        // A later definition may have taken over.
+        let digest = self.definition.digest;
+        if CatalogKey::Job(&name).get::<JobRecord>(link).await?.is_some_and(|job| job.definition != digest) {
             return Ok(());
         }
         self.publish(link, &mut entered, facts).await?;
-        let mut job = self.job_record(CatalogKey::Job(&name).get(link).await?, &entered, facts.lost_at);
-        job.is_running = false;
-        if is_complete && self.role == RunKind::OneOff {
-            job.tracking = Tracking::Finished;
-        }
-        CatalogKey::Job(&name).set(link, &job).await
+        let left = |earlier: JobRecord| {
+            let job = JobRecord { is_running: false, ..self.job_record(Some(earlier), &entered) };
+            if is_complete && self.kind == RunKind::OneOff {
+                JobRecord { tracking: Tracking::Finished, ..job }
+            } else {
+                job
+            }
+        };
+        let change = |job: Option<JobRecord>| Ok(job.filter(|job| job.definition == digest).map(left));
+        CatalogKey::Job(&name).update(link, change).await.map(drop)
     }
 }

@@ -5,12 +5,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Definition;
-use super::records::{CatalogKey, CounterRecord, send_all};
+use super::records::{CounterRecord, send_all};
 use crate::clients::redis::{Link, Request, Scan, reply};
+use crate::coverage::{ALWAYS, Journal};
 use crate::runtime::clock::now;
 use crate::runtime::error::Result;
 use crate::store::index::Index;
-use crate::store::layout::{NamedCounter, Ttls};
+use crate::store::journal::JournalKeys;
+use crate::store::layout::{NamedCounter, Period, Series};
 
 const FORGET_EVERY: Duration = Duration::from_secs(3600);
 const TURN: Duration = Duration::from_millis(200);
@@ -42,7 +44,7 @@ impl Upkeep {
                 self.next += 1;
                 continue;
             };
-            match self.step(link, counter, is_indexed).await {
+            match self.step(link, &definition.job, counter, is_indexed).await {
                 Ok(is_done) => self.next += usize::from(is_done),
                 Err(refusal) if refusal.is_reply("NOPERM") => {
                     tracing::warn!(
@@ -66,18 +68,21 @@ impl Upkeep {
     }
 
     /// After an error the walk starts over, since a page may have been missed.
-    async fn step(&mut self, link: &Arc<Link>, counter: &NamedCounter, is_indexed: bool) -> Result<bool> {
-        let (index, entry) = (Index::of(counter), CatalogKey::Counter(&counter.name));
+    async fn step(&mut self, link: &Arc<Link>, job: &str, counter: &NamedCounter, is_indexed: bool) -> Result<bool> {
+        let (index, journal) = (Index::of(counter), JournalKeys::of(link, job));
         let Some(mut walk) = self.walk.take() else {
             let indexes = is_indexed && counter.can_be_indexed() && !index.is_trusted(link).await?;
-            let sets_ttl = entry.get::<CounterRecord>(link).await?.is_some_and(|record| record.has_new_ttl);
+            let record = CounterRecord::of(link, &counter.name).await?.unwrap_or_default();
+            let is_own = record.owners.len() == 1 && record.ttls == counter.ttl;
+            let is_raised = is_own && !raised(&journal.read().await?.unwrap_or_default(), counter).is_empty();
+            let sets_ttl = record.has_new_ttl || is_raised;
             let scan = Scan::new(Arc::clone(link), counter.glob().as_bytes(), Some(counter.key_type()));
             self.walk = (indexes || sets_ttl).then_some(Walk { scan, indexes, sets_ttl });
             return Ok(self.walk.is_none());
         };
         if let Some(mut keys) = walk.scan.next().await? {
             keys.retain(|key| counter.split(key).is_some());
-            let keys = counts_among(link, counter, keys).await?;
+            let keys = counts_among(link, counter.is_exact, keys).await?;
             let mut requests = Vec::new();
             if walk.sets_ttl {
                 requests.extend(keys.iter().map(|key| expire(counter, key)));
@@ -92,26 +97,35 @@ impl Upkeep {
         if walk.indexes {
             index.trust(link).await?;
         }
-        if let Some(record) =
-            entry.get::<CounterRecord>(link).await?.filter(|record| walk.sets_ttl && record.ttls == counter.ttl)
-        {
-            let now = now();
-            let expired_before = record.earlier_ttls.map(|earlier| now - earlier).greatest(record.expired_before);
-            let earlier_ttls = Ttls::default();
-            entry
-                .set(
-                    link,
-                    &CounterRecord { has_new_ttl: false, earlier_ttls, expired_before, expired_at: now, ..record },
-                )
-                .await?;
+        if walk.sets_ttl && CounterRecord::of(link, &counter.name).await?.is_some_and(|one| one.ttls == counter.ttl) {
+            journal.update(|journal| note_expired(journal, counter)).await?;
+            let done = |record: CounterRecord| CounterRecord { has_new_ttl: record.ttls != counter.ttl, ..record };
+            CounterRecord::update(link, &counter.name, |record| Ok(record.map(done))).await?;
         }
         Ok(true)
     }
 }
 
+/// The series whose keys may still have a shorter `ttl` than the counter's, each with that.
+fn raised(journal: &Journal, counter: &NamedCounter) -> Vec<(Series, i64)> {
+    let is_longer = |series: Series, earlier: i64| counter.ttl.of(series.period).is_none_or(|ttl| ttl > earlier);
+    let earlier = |series: Series| Some((series, journal.shortest_ttl(series.id(&counter.name))?));
+    counter.series().into_iter().filter_map(earlier).filter(|(series, ttl)| is_longer(*series, *ttl)).collect()
+}
+
+/// Every key has the counter's `ttl` now. The buckets that had expired by then are missing.
+fn note_expired(journal: &mut Journal, counter: &NamedCounter) {
+    for (series, earlier) in raised(journal, counter) {
+        let oldest_kept = jiff::Timestamp::from_millisecond(now() - earlier).unwrap_or(jiff::Timestamp::MIN);
+        let until = |period: Period| counter.instant(period.start(counter.zone.to_datetime(oldest_kept)));
+        let expired = series.period.map_or(ALWAYS, |period| i64::MIN..until(period));
+        journal.note_longer_ttl(series.id(&counter.name), counter.ttl.of(series.period), expired);
+    }
+}
+
 /// Those that exist and hold counts. An application may have other values whose keys have a counter's shape.
-pub async fn counts_among(link: &Link, counter: &NamedCounter, keys: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>> {
-    let look = |key: &Vec<u8>| match counter.is_exact {
+pub async fn counts_among(link: &Link, is_exact: bool, keys: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>> {
+    let look = |key: &Vec<u8>| match is_exact {
         true => Request::for_key(key).with(redis::cmd("SCARD").arg(key)),
         false => Request::for_key(key).with(redis::cmd("GETRANGE").arg(key).arg(0).arg(3)),
     };

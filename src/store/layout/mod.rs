@@ -9,7 +9,7 @@ use std::time::Duration;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 pub use period::{ALL as PERIODS, Label, Period, cover};
-pub use series::{Rollup, Series, Ttls, values};
+pub use series::{Rollup, Series, Ttls, counter_digest, values};
 
 pub const NULL: &[u8] = b"%null";
 
@@ -54,6 +54,11 @@ impl NamedCounter {
 
     pub fn times(&self, bucket: Bucket) -> Range<i64> {
         bucket.map_or(i64::MIN..i64::MAX, |(period, start)| self.instant(start)..self.instant(period.next(start)))
+    }
+
+    /// The period that all its buckets are made of. A week may cross the end of a month, but a day crosses nothing.
+    pub fn tallied_by(&self) -> Period {
+        self.every.first().map_or(Period::Day, |finest| Period::Day.min(*finest))
     }
 
     pub fn periods(&self) -> Vec<Option<Period>> {
@@ -156,8 +161,4 @@ pub fn decode_part(part: &[u8]) -> Option<String> {
 /// Text as a Redis glob that matches only itself.
 pub fn escape_glob(text: &str) -> String {
     text.chars().flat_map(|char| "*?[]\\".contains(char).then_some('\\').into_iter().chain([char])).collect()
-}
-
-pub fn includes(all: &Range<i64>, part: &Range<i64>) -> bool {
-    all.start <= part.start && part.end <= all.end
 }

@@ -5,6 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Period, period};
+use crate::coverage::SeriesId;
+use crate::runtime::hash::hash;
 use crate::runtime::units::show_duration;
 
 /// What a key has for a `by` that is rolled up. A value's own `%` is escaped.
@@ -84,11 +86,21 @@ impl Series {
         if self.rollup.0 == 0 { period.into() } else { format!("{period}/{}", self.rollup.0) }
     }
 
+    /// Markers store it, so a new period or another digest changes the format.
+    pub fn id(self, counter: &str) -> SeriesId {
+        SeriesId { counter: counter_digest(counter), part: u64::from(self.rollup.0) << 3 | place(self.period) as u64 }
+    }
+
     pub fn named(name: &str) -> Option<Self> {
         let (period, rollup) = name.split_once('/').unwrap_or((name, "0"));
         let period = if period == "all" { None } else { Some(period.parse().ok()?) };
         Some(Self { period, rollup: Rollup(rollup.parse().ok()?) })
     }
+}
+
+/// What a counter goes by in markers. `counter` is its id in the catalog.
+pub fn counter_digest(counter: &str) -> u32 {
+    hash(counter.as_bytes()) as u32
 }
 
 fn place(period: Option<Period>) -> usize {
@@ -116,14 +128,6 @@ impl Ttls {
     /// For each period, the least of those that it has.
     pub fn least(self, other: Self) -> Self {
         Self(std::array::from_fn(|place| self.0[place].into_iter().chain(other.0[place]).min()))
-    }
-
-    pub fn greatest(self, other: Self) -> Self {
-        Self(std::array::from_fn(|place| self.0[place].max(other.0[place])))
-    }
-
-    pub fn map(self, change: impl Fn(i64) -> i64) -> Self {
-        Self(self.0.map(|millis| millis.map(&change)))
     }
 
     /// For the plan. None where nothing expires.

@@ -12,6 +12,7 @@
 
 mod layout;
 mod marker;
+pub mod sentinels;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -32,6 +33,8 @@ use crate::store::eviction::Eviction;
 const TEMPORARY_MILLIS: &str = "86400000";
 /// A proxy may answer a read from a replica that has not had the write yet.
 const READ_DELAY_LIMIT: Duration = Duration::from_secs(2);
+/// The markers keep the epoch that they were written in, so a loss that is found late is still found.
+const EPOCH_CHECK_EVERY: u64 = 5;
 const EVICTION_RETRIES: usize = 5;
 
 pub struct Watcher {
@@ -44,6 +47,8 @@ pub struct Watcher {
     /// Makes its witnesses' names its own.
     id: u64,
     checkpoints: u64,
+    /// Only behind a proxy.
+    pub epoch: Option<u32>,
 }
 
 /// What a primary said of itself once it was watched.
@@ -73,9 +78,14 @@ pub fn marker_key(key: &MarkerKey) -> String {
 }
 
 /// Reads markers without watching anything.
-pub async fn read_markers(link: &Link, keys: &[&MarkerKey], shards: &[Shard]) -> Result<Vec<Option<Marker>>> {
+pub async fn read_markers(
+    link: &Link,
+    keys: &[&MarkerKey],
+    shards: &[Shard],
+    epoch: Option<u32>,
+) -> Result<Vec<Option<Marker>>> {
     let stored = get_all(link, keys.iter().map(|key| marker_key(key))).await?;
-    Ok(stored.into_iter().map(|stored| marker::decode(&stored?, shards)).collect())
+    Ok(stored.into_iter().map(|stored| marker::decode(&stored?, shards, epoch)).collect())
 }
 
 pub async fn get_all(link: &Link, keys: impl Iterator<Item = impl AsRef<[u8]>>) -> Result<Vec<Option<Vec<u8>>>> {
@@ -101,7 +111,7 @@ impl Watcher {
         let layout = Layout::discover(&link, attempt, id).await?;
         let watched = if matches!(layout, Layout::Spread(_)) { 0 } else { link.primaries().len() };
         let sockets = try_join_all((0..watched).map(|primary| link.connect(primary))).await?;
-        let mut watcher = Self { link, sink, layout, sockets, servers: Vec::new(), id, checkpoints: 0 };
+        let mut watcher = Self { link, sink, layout, sockets, servers: Vec::new(), id, checkpoints: 0, epoch: None };
         if let Some(refusal) = watcher.refusal().await? {
             return Ok(Opened::Refused(refusal));
         }
@@ -110,7 +120,30 @@ impl Watcher {
         watcher.checkpoint(&[]).await?;
         watcher.confirm_one_server().await?;
         watcher.ask_servers().await?;
+        // One that is evicted would pass for a loss.
+        if watcher.is_behind_proxy() && watcher.servers.iter().all(|server| server.evicted.is_none()) {
+            watcher.epoch = Some(sentinels::post(&watcher.link).await?);
+        }
         Ok(Opened::Watching(watcher))
+    }
+
+    pub fn is_behind_proxy(&self) -> bool {
+        matches!(self.layout, Layout::Spread(_))
+    }
+
+    /// For a run's end, since no later checkpoint will. See [`Link::check`].
+    pub async fn confirm(&self) -> Result<()> {
+        self.check_epoch().await?;
+        self.link.check().await
+    }
+
+    async fn check_epoch(&self) -> Result<()> {
+        match self.epoch {
+            Some(epoch) if sentinels::epoch(&self.link).await? != epoch => {
+                Err(self.link.fail(Error::outage("a shard behind the proxy has lost its keys")))
+            }
+            _ => Ok(()),
+        }
     }
 
     async fn refusal(&self) -> Result<Option<String>> {
@@ -195,6 +228,9 @@ impl Watcher {
 
     /// Writes the markers, provided that no shard has lost anything. After an error it must not be used again.
     pub async fn checkpoint(&mut self, markers: &[&(MarkerKey, Marker)]) -> Result<()> {
+        if self.checkpoints.is_multiple_of(EPOCH_CHECK_EVERY) {
+            self.check_epoch().await?;
+        }
         for _ in 0..EVICTION_RETRIES {
             let expected = (self.checkpoints > 0).then(|| self.checkpoints.to_string());
             self.checkpoints += 1;
@@ -236,7 +272,12 @@ impl Watcher {
     fn marker_sets(&self, shard: usize, markers: &[&(MarkerKey, Marker)]) -> impl Iterator<Item = redis::Cmd> {
         let own = markers.iter().filter(move |(key, _)| key.shard.slot == self.layout.slots()[shard]);
         let set = move |(key, own): &&(MarkerKey, Marker)| {
-            self.set(shard, &marker_key(key), &marker::encode(own), matches!(key.name, MarkerName::Temporary(_)))
+            self.set(
+                shard,
+                &marker_key(key),
+                &marker::encode(own, self.epoch),
+                matches!(key.name, MarkerName::Temporary(_)),
+            )
         };
         own.map(set)
     }

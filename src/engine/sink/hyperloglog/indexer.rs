@@ -1,51 +1,166 @@
-//! Enters each key of a named counter in its index, the first time that a pass writes it.
+//! Lists each key the first time that a pass writes it, and notices a listed key that has to be made again.
+//!
+//! A key is listed after its own write. So one that is listed, and then missing, has been deleted or evicted. The look
+//! at it goes in the same pipeline as the write that makes it again, and the flush is done only once the loss is entered.
 
-use foldhash::{HashSet, HashSetExt};
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use foldhash::HashSet;
+
+use super::write::{EXPIRES_SOON_MILLIS, Gathered};
 use crate::clients::redis::{Link, Request, reply};
+use crate::coverage::{Amount, Buckets};
+use crate::engine::RunningJob;
+use crate::engine::batch::Expiry;
+use crate::runtime::clock::now;
 use crate::runtime::error::Result;
 use crate::runtime::hash::hash;
 use crate::runtime::telemetry::Backoff;
+use crate::store::catalog::note_lost_keys;
 use crate::store::index::Index;
-use crate::store::layout::NamedCounter;
+use crate::store::key_list::KeyList;
+use crate::store::layout::{NamedCounter, Rollup, Series};
 
-/// Past it, keys are entered a second time, which does no harm.
+/// Past it, keys are looked up a second time, which does no harm.
 const REMEMBERED_KEYS: usize = 500_000;
+const LOOKUPS_AT_ONCE: usize = 4096;
 
-#[derive(Default)]
 pub struct Indexer {
-    counters: Vec<NamedCounter>,
-    /// The keys' digests.
-    entered: HashSet<u64>,
+    job: Arc<RunningJob>,
+    /// By a counter's number, where it has an index.
+    layouts: Vec<Option<NamedCounter>>,
+    /// Writing an evicted key again would only evict another.
+    allows_eviction: bool,
+    /// The digests of the keys that this pass has written and listed.
+    listed: Mutex<HashSet<u64>>,
+}
+
+/// Of one key of a flush.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Listing {
+    /// It needs nothing.
+    None,
+    Unlisted,
+    /// It must exist. `by_this_pass` is false where an earlier run has listed it.
+    Listed {
+        by_this_pass: bool,
+    },
 }
 
 impl Indexer {
-    pub fn new(counters: Vec<NamedCounter>) -> Self {
-        Self { counters, entered: HashSet::new() }
+    pub fn new(job: &Arc<RunningJob>, indexed: &[NamedCounter], allows_eviction: bool) -> Self {
+        let layouts =
+            job.counters.iter().map(|one| indexed.iter().find(|layout| layout.name == one.id).cloned()).collect();
+        Self { job: Arc::clone(job), layouts, allows_eviction, listed: Mutex::default() }
     }
 
-    /// Flushes are acknowledged in order, so the one that enters a key is done before any later one counts.
-    pub fn additions<'k>(&mut self, keys: impl Iterator<Item = &'k Vec<u8>>) -> Vec<Request> {
-        if self.counters.is_empty() {
-            return Vec::new();
-        }
-        if self.entered.len() > REMEMBERED_KEYS {
-            self.entered.clear();
-        }
-        let new: Vec<&[u8]> = keys.filter(|key| self.entered.insert(hash(key))).map(Vec::as_slice).collect();
-        let counters = self.counters.iter().filter(|_| !new.is_empty());
-        counters.flat_map(|counter| Index::of(counter).additions(new.iter().copied())).collect()
+    fn listed(&self) -> MutexGuard<'_, HashSet<u64>> {
+        self.listed.lock().unwrap_or_else(PoisonError::into_inner)
     }
-}
 
-/// After the keys' own writes, so that a key which is listed and missing has been lost.
-pub async fn send(link: &Link, additions: &[Request], backoff: &mut Backoff) -> Result<()> {
-    while !additions.is_empty() {
-        let answers = link.send(&additions.iter().collect::<Vec<_>>()).await?;
-        match answers.iter().find_map(|replies| reply::first_error(replies)) {
-            Some(refusal) => backoff.wait(reply::to_error(refusal)).await?,
-            None => break,
-        }
+    fn layout(&self, key: &Gathered) -> Option<&NamedCounter> {
+        self.layouts[usize::from(key.counter)].as_ref()
     }
-    Ok(())
+
+    pub fn has_index(&self, key: &Gathered) -> bool {
+        self.layout(key).is_some()
+    }
+
+    /// Before the keys are written.
+    pub async fn look_up(&self, link: &Link, keys: &[Gathered]) -> Result<Vec<Listing>> {
+        let known = |listed: &HashSet<u64>, key: &Gathered| match (self.layout(key), listed.contains(&hash(&key.key))) {
+            (Some(_), true) => Listing::Listed { by_this_pass: true },
+            (None, true) => Listing::None,
+            (None, _) if self.job.counters[usize::from(key.counter)].is_named || key.expiry != Expiry::Never => {
+                Listing::None
+            }
+            _ => Listing::Unlisted,
+        };
+        let mut listings = {
+            let listed = self.listed();
+            Vec::from_iter(keys.iter().map(|key| known(&listed, key)))
+        };
+        let unknown = Vec::from_iter((0..keys.len()).filter(|place| listings[*place] == Listing::Unlisted));
+        for places in unknown.chunks(LOOKUPS_AT_ONCE) {
+            let lookup =
+                |place: &usize| Some((*place, Index::of(self.layout(&keys[*place])?).lookup(&keys[*place].key)?));
+            let (places, requests): (Vec<_>, Vec<_>) = places.iter().filter_map(lookup).unzip();
+            for (place, replies) in places.into_iter().zip(link.send(&Vec::from_iter(&requests)).await?) {
+                if reply::parse_last(replies) == Ok(true) {
+                    listings[place] = Listing::Listed { by_this_pass: false };
+                }
+            }
+        }
+        Ok(listings)
+    }
+
+    /// `missing` are the places of listed keys that were not there just before they were written.
+    pub async fn note_missing(
+        &self,
+        link: &Link,
+        keys: &[Gathered],
+        listings: &[Listing],
+        missing: &[usize],
+    ) -> Result<()> {
+        let mut lost = BTreeMap::<_, Vec<Buckets>>::new();
+        for place in missing.iter().filter(|_| !self.job.is_repairing_a_shard.load(Ordering::Relaxed)) {
+            let key = &keys[*place];
+            let Some((layout, (parts, bucket))) = self.layout(key).and_then(|one| Some((one, one.split(&key.key)?)))
+            else {
+                continue;
+            };
+            if layout.has_expired(bucket, now() + EXPIRES_SOON_MILLIS)
+                || Index::of(layout).was_emptied(link, &key.key).await?
+            {
+                continue;
+            }
+            let series = Series { period: bucket.map(|(period, _)| period), rollup: Rollup::of_parts(parts) };
+            let by = (listings[*place] == Listing::Listed { by_this_pass: false }).then_some(self.job.id);
+            Buckets { series: series.id(&layout.name), times: layout.times(bucket) }
+                .add_to(lost.entry((&layout.name, by)).or_default());
+        }
+        for ((counter, by), buckets) in lost {
+            tracing::warn!(
+                "keys of {counter} have been deleted or evicted, and are written again; their rows are partial unless the source still has their records"
+            );
+            let amount = if self.allows_eviction { Amount::Remains } else { Amount::Lost };
+            note_lost_keys(link, counter, &buckets, amount, by).await?;
+        }
+        Ok(())
+    }
+
+    /// After the keys' own writes.
+    pub async fn enter(&self, link: &Link, keys: Vec<(&Gathered, Listing)>, backoff: &mut Backoff) -> Result<()> {
+        let (mut new, mut digests) = (BTreeMap::<_, Vec<&[u8]>>::new(), Vec::new());
+        // One that an earlier run has listed is entered too, since its list may need a new expiry.
+        for (key, _) in keys
+            .into_iter()
+            .filter(|(_, one)| matches!(one, Listing::Unlisted | Listing::Listed { by_this_pass: false }))
+        {
+            new.entry(usize::from(key.counter)).or_default().push(&key.key);
+            digests.push(hash(&key.key));
+        }
+        let mut additions: Vec<Request> = Vec::new();
+        for (counter, keys) in new {
+            match &self.layouts[counter] {
+                Some(layout) => additions.extend(Index::of(layout).additions(keys.into_iter())),
+                None => additions.extend(KeyList::of(&self.job.counters[counter].id).additions(&keys)),
+            }
+        }
+        while !additions.is_empty() {
+            let answers = link.send(&Vec::from_iter(&additions)).await?;
+            match answers.iter().find_map(|replies| reply::first_error(replies)) {
+                Some(refusal) => backoff.wait(reply::to_error(refusal)).await?,
+                None => break,
+            }
+        }
+        let mut listed = self.listed();
+        if listed.len() > REMEMBERED_KEYS {
+            listed.clear();
+        }
+        listed.extend(digests);
+        Ok(())
+    }
 }

@@ -12,7 +12,7 @@ use std::hash::BuildHasher;
 use std::sync::{Arc, Mutex};
 
 use hashbrown::HashTable;
-use indexer::Indexer;
+pub use indexer::Indexer;
 pub use key_rate::KeyRate;
 use write::{COMMAND_BYTES, ELEMENTS_PER_COMMAND, Elements, Gathered};
 pub use writer::{OnWrongType, Writer, WrongType};
@@ -20,7 +20,6 @@ pub use writer::{OnWrongType, Writer, WrongType};
 use super::{Flush, Limits, Sink};
 use crate::clients::redis::Endpoint;
 use crate::engine::batch::{Grouped, Size};
-use crate::store::layout::NamedCounter;
 
 /// Under a backlog a flush grows to so many elements, and so many for each key. Past that, Redis gains little.
 const WORTH_GATHERING: usize = 150_000;
@@ -57,7 +56,6 @@ pub struct Counters {
     /// Among `keys`.
     places: HashTable<u32>,
     hasher: foldhash::fast::RandomState,
-    indexer: Indexer,
     /// By a counter's number.
     are_exact: Vec<bool>,
 }
@@ -70,13 +68,12 @@ impl Counters {
             keys: Vec::new(),
             places: HashTable::new(),
             hasher: Default::default(),
-            indexer: Indexer::default(),
             are_exact: Vec::new(),
         }
     }
 
-    pub fn for_job(self, indexed: Vec<NamedCounter>, are_exact: Vec<bool>) -> Self {
-        Self { indexer: Indexer::new(indexed), are_exact, ..self }
+    pub fn for_job(self, are_exact: Vec<bool>) -> Self {
+        Self { are_exact, ..self }
     }
 }
 
@@ -118,11 +115,10 @@ impl Sink for Counters {
         self.places.clear();
         let key_rate = self.key_rate.as_ref().and_then(|rate| rate.lock().ok());
         let admitted = key_rate.map_or(Ok(()), |mut rate| rate.admit(keys.iter().map(|key| &key.key)));
-        let additions = self.indexer.additions(keys.iter().map(|key| &key.key));
         let writer = Arc::clone(&self.writer);
         Box::pin(async move {
             admitted?;
-            writer.write(&keys, &additions).await
+            writer.write(&keys).await
         })
     }
 }

@@ -8,8 +8,10 @@ use std::time::{Duration, Instant};
 use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use prometheus::IntCounter;
+use redis::Value;
 use tokio::sync::OnceCell;
 
+use super::indexer::{Indexer, Listing};
 use super::known::Known;
 use super::sieve;
 use super::write::{EXPIRES_SOON_MILLIS, Elements, Gathered, NextCommand, Write};
@@ -43,6 +45,15 @@ pub type OnWrongType = Arc<dyn Fn(Vec<WrongType>) -> BoxFuture<'static, Result<(
 /// The keys of another type, each with Redis's words.
 type Refused<'w> = BTreeMap<&'w [u8], String>;
 
+/// Of some keys, by their places in the flush.
+#[derive(Default)]
+struct Sent {
+    /// Those of another type, each with Redis's words.
+    refused: BTreeMap<usize, String>,
+    /// Those that are listed, and were not there.
+    missing: Vec<usize>,
+}
+
 pub struct Writer {
     client: Client,
     /// Under recovery a broken link is not replaced: the job goes back to what Redis still holds.
@@ -52,6 +63,8 @@ pub struct Writer {
     pub written: Vec<IntCounter>,
     /// With none, such a write fails its flush.
     pub on_wrong_type: Option<OnWrongType>,
+    /// None where no key is to be listed.
+    pub indexer: Option<Indexer>,
     known: Known,
     can_sieve: OnceCell<bool>,
 }
@@ -69,20 +82,19 @@ fn wrong_types<'k>(key: &'k Gathered, refusal: &str) -> impl Iterator<Item = Wro
 impl Writer {
     pub fn new(client: Client, replicas: u32) -> Self {
         let (known, can_sieve) = Default::default();
-        Self { client, link: None, replicas, written: Vec::new(), on_wrong_type: None, known, can_sieve }
+        Self { client, link: None, replicas, written: Vec::new(), on_wrong_type: None, indexer: None, known, can_sieve }
     }
 
     fn backoff(&self) -> Backoff {
         Backoff::new(self.client.metrics(), Service::Redis)
     }
 
-    /// `additions` are for the index.
-    pub async fn write(&self, keys: &[Gathered], additions: &[Request]) -> Result<Flushed> {
+    pub async fn write(&self, keys: &[Gathered]) -> Result<Flushed> {
         let (mut backoff, began) = (self.backoff(), now());
         let refused = match &self.link {
-            Some(link) => self.write_on(link, keys, additions, &mut backoff).await?,
+            Some(link) => self.write_on(link, keys, &mut backoff).await?,
             None => loop {
-                match async { self.write_on(&*self.client.link().await?, keys, additions, &mut backoff).await }.await {
+                match async { self.write_on(&*self.client.link().await?, keys, &mut backoff).await }.await {
                     Ok(refused) => break refused,
                     Err(error) => backoff.wait(error).await?,
                 }
@@ -107,20 +119,29 @@ impl Writer {
     }
 
     /// An outage here means that the link broke.
-    async fn write_on<'w>(
-        &self,
-        link: &Link,
-        keys: &'w [Gathered],
-        additions: &[Request],
-        backoff: &mut Backoff,
-    ) -> Result<Refused<'w>> {
+    async fn write_on<'w>(&self, link: &Link, keys: &'w [Gathered], backoff: &mut Backoff) -> Result<Refused<'w>> {
         let began = Instant::now();
+        let listings = match &self.indexer {
+            Some(indexer) => indexer.look_up(link, keys).await?,
+            None => Vec::new(),
+        };
         let thinned = self.thin(link, keys).await?;
-        let mut refused = self.send_all(link, keys, &thinned).await?;
+        let Sent { mut refused, missing } = self.send_all(link, keys, &thinned, &listings).await?;
         if began.elapsed() > SIEVE_HOLDS_FOR && !thinned.is_empty() {
-            refused = self.send_all(link, keys, &BTreeMap::new()).await?;
+            refused = self.send_all(link, keys, &BTreeMap::new(), &[]).await?.refused;
         }
-        super::indexer::send(link, additions, backoff).await?;
+        if let Some(indexer) = &self.indexer {
+            while let Err(error) = indexer.note_missing(link, keys, &listings, &missing).await {
+                if link.is_broken() {
+                    return Err(error);
+                }
+                backoff.wait(error).await?;
+            }
+            // A `key` counter's list is of what `retire` may delete, which a key of another type is not.
+            let is_own = |place: &usize| !refused.contains_key(place) || indexer.has_index(&keys[*place]);
+            let own = Vec::from_iter((0..keys.len()).filter(is_own).map(|place| (&keys[place], listings[place])));
+            indexer.enter(link, own, backoff).await?;
+        }
         self.wait_for_replicas(link, keys, backoff).await?;
         Ok(refused.into_iter().map(|(place, refusal)| (&keys[place].key[..], refusal)).collect())
     }
@@ -157,13 +178,13 @@ impl Writer {
         Ok(thinned)
     }
 
-    /// Gives the places of the keys of another type.
     async fn send_all(
         &self,
         link: &Link,
         keys: &[Gathered],
         thinned: &BTreeMap<usize, Vec<Elements>>,
-    ) -> Result<BTreeMap<usize, String>> {
+        listings: &[Listing],
+    ) -> Result<Sent> {
         let (mut pipelines, mut bytes) = (vec![Vec::new()], 0);
         for (place, to) in keys.iter().enumerate() {
             let fewer = thinned.get(&place);
@@ -179,27 +200,41 @@ impl Writer {
                 pipelines.last_mut().into_iter().for_each(|pipeline| pipeline.push((place, write)));
             }
         }
-        let sends: Vec<_> = pipelines.iter().map(|pipeline| self.send(link, pipeline)).collect();
-        let refused: Vec<_> = stream::iter(sends).buffer_unordered(PIPELINES_AT_ONCE).try_concat().await?;
-        Ok(refused.into_iter().collect())
+        let sends: Vec<_> = pipelines.iter().map(|pipeline| self.send(link, pipeline, listings)).collect();
+        let (mut sends, mut all) = (stream::iter(sends).buffer_unordered(PIPELINES_AT_ONCE), Sent::default());
+        while let Some(Sent { refused, missing }) = sends.try_next().await? {
+            all.refused.extend(refused);
+            all.missing.extend(missing);
+        }
+        Ok(all)
     }
 
     /// Takes every write through its steps, a round trip for each.
-    async fn send(&self, link: &Link, writes: &[(usize, Write<'_>)]) -> Result<Vec<(usize, String)>> {
-        let (mut backoff, mut wrong_types, began) = (self.backoff(), Vec::new(), now());
+    async fn send(&self, link: &Link, writes: &[(usize, Write<'_>)], listings: &[Listing]) -> Result<Sent> {
+        let (mut backoff, mut sent, began) = (self.backoff(), Sent::default(), now());
         let mut pending: Vec<(usize, Write<'_>, NextCommand)> = writes
             .iter()
             .map(|(place, write)| (*place, *write, write.first_step(self.known.has(write.to, began))))
             .collect();
         while !pending.is_empty() {
-            let requests: Vec<_> = pending.iter().map(|(_, write, step)| write.request(*step)).collect();
+            let is_listed = |place: usize| matches!(listings.get(place), Some(Listing::Listed { .. }));
+            let adds = |step: NextCommand| {
+                matches!(step, NextCommand::Add { .. } | NextCommand::Create | NextCommand::AddBeforeExpiry)
+            };
+            let mut listed = Vec::from_iter(pending.iter().filter(|(place, _, step)| is_listed(*place) && adds(*step)));
+            listed.dedup_by_key(|(place, ..)| *place);
+            let looks = listed.iter().map(|(_, write, _)| write.request(NextCommand::Look));
+            let requests: Vec<_> = looks.chain(pending.iter().map(|(_, write, step)| write.request(*step))).collect();
             let answers = link.send(&requests.iter().collect::<Vec<_>>()).await?;
+            let (looks, answers) = answers.split_at(listed.len());
+            let missing = listed.iter().zip(looks).filter(|(_, replies)| replies[..] == [Value::Int(-2)]);
+            sent.missing.extend(missing.map(|((place, ..), _)| *place));
             let (now, mut cause) = (now(), None);
             // Zero from `PFADD` is a success too. It means that no register changed, which is what a replay looks like.
-            for ((place, write, step), replies) in std::mem::take(&mut pending).into_iter().zip(&answers) {
+            for ((place, write, step), replies) in std::mem::take(&mut pending).into_iter().zip(answers) {
                 match reply::first_error(replies).map(|error| (reply::classify(error), error)) {
                     None => pending.extend(write.after(step, replies.last(), now).map(|next| (place, write, next))),
-                    Some((Refusal::WrongKey, error)) => wrong_types.push((place, reply::describe(error))),
+                    Some((Refusal::WrongKey, error)) => _ = sent.refused.insert(place, reply::describe(error)),
                     Some((Refusal::Unknown, error)) => return Err(reply::to_error(error)),
                     Some((_, error)) => {
                         // What the look found may not outlast the wait.
@@ -212,7 +247,7 @@ impl Writer {
                 tokio::time::sleep(backoff.failed(&reply::to_error(cause))).await;
             }
         }
-        Ok(wrong_types)
+        Ok(sent)
     }
 
     async fn wait_for_replicas(&self, link: &Link, keys: &[Gathered], backoff: &mut Backoff) -> Result<()> {

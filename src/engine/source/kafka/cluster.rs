@@ -290,7 +290,7 @@ impl Cluster {
         let extent = |(one, (first, end)): (&TopicPartition, (Offset, Offset))| {
             let log = self.known.ids.get(&*one.0).map(|id| *id as u32);
             let records = end.saturating_sub(first) as u64;
-            (one.clone(), Extent { first: Position::at(first), end, records, log })
+            (one.clone(), Extent { first: Position::at(first), end, records, log, thinned_up_to: 0 })
         };
         Ok(asked.iter().zip(firsts.into_iter().zip(ends)).map(extent).collect())
     }

@@ -112,8 +112,8 @@ impl Server {
         stored.older.consumers.iter().map(named).collect()
     }
 
-    /// Each gets a first commit, in place of what an earlier group of that name left. `retired` gets the names of that
-    /// one's markers.
+    /// Each gets a first commit, in place of what an earlier group of that name left. `retired` gets the names of the
+    /// markers of that one's consumers.
     pub fn create_groups(&self, starts: &[(Arc<str>, Position)], retired: &mut Vec<Arc<str>>) -> Result<()> {
         let create = |(stream, start): &(Arc<str>, Position)| {
             let mut create = self.on_group("XGROUP CREATE", stream);
@@ -152,7 +152,6 @@ impl Server {
         }
         for (stream, stored) in streams.iter().zip(&stored) {
             retired.extend(self.consumer_markers(stream, stored).into_iter().map(|(name, _)| name));
-            retired.extend(stored.commit.iter().map(|commit| self.marker_name(stream, commit)));
         }
         stored.into_iter().map(|stored| stored.commit).collect()
     }

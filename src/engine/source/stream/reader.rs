@@ -228,7 +228,8 @@ impl Cursor {
             return Ok(true);
         }
         let before = (self.next, self.reach);
-        let mut deleted = self.notice_trimming(info);
+        let trimmed = self.notice_trimming(info);
+        let mut deleted = trimmed;
         let (mut taken, mut has_room) = (0, true);
         let mut failure = Ok(());
         while entries.left > 0 {
@@ -254,7 +255,8 @@ impl Cursor {
             deleted += self.next.entries.replace(info.added).map_or(0, |read| info.added.saturating_sub(read));
         }
         if (self.next, self.reach) != before || deleted > 0 {
-            batch.end_segment(&self.read, self.next, self.reach).deleted = deleted;
+            let segment = batch.end_segment(&self.read, self.next, self.reach);
+            (segment.deleted, segment.is_thinned) = (deleted, deleted > trimmed);
         }
         failure.map(|()| has_room || taken > 0)
     }

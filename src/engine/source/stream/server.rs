@@ -28,6 +28,8 @@ pub struct StreamInfo {
     pub first: Option<Offset>,
     /// The last id ever given out.
     pub last: Offset,
+    /// The greatest id that `XDEL` has taken.
+    pub last_deleted: Offset,
     pub added: u64,
     pub length: u64,
     /// None where the job has no group on it, or that was not asked.
@@ -60,7 +62,7 @@ impl StreamInfo {
     pub fn extent(&self) -> Extent {
         let end = self.last + 1;
         let first = Position { entries: Some(self.removed()), ..Position::at(self.first.unwrap_or(end)) };
-        Extent { first, end, records: self.length, log: None }
+        Extent { first, end, records: self.length, log: None, thinned_up_to: self.last_deleted }
     }
 
     /// The first id that a bound includes or, as an end, leaves out.
@@ -187,6 +189,7 @@ impl Server {
             exists: true,
             first: fact::<(Vec<u8>, Value)>(&info, "first-entry").and_then(|(id, _)| parse_id(&id)),
             last: id(&info, "last-generated-id"),
+            last_deleted: id(&info, "max-deleted-entry-id"),
             added: fact(&info, "entries-added")
                 .ok_or_else(|| Error::runtime("reading streams needs Redis 7.0 or later"))?,
             length: fact(&info, "length").unwrap_or(0),

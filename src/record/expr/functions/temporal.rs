@@ -12,6 +12,7 @@ use crate::record::expr::{Epoch, Node, Typed, cast};
 use crate::record::value::decimal::Decimal;
 use crate::record::value::number::Number;
 use crate::record::value::{Context, EpochUnit, Fault, Type, Value, time};
+use crate::runtime::clock;
 
 /// The first second of the year 0. Flink gives NULL before it, and after the year 9999.
 const FIRST_SECOND: i64 = -62_167_219_200;
@@ -33,7 +34,7 @@ pub const FUNCTIONS: &[Function] = &[
 ];
 
 fn now<'a>(ty: Type, cx: Context<'a>) -> Computed<'a> {
-    cast::cast(Value::Instant(Timestamp::now(), 9), &Type::Any, &ty, cx)
+    cast::cast(Value::Instant(clock::for_expressions(), 9), &Type::Any, &ty, cx)
 }
 
 fn pattern(argument: &Typed, letters: Letters) -> Result<Prepared<DatePattern>, String> {
@@ -189,7 +190,7 @@ fn later_instant(local: DateTime, zone: &TimeZone) -> Result<Timestamp, Fault> {
 
 fn unix_timestamp(arguments: Vec<Typed>) -> Built {
     if arguments.is_empty() {
-        let now = Typed::call([], Type::BigInt, |_, _| Ok(Value::Int(Timestamp::now().as_second())));
+        let now = Typed::call([], Type::BigInt, |_, _| Ok(Value::Int(clock::for_expressions().as_second())));
         return Ok(Typed { volatile: Some("UNIX_TIMESTAMP()"), ..now });
     }
     let any_spelling = arguments.len() == 1;

@@ -4,9 +4,14 @@
 //! |---|---|
 //! | 0.1.0 | a marker has only a digest of its shard's slots; each consumer of a stream has its own commit and markers |
 //! | 0.1.0 and 0.2.0 | consumers shared a stream, so its group may be ahead of its commit, and have entries pending |
+//! | 0.1.0 and 0.2.0 | a marker has no record of what is counted; see `coverage` for what stands for it |
+
+mod coverage;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
+
+pub use coverage::{Migration, early_end, upgrade_counter};
 
 use super::watch::read_markers;
 use crate::clients::redis::Link;
@@ -131,7 +136,7 @@ impl ConsumerMarkers {
             };
             let own =
                 MarkerKey { shard: ShardId { slot: *slot, ..key.shard }, name: MarkerName::Lasting(Arc::clone(name)) };
-            let found = read_markers(link, &[&own], shards).await?.pop().flatten();
+            let found = read_markers(link, &[&own], shards, None).await?.pop().flatten();
             let Some(marker) = found.filter(|marker| marker.slots.includes(&shard.slots)) else { return Ok(None) };
             // A consumer's position counts the entries that it took, and its offset is only the first that it may have.
             let from = Position::at(marker.end.offset);

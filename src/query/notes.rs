@@ -1,0 +1,83 @@
+//! Why a row is partial, in words. Each note advises only what will clear it.
+
+use crate::coverage::{Cause, Mark, Reason, Summed};
+use crate::store::layout::Series;
+
+pub const LOST_KEYS: &str = "keys that the job wrote have been deleted or evicted; `pfpipe rebuild` makes them again \
+                             from the records that the source still has";
+pub const NO_RECORD: &str = "counts are missing: Redis has no trace of this job, so either it has never run, or Redis \
+                             has lost its data; a running job counts again what the source still has";
+pub const CHANGING: &str =
+    "Redis lost writes, or another run changed the counts, while they were being read; ask again";
+const ACCEPT: &str = "`pfpipe accept` takes the rows as they are";
+
+pub fn show_time(millis: i64) -> String {
+    jiff::Timestamp::from_second(millis.div_euclid(1000)).unwrap_or(jiff::Timestamp::MAX).to_string()
+}
+
+pub fn of_mark(Mark { times, cause }: &Mark, series: Series, is_named: bool) -> String {
+    let subject = series.period.map_or("the counter".into(), |period| format!("the counts by {}", period.name()));
+    let subject = if series.rollup.left_out() > 0 { format!("a roll-up of {subject}") } else { subject };
+    let when = match (times.start, times.end) {
+        (i64::MIN, i64::MAX) => String::new(),
+        (i64::MIN, end) => format!(" from before {}", show_time(end)),
+        (start, i64::MAX) => format!(" from {} on", show_time(start)),
+        (start, end) => format!(" from between {} and {}", show_time(start), show_time(end)),
+    };
+    let (backfill, rebuild) = match is_named {
+        true => ("`pfpipe run JOB --only NAME`", "`pfpipe rebuild` counts them again by today's, and "),
+        false => ("`pfpipe run JOB --from 1970-01-01`", ""),
+    };
+    match cause {
+        Cause::Repairing => format!("records{when} are missing from {subject}, and the job is reading them again"),
+        Cause::Unread => {
+            format!("records{when} are missing from {subject}; {backfill} counts those that the source still has")
+        }
+        Cause::Gone => {
+            let from_files = if is_named { "`pfpipe rebuild --input` counts them from files, and " } else { "" };
+            format!(
+                "records{when} may be missing from {subject}, and the source no longer has them; {from_files}{ACCEPT}"
+            )
+        }
+        Cause::OtherSelection => {
+            format!("records{when} were counted under another filter or `time`; {rebuild}{ACCEPT}")
+        }
+        Cause::Swapping => "a rebuild is under way, or was cut short and must be run again".into(),
+        Cause::Expired => format!(
+            "buckets{when} may have expired under an earlier `ttl`; the job reads them again once it has given its keys the new one"
+        ),
+        Cause::Accepted => format!("the counts of records{when} may be wrong, and were accepted as they are"),
+    }
+}
+
+/// Of a row that has too many records left out.
+pub fn of_left_out(summed: &Summed) -> Vec<String> {
+    let mut notes = Vec::new();
+    let advice = format!("once the job can read them, `pfpipe run JOB --from A --to B` counts them; {ACCEPT}");
+    let faults = [
+        (Reason::Bad, format!("bad records were left out, and the job's log says why; {advice}")),
+        (
+            Reason::Late,
+            format!(
+                "late records were left out; after raising `window.lateness`, `pfpipe run JOB --from 1970-01-01` counts them; {ACCEPT}"
+            ),
+        ),
+        (
+            Reason::OtherUnit,
+            format!(
+                "records whose time is in seconds, where the job reads milliseconds, were left out; mend `time`, and then `pfpipe rebuild` counts them; {ACCEPT}"
+            ),
+        ),
+    ];
+    for (reason, note) in faults {
+        notes.extend((summed.has_too_many_faults && summed.left_out.of(reason) > 0).then_some(note));
+    }
+    if summed.has_jump {
+        notes.push(format!(
+            "far more records than usual had no element or no time, as when a producer renames a field; {advice}"
+        ));
+    }
+    notes
+}
+
+pub const ACCEPTED_LEFT_OUT: &str = "records were left out, and the counts were accepted as they are";
