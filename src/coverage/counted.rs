@@ -11,7 +11,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::holding::{Amount, Holding, Holds, JobSeries, SeriesId};
-use super::tally::{Overlap, Tallies};
+use super::tally::{Overlap, Tallies, Tally};
 use super::times::{ALWAYS, Arrivals, Times, is_overlapping};
 use super::{Offset, is_default};
 
@@ -186,11 +186,11 @@ impl Counted {
     fn add_tallies(&mut self, written: &Counted, is_punctual: bool) {
         let mut tallies = std::mem::take(&mut self.tallies);
         let read = Vec::from_iter(written.stretches().filter(|(_, one)| !one.holds.is_empty()).map(|(own, _)| own));
-        let overlap = |counter: u32, times: &Times| {
-            let amounts = || read.iter().flat_map(|offsets| self.amounts(offsets, counter, times));
+        let overlap = |counter: u32, tally: &Tally| {
+            let amounts = || read.iter().flat_map(|offsets| self.amounts(offsets, counter, &tally.times));
             match (amounts().min(), amounts().max()) {
                 (_, None | Some(Amount::Part)) => Overlap::None,
-                (Some(Amount::All), _) => Overlap::All,
+                (Some(Amount::All), _) if tally.offsets.end <= self.end() => Overlap::All,
                 _ => Overlap::Part,
             }
         };
@@ -225,7 +225,7 @@ impl Counted {
     /// A replica that did not stop cleanly may have written any of the `unrecorded` records, under its own selections.
     pub fn begin_writing(&mut self, series: &[JobSeries], unrecorded: &Range<Offset>, now: i64) {
         let earlier = std::mem::replace(&mut self.writing, Holds::of(series.iter().copied(), Amount::Part));
-        if !earlier.is_empty() && earlier != self.writing {
+        if !earlier.is_empty() {
             self.extend_to(unrecorded.end, Arrivals::by(now));
             self.hold(unrecorded, &earlier);
         }

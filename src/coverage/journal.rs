@@ -262,6 +262,11 @@ impl Change {
                 .for_each(|stretch| self.apply_to_holds(&mut stretch.holds, is_overwritten));
         }
         self.apply_to_tallies(&mut counted.tallies, &end.tallies);
+        // It may read further than the job has.
+        if let Self::Written { series, selection, .. } = self {
+            let write = |holding: Holding| holding.with(Holding::of(*selection, Amount::Part));
+            series.iter().for_each(|series| counted.writing.change(*series, &ALWAYS, write));
+        }
     }
 
     /// What is left of it where a shard may or may not have its writes.

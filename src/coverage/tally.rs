@@ -196,15 +196,15 @@ impl Tallies {
         &mut self,
         read: &Tallies,
         is_punctual: bool,
-        overlap: impl Fn(u32, &Times) -> Overlap,
+        overlap: impl Fn(u32, &Tally) -> Overlap,
         has_read: impl Fn(&Range<Offset>, u32, &Times) -> bool,
     ) {
         for (counter, tallies) in &read.0 {
             let all = self.of_mut(*counter);
             let (new, again): (Vec<_>, Vec<_>) =
-                tallies.iter().partition(|tally| overlap(*counter, &tally.times) == Overlap::None);
+                tallies.iter().partition(|tally| overlap(*counter, tally) == Overlap::None);
             if !again.is_empty() {
-                let adds_nothing = again.iter().all(|tally| overlap(*counter, &tally.times) == Overlap::All);
+                let adds_nothing = again.iter().all(|tally| overlap(*counter, tally) == Overlap::All);
                 recount(all, &again, adds_nothing, |own| has_read(&own.offsets, *counter, &own.times));
             }
             for tally in new {
@@ -291,6 +291,10 @@ fn recount(all: &mut Vec<Tally>, again: &[&Tally], adds_nothing: bool, is_read_a
     let comparable = again.iter().filter(|tally| !all.iter().any(|own| is_settled(own) && own.takes(tally)));
     // A job that can no longer read what was counted has taken nothing away.
     if adds_nothing && comparable.map(|tally| tally.left_out.total()).sum::<u64>() >= before {
+        for tally in again.iter().filter(|tally| !tally.is_undated) {
+            let own = entry(all, tally);
+            own.records = own.records.max(tally.records);
+        }
         return;
     }
     all.retain(|own| !own.is_undated || is_settled(own));

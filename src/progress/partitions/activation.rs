@@ -40,6 +40,8 @@ pub struct Findings {
     pub is_adopted: bool,
     /// The log was cut, and any offset from this one on may now have another record.
     pub rewritten_from: Option<Offset>,
+    /// How far it had been read by then.
+    pub rewritten_at: Offset,
     /// The last commit of the topic that this one has replaced.
     pub earlier_life: Option<Commit>,
     /// For each sink's journal.
@@ -71,11 +73,18 @@ impl Activation<'_> {
         let generation = cx.random.u32(..);
         let starting = Starting { rules: &cx.rules, partition, claim, found, shards, generation, findings };
         let Decision::Start(start) = starting.decide(carryover)? else { return Ok(None) };
-        let start = *start;
+        let mut start = *start;
         let marker = marker_name(claim, start.commits, self.temporary);
         let found = self.markers(&marker);
 
         let (mut gaps, loss) = self.find_gaps(&start, found, findings);
+        // After `--reset`, or a cut in the log, the markers are all that knows what was read before.
+        let mut read_before = start.history.position.offset;
+        for (_, marker) in found.iter().filter(|(_, marker)| marker.past.log == start.history.past.log) {
+            read_before = read_before.max(marker.end.offset);
+            start.history.past.absent = start.history.past.absent.max(marker.past.absent);
+        }
+        let read_before = read_before.max(findings.rewritten_at);
         let opening = Opening { activation: self, start: &start, found, cx };
         let mut records = opening.records(findings, loss.is_some());
         opening.end_earlier_lives(findings);
@@ -115,8 +124,6 @@ impl Activation<'_> {
         };
         let passed = found.iter().map(|(_, marker)| marker).filter(is_behind_start);
         let caught_up_at = passed.filter_map(|marker| Some(marker.front?.read_up_to)).min().unwrap_or(0);
-        let own = found.iter().filter(|(_, marker)| marker.generation == start.history.generation);
-        let read_before = own.map(|(_, marker)| marker.end.offset).fold(start.history.position.offset, Offset::max);
         let beginning = Beginning {
             read: read.id,
             start,

@@ -287,6 +287,7 @@ impl Starting<'_> {
         // The cut is after any record that is older than the last one that was read.
         self.findings.rewritten_from =
             Some(if newer > first.offset { first.offset } else { history.origin.min(newer) });
+        self.findings.rewritten_at = history.position.offset;
         let is_repairable = !self.shards.is_empty() && self.rules.state == State::None;
         // With one record more, so that the next commit has a fingerprint again.
         let newer = if is_repairable { newer.saturating_sub(1) } else { newer };

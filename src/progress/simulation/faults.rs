@@ -1,8 +1,7 @@
 //! What can go wrong in a schedule.
 
-use super::log::Record;
 use super::redis::Data;
-use super::scenario::{KEYS, Source, TTL};
+use super::scenario::{Source, TTL};
 use super::schedule::Schedule;
 use crate::progress::{Commit, Committed, Event, Offset, Position};
 
@@ -78,11 +77,7 @@ impl Schedule {
             let has_leases = world.scenario.source == Source::Streams;
             faults.retain(|fault| *fault != Expulsion && !(has_leases && matches!(fault, Freeze | Stall)));
         }
-        if edits.contains(&Partner) {
-            let record = |id: u16| Record { id: 10_000 + u64::from(id), key: id, time: world.now, ..Record::default() };
-            world.partner = (0..KEYS).map(record).collect();
-            world.run_partner();
-        }
+        world.is_shared = edits.contains(&Partner);
         faults.extend(edits);
         faults
     }
@@ -138,6 +133,7 @@ impl Schedule {
             (Fault::DeleteKey, _) => world.delete_key(),
             (Fault::Compaction, _) => self.compact(log)?,
             (Fault::BadRecords, _) => self.has_bad_records ^= true,
+            (Fault::Partner, _) if world.partner.is_empty() => self.add_partner()?,
             (Fault::Partner, _) => world.run_partner(),
             (Fault::Stop | Fault::Stall | Fault::Freeze | Fault::Expulsion | Fault::SocketCut, _) => {}
         }
@@ -191,7 +187,6 @@ impl Schedule {
         self.let_a_cut_be_seen(number)?;
         let log = &mut self.world.logs[number];
         let cut = self.world.random.usize(log.first..=log.end());
-        self.world.oracle.cut_ends.insert(number, log.end());
         self.world.oracle.excused.extend(log.records.drain(cut..).map(|record| record.id));
         self.world.oracle.withdrawn.extend(&self.world.oracle.excused);
         log.cuts.push(cut);
@@ -207,6 +202,7 @@ impl Schedule {
         if !matches!(&seat.committed, Committed::Ours(commit) if commit.past.log == Some(log.identity)) {
             self.world.oracle.excused.extend(&ids);
         }
+        self.world.oracle.unnoticed.extend(&ids);
         self.world.oracle.withdrawn.extend(ids);
         log.identity += 1;
         log.first = 0;
@@ -218,6 +214,7 @@ impl Schedule {
 
     fn refill(&mut self, log: usize) {
         self.is_rewritten = true;
+        self.world.oracle.rewritten.insert(log);
         for _ in 0..self.world.random.usize(..20) {
             self.produce(log);
         }

@@ -62,7 +62,7 @@ impl World {
     }
 
     pub fn delete_key(&mut self) {
-        let keys = self.redis.keys().filter(|key| key.counter != SHARED || self.partner.is_empty());
+        let keys = self.redis.keys().filter(|key| key.counter != SHARED || !self.is_shared);
         if let Some(key) = self.random.choice(Vec::from_iter(keys)) {
             self.trace(format_args!("{key:?} is deleted"));
             self.deleted.insert((key.counter, key.bucket));
@@ -72,7 +72,7 @@ impl World {
 
     /// The other job is a bounded one that counts all its own records, and leaves a marker in every slot.
     pub fn run_partner(&mut self) {
-        for record in self.partner.clone().iter().filter(|record| record.arrival <= self.now) {
+        for record in self.partner.clone() {
             let key = Key { slot: record.key, counter: SHARED, bucket: bucket_of(record.time).start };
             self.redis.write(Write { key, element: record.id, expiry: Expiry::Never }, self.now);
         }
@@ -86,7 +86,7 @@ impl World {
         let records = Vec::from_iter(self.logs.iter().flat_map(|log| log.readable()).filter(is_in_bucket).copied());
         let is_intact = self.produced.iter().filter(is_in_bucket).count() == records.len();
         let is_readable = records.iter().all(|record| record.is_renamed == job.is_renamed && !record.is_bad);
-        let is_own = counter != SHARED || self.partner.is_empty();
+        let is_own = counter != SHARED || !self.is_shared;
         let end = |(number, log): (usize, &super::log::Log)| {
             let end = InputEnd { log: Some(log.identity), offset: log.end() as u128, ..InputEnd::default() };
             (self.scenario.partition(number).to_string(), end)
@@ -135,6 +135,17 @@ impl World {
 }
 
 impl Schedule {
+    /// The guarantee leaves out a second job that Redis loses before this one has run beside it.
+    pub fn add_partner(&mut self) -> Result<(), String> {
+        self.catch_up()?;
+        let now = self.world.now;
+        let record =
+            |id: u16| Record { id: 10_000 + u64::from(id), key: id, arrival: now, time: now, ..Record::default() };
+        self.world.partner = (0..KEYS).map(record).collect();
+        self.world.run_partner();
+        self.catch_up()
+    }
+
     /// Every other time it reads, and the time after that it swaps.
     pub fn rebuild(&mut self) {
         let world = &mut self.world;

@@ -22,9 +22,10 @@ pub struct Oracle {
     pub withdrawn: BTreeSet<u64>,
     /// Those of them that no answer need have: Kafka says that they never were, or they went before the job began.
     pub excused: BTreeSet<u64>,
-    /// For each log that has been cut since the job was last at rest, its end before that. The guarantee leaves out the
-    /// records that come in place of the cut ones, until the reader has noticed.
-    pub cut_ends: BTreeMap<usize, usize>,
+    /// The records of logs that have been cut or made again since the job was last at rest, and those that have come in
+    /// their place. The guarantee leaves out the moment until the job notices.
+    pub unnoticed: BTreeSet<u64>,
+    pub rewritten: BTreeSet<usize>,
     /// The logs of which some loss has been reported.
     reported: BTreeSet<usize>,
     written: BTreeSet<u64>,

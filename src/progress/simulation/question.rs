@@ -87,8 +87,7 @@ impl World {
     }
 
     fn is_excused(&self, record: &Record) -> bool {
-        let is_unnoticed = |(log, end): (&usize, &usize)| self.logs[*log].records.iter().take(*end).any(|one| one.id == record.id);
-        self.oracle.excused.contains(&record.id) || self.oracle.cut_ends.iter().any(is_unnoticed)
+        self.oracle.excused.contains(&record.id) || self.oracle.unnoticed.contains(&record.id)
     }
 
     fn check_bucket(&self, Asked { counter, as_of, .. }: &Asked, bucket: &Times) -> Result<(), String> {

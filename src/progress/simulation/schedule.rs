@@ -40,6 +40,7 @@ pub struct World {
     /// Every record that the source has ever had, and those of the job that shares a counter.
     pub produced: Vec<Record>,
     pub partner: Vec<Record>,
+    pub is_shared: bool,
     /// Whether the producer gives the element its later name.
     pub is_renamed: bool,
     /// The job file, its earlier versions, the last one to enter the catalog, and the one that each process runs.
@@ -98,6 +99,7 @@ impl Schedule {
             oracle: Oracle::default(),
             produced: Vec::new(),
             partner: Vec::new(),
+            is_shared: false,
             is_renamed: false,
             job: Job::FIRST,
             jobs: Vec::new(),
@@ -165,7 +167,7 @@ impl Schedule {
 
     /// People do what the notes advise. Then each bucket is complete unless the source has lost records as late as it.
     fn check_that_marks_clear(&mut self) -> Result<(), String> {
-        if !self.world.partner.is_empty() {
+        if self.world.is_shared {
             self.world.run_partner();
         }
         if self.world.job.selection(COUNTERS - 1).is_some() {
@@ -189,7 +191,7 @@ impl Schedule {
                 }
             }
         }
-        if !world.jobs.is_empty() || !world.partner.is_empty() || !world.deleted.is_empty() {
+        if !world.jobs.is_empty() || world.is_shared || !world.deleted.is_empty() {
             self.catch_up()?;
         }
         let world = &self.world;
@@ -240,6 +242,7 @@ impl Schedule {
             record.is_bad = self.has_bad_records && world.random.u8(..10) == 0;
         }
         world.produced.push(record);
+        world.oracle.unnoticed.extend(world.oracle.rewritten.contains(&log).then_some(record.id));
         world.trace(format_args!("log {log} gets {record:?} at {}", world.logs[log].end()));
         world.logs[log].records.push(record);
     }
@@ -269,6 +272,10 @@ impl Schedule {
                 self.check_completion()?;
             }
         }
+        self.check_answers()
+    }
+
+    fn check_answers(&mut self) -> Result<(), String> {
         if self.world.scenario.is_plain() {
             let evidence = self.world.check_answers(self.asking.as_ref())?;
             // Most questions are quick, and some take a second.
@@ -338,8 +345,9 @@ impl Schedule {
             }
             // The first may have fixed its end before the last record came.
             if quiet == QUIET_TICKS || self.completions >= completions + 2 {
-                self.world.oracle.cut_ends.clear();
-                return Ok(());
+                self.asking = None;
+                (self.world.oracle.unnoticed, self.world.oracle.rewritten) = Default::default();
+                return self.check_answers();
             }
         }
         Err("the job never catches up".into())

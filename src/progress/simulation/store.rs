@@ -77,7 +77,7 @@ impl World {
     }
 
     pub fn shared_counters(&self) -> Vec<u32> {
-        Vec::from_iter((!self.partner.is_empty() && self.has(Safeguard::Sharers)).then_some(SHARED))
+        Vec::from_iter((self.is_shared && self.has(Safeguard::Sharers)).then_some(SHARED))
     }
 
     /// The jobs that the catalog has for the shared counter.
