@@ -43,7 +43,8 @@ lint-others:
 ## The progress machine against models of the servers.
 simulate:
 	@scripts/setup build
-	SCHEDULES=$(SCHEDULES) cargo test --locked --lib progress::simulation -- --nocapture
+	SCHEDULES=$(SCHEDULES) cargo test --locked --config profile.dev.package.pfpipe.opt-level=1 \
+	  --lib progress::simulation -- --nocapture
 
 ## Seeded faults under load. With RECOVERY=off it should fail.
 chaos:

@@ -99,6 +99,12 @@ impl Counted {
         self.stretches.iter().flat_map(|stretch| stretch.holds.series()).any(|series| series.counter == counter)
     }
 
+    /// The end of the last records that were all read once, for any series.
+    pub fn read_up_to(&self) -> Offset {
+        let was_read = |holds: &Holds| holds.series().any(|one| holds.most_of(one.counter, &ALWAYS) >= Amount::Lost);
+        self.stretches.iter().rfind(|stretch| was_read(&stretch.holds)).map_or(0, |stretch| stretch.end)
+    }
+
     /// The first offset of which the series holds anything.
     pub fn beginning_of(&self, series: SeriesId) -> Option<Offset> {
         self.stretches().find(|(_, stretch)| stretch.holds.has(series)).map(|(offsets, _)| offsets.start)

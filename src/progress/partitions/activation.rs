@@ -87,6 +87,7 @@ impl Activation<'_> {
         let read_before = read_before.max(findings.rewritten_at);
         let opening = Opening { activation: self, start: &start, found, cx };
         let mut records = opening.records(findings, loss.is_some());
+        let read_before = records.iter().map(|record| record.counted.read_up_to()).fold(read_before, Offset::max);
         opening.end_earlier_lives(findings);
         if cx.rules.state == State::WholeRun {
             self.give_up_gaps(&start, &mut gaps, findings);

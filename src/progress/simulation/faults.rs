@@ -89,6 +89,10 @@ impl Schedule {
         let is_empty = world.random.u8(..3) == 0;
         let restored = || if is_empty { Data::default() } else { world.redis.nodes[node].snapshot.clone() };
         world.trace(format_args!("FAULT {fault:?}: replica {member}, log {log}, node {node}, empty {is_empty}"));
+        if matches!(fault, Fault::Restart | Fault::Reload | Fault::Failover) {
+            world.oracle.note_loss();
+            self.replicas.iter_mut().flatten().for_each(|process| process.has_missed_a_loss = true);
+        }
         match (fault, &mut self.replicas[member]) {
             (Fault::Crash, _) => self.kill(member),
             (Fault::Stop, Some(process)) => process.inbox.push_back(Event::Stop),
@@ -208,6 +212,7 @@ impl Schedule {
         log.first = 0;
         if self.world.random.bool() {
             self.world.kafka.seats[number].committed = Committed::Nothing;
+            self.world.oracle.known_to_markers_alone.extend(&self.world.oracle.unnoticed);
         }
         self.refill(number);
     }

@@ -24,7 +24,7 @@ mod schedule;
 mod store;
 mod stream;
 
-use scenario::Safeguard;
+use scenario::{Safeguard, Scenario};
 use schedule::Schedule;
 
 fn setting(name: &str) -> Option<u64> {
@@ -37,7 +37,7 @@ fn run(seed: u64, without: Option<Safeguard>) -> Result<(), String> {
 }
 
 #[test]
-fn every_schedule_ends_caught_up_with_the_right_registers() {
+fn every_schedule_gives_true_answers_and_ends_with_the_right_registers() {
     let seeds = setting("SCHEDULE").map_or(0..setting("SCHEDULES").unwrap_or(2000), |seed| seed..seed + 1);
     let threads = std::thread::available_parallelism().unwrap().get();
     let failures_from = |first: usize| -> Vec<String> {
@@ -66,11 +66,19 @@ fn windows_are_repaired_whole_after_a_commit_that_reached_only_some_partitions()
 
 #[test]
 fn without_any_one_safeguard_some_schedule_fails() {
+    let mut needless = Vec::new();
     for safeguard in Safeguard::ALL {
-        let mut seeds = (0..200_000).filter(|seed| scenario::Scenario::of(*seed).relies_on(safeguard)).take(5000);
-        let failed = seeds.find(|seed| run(*seed, Some(safeguard)).is_err());
-        let seed = failed.unwrap_or_else(|| panic!("no schedule needs {safeguard:?}"));
-        println!("without {safeguard:?}, schedule {seed} fails");
+        let could_need_it = |seed: &u64| {
+            let has_faults = |drawn: Vec<_>| safeguard.guards_against().iter().all(|fault| drawn.contains(fault));
+            Scenario::of(*seed).relies_on(safeguard) && has_faults(Schedule::new(*seed, None, false).choose_faults())
+        };
+        let mut seeds = (0..).filter(could_need_it).take(2000).enumerate();
+        let Some((tries, seed)) = seeds.find(|(_, seed)| run(*seed, Some(safeguard)).is_err()) else {
+            needless.push(safeguard);
+            continue;
+        };
+        println!("without {safeguard:?}, schedule {seed} fails, after {tries} that pass");
         assert_eq!(run(seed, None), Ok(()), "schedule {seed} fails with {safeguard:?} too");
     }
+    assert_eq!(needless, [], "no schedule needs these");
 }

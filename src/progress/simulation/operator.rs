@@ -20,6 +20,7 @@ pub struct Rebuild {
     bucket: Times,
     records: Vec<Record>,
     ends: BTreeMap<String, InputEnd>,
+    last_addition: Option<i64>,
 }
 
 impl World {
@@ -99,12 +100,18 @@ impl World {
             bucket,
             records,
             ends,
+            last_addition: self.last_addition(counter),
         })
     }
 
-    pub fn swap(&mut self, Rebuild { job, counter, bucket, records, ends }: Rebuild) {
+    fn last_addition(&self, counter: u32) -> Option<i64> {
+        self.read_journal().map(|journal| journal.last_addition(counter))
+    }
+
+    pub fn swap(&mut self, Rebuild { job, counter, bucket, records, ends, last_addition }: Rebuild) {
         let is_deployed = self.job == job && self.running.iter().flatten().all(|other| *other == job);
         if !is_deployed
+            || self.last_addition(counter) != last_addition
             || self.logs.iter().any(|log| !log.cuts.is_empty())
             || job.has_expired(counter, &bucket, self.now)
         {

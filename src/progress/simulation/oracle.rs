@@ -26,6 +26,13 @@ pub struct Oracle {
     /// their place. The guarantee leaves out the moment until the job notices.
     pub unnoticed: BTreeSet<u64>,
     pub rewritten: BTreeSet<usize>,
+    /// All that have ever been unnoticed. A snapshot brings that moment back.
+    once_unnoticed: BTreeSet<u64>,
+    /// Of a topic that was made again with no commit left, so that only the markers tell of it.
+    pub known_to_markers_alone: BTreeSet<u64>,
+    /// What a replica wrote to a shard that had just lost the marker which names the replica's filters. The guarantee
+    /// leaves out an edit of those filters in that second.
+    pub unannounced: BTreeSet<u64>,
     /// The logs of which some loss has been reported.
     reported: BTreeSet<usize>,
     written: BTreeSet<u64>,
@@ -37,6 +44,16 @@ pub struct Oracle {
 impl Oracle {
     pub fn note_report(&mut self, log: usize) {
         self.reported.insert(log);
+    }
+
+    pub fn note_loss(&mut self) {
+        self.unnoticed.extend(&self.once_unnoticed);
+        self.excused.append(&mut self.known_to_markers_alone);
+    }
+
+    pub fn note_rest(&mut self) {
+        self.once_unnoticed.append(&mut self.unnoticed);
+        (self.rewritten, self.known_to_markers_alone) = Default::default();
     }
 
     pub fn note_writes(&mut self, writes: &[Write]) {

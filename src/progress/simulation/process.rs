@@ -47,6 +47,8 @@ pub struct Process {
     to_source: VecDeque<Action>,
     to_redis: VecDeque<Action>,
     pub link: Option<Link>,
+    /// Since it made that link.
+    pub has_missed_a_loss: bool,
     /// Of the checkpoint under way: the event that will answer it, and the shards that have had it.
     checkpoint: Option<(Event, usize)>,
     passes: BTreeMap<PassId, Pass>,
@@ -86,6 +88,7 @@ impl Process {
             elapsed: Duration::ZERO,
             inbox: VecDeque::new(),
             news: Vec::from_iter(first),
+            has_missed_a_loss: false,
             to_source: VecDeque::new(),
             to_redis: VecDeque::new(),
             link: None,
@@ -230,6 +233,7 @@ impl Process {
                 let Some(write) = writes.last().copied() else { break };
                 let Some(was_deleted) = link.write(&mut world.redis, write, world.now) else { break };
                 writes.pop();
+                world.oracle.unannounced.extend(self.has_missed_a_loss.then_some(write.element));
                 if was_deleted {
                     world.note_lost(write.key);
                 }
@@ -257,6 +261,7 @@ impl Process {
             (Action::Connect, link) => {
                 *link = world.redis.connect(world.now);
                 let Some(link) = link else { return self.to_redis.push_front(action) };
+                self.has_missed_a_loss = false;
                 let connected = Event::Connected(link.watches());
                 let journal = world.enter(&self.job, !self.mode.commits(), self.journal.as_ref());
                 self.first_version.get_or_insert(journal.version);

@@ -100,7 +100,7 @@ impl World {
                 return Err(format!("counter {counter} is called complete for {bucket:?}, and lacks {record:?}"));
             }
         }
-        match held.first() {
+        match held.iter().find(|id| !self.oracle.excused.contains(id) && !self.oracle.unannounced.contains(id)) {
             Some(element) => Err(format!("counter {counter} is called complete for {bucket:?}, and has {element} too")),
             None => Ok(()),
         }

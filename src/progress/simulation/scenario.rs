@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::faults::Fault;
 use super::job::Job;
 use crate::progress::{BatchStart, Partition, Rules, RunMode, State, Window, WindowRules};
 
@@ -101,6 +102,22 @@ impl Safeguard {
         Self::Lead,
         Self::ReadTwice,
     ];
+
+    /// Faults that a schedule should draw, so that one which needs the safeguard is soon found.
+    pub fn guards_against(self) -> &'static [Fault] {
+        match self {
+            Self::LastCheck | Self::ReadTwice => &[Fault::Reload],
+            Self::JournalOnEveryShard => &[Fault::Rebuild, Fault::ChangeFilter, Fault::Reload],
+            Self::Announcement => &[Fault::ChangeFilter, Fault::Crash],
+            Self::BackfillAnnounces => &[Fault::Backfill, Fault::ChangeFilter],
+            Self::OthersInCommit => &[Fault::Partner, Fault::Restart, Fault::Crash],
+            Self::Sharers => &[Fault::Partner, Fault::Restart],
+            Self::TtlInJournal => &[Fault::ChangeTtl],
+            Self::DeletedKeys => &[Fault::DeleteKey],
+            Self::RepairTargets => &[Fault::AddOrRemoveCounter, Fault::ChangeFilter],
+            _ => &[],
+        }
+    }
 }
 
 impl Scenario {

@@ -14,7 +14,7 @@ use super::redis::Cluster;
 use super::scenario::{KEYS, Safeguard, Scenario, Source};
 use super::{kafka, stream};
 use crate::coverage::ALWAYS;
-use crate::progress::{Committed, Ending, Event, JobEvidence};
+use crate::progress::{Committed, Ending, Event, JobEvidence, Pace};
 
 const TICK: i64 = 250;
 /// Of simulated time with faults.
@@ -22,6 +22,7 @@ const TICKS: u32 = 60;
 /// Long enough for a measure, a checkpoint and a look at the topology.
 const QUIET_TICKS: u32 = 10;
 const TICKS_TO_CATCH_UP: u32 = 600;
+const TICKS_TO_RENEW: u32 = 130;
 
 /// All but the replicas.
 pub struct World {
@@ -194,6 +195,7 @@ impl Schedule {
         if !world.jobs.is_empty() || world.is_shared || !world.deleted.is_empty() {
             self.catch_up()?;
         }
+        self.wait_for_markers_to_be_renewed()?;
         let world = &self.world;
         let evidence = world.evidence().ok_or("there is no journal")?;
         let is_undamaged =
@@ -220,6 +222,19 @@ impl Schedule {
             }
         }
         Ok(())
+    }
+
+    /// A replica that was thought dead may have written the last marker of a quiet partition.
+    fn wait_for_markers_to_be_renewed(&mut self) -> Result<(), String> {
+        let keeps_up = self.world.evidence().is_some_and(|evidence| evidence.pace == Pace::KeepsUp);
+        if keeps_up || self.world.scenario.mode.is_bounded() {
+            return Ok(());
+        }
+        for _ in 0..TICKS_TO_RENEW {
+            self.step()?;
+            self.tick();
+        }
+        self.catch_up()
     }
 
     pub fn produce(&mut self, log: usize) {
@@ -346,7 +361,7 @@ impl Schedule {
             // The first may have fixed its end before the last record came.
             if quiet == QUIET_TICKS || self.completions >= completions + 2 {
                 self.asking = None;
-                (self.world.oracle.unnoticed, self.world.oracle.rewritten) = Default::default();
+                self.world.oracle.note_rest();
                 return self.check_answers();
             }
         }
