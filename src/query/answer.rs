@@ -152,7 +152,9 @@ impl Answer {
         for summed in coverage.tallies.iter().map(|tallies| tallies.of(times, is_exact)) {
             let is_tallied = coverage.is_known && coverage.untallied_until.is_none_or(|until| until <= times.start);
             let tally = RowTally { records: summed.records.filter(|_| is_tallied), left_out: summed.left_out };
-            row.tally = (coverage.tallies.len() == 1 && coverage.is_known).then(|| Arc::new(tally));
+            // Zeros would claim that an earlier release, which kept no tallies, left nothing out.
+            let says_something = is_tallied || summed.left_out.total() > 0;
+            row.tally = (coverage.tallies.len() == 1 && says_something).then(|| Arc::new(tally));
             for note in notes::of_left_out(&summed) {
                 row.is_partial = true;
                 self.lacks(&note);

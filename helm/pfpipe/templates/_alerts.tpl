@@ -1,6 +1,8 @@
 {{/* The rules, before `alerts.rules` changes them. */}}
 {{- define "pfpipe.rules" -}}
 {{- $series := printf "{%s}" (include "pfpipe.series" .) }}
+{{- $faulty := printf `{%s, reason=~"bad_record|ignored_parse_error|late|other_time_unit"}` (include "pfpipe.series" .) }}
+{{- $null := printf `{%s, reason=~"null_element|null_key"}` (include "pfpipe.series" .) }}
 {{- if has .Values.mode (list "deployment" "sidecar") }}
 - alert: PfpipeDown
   expr: absent(pfpipe_partitions{{ $series }})
@@ -27,6 +29,25 @@
   for: 30m
   labels: {severity: warning}
   annotations: {summary: Records are being skipped or made dead letters.}
+- alert: PfpipeRecordsLeftOut
+  expr: >-
+    sum by (namespace, pipeline, reason) (increase(pfpipe_records_skipped_total{{ $faulty }}[1h]))
+    > on (namespace, pipeline) group_left
+    0.001 * sum by (namespace, pipeline) (increase(pfpipe_records_in_total{{ $series }}[1h]))
+  labels: {severity: warning}
+  annotations: {summary: So many records were left out in the last hour that their rows are partial.}
+- alert: PfpipeElementsMissing
+  expr: >-
+    sum by (namespace, pipeline, counter) (rate(pfpipe_records_skipped_total{{ $null }}[10m]))
+    > sum by (namespace, pipeline, counter) (rate(pfpipe_records_out_total{{ $series }}[10m]))
+    * (0.01 + 2 * (
+      sum by (namespace, pipeline, counter) (rate(pfpipe_records_skipped_total{{ $null }}[1d] offset 30m))
+      / sum by (namespace, pipeline, counter) (rate(pfpipe_records_out_total{{ $series }}[1d] offset 30m))
+      or 0 * sum by (namespace, pipeline, counter) (rate(pfpipe_records_out_total{{ $series }}[1d] offset 30m))
+    ))
+  for: 10m
+  labels: {severity: warning}
+  annotations: {summary: "Far more records than usual have no element or no time, as when a producer renames a field."}
 - alert: PfpipeCounterSilent
   expr: >-
     sum by (namespace, pipeline, counter) (increase(pfpipe_records_out_total{{ $series }}[1h])) == 0

@@ -90,7 +90,7 @@ impl Form {
     pub fn chooses_nulls(&self) -> bool {
         let (mut open, mut seen) = (vec![self], HashSet::new());
         while let Some(form) = open.pop() {
-            if ["CASE", "IF", "NULLIF"].contains(&form.operation()) {
+            if ["CASE", "CASE WHEN", "IF", "NULLIF"].contains(&form.operation()) {
                 return true;
             }
             open.extend(form.parts().iter().filter(|part| seen.insert(part.0.digest)));

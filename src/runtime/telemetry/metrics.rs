@@ -233,6 +233,8 @@ impl Metrics {
 
     /// `counter` is empty for rows, which belong to none.
     pub fn written_by(&self, counter: &str) -> IntCounter {
+        // An alert is to see the first of these.
+        self.skip(counter, Skip::OtherUnit, 0);
         self.written.with_label_values(&[counter])
     }
 

@@ -11,13 +11,13 @@ use serde::de::IgnoredAny;
 use crate::clients::redis::{Link, own_key};
 use crate::coverage::{
     ALWAYS, Amount, Buckets, Change, Ended, Holding, Holds, Inherited, InputEnd, JobSeries, Journal, Offset, Selection,
-    SeriesId, Swap, Times,
+    SeriesId, Swap, Times, hull,
 };
 use crate::runtime::error::Result;
 use crate::runtime::hash::hash;
 use crate::store::catalog::{CatalogKey, CounterRecord, MarkerList, Tracking, marker_keys};
 use crate::store::journal::JournalKeys;
-use crate::store::layout::{Series, Ttls};
+use crate::store::layout::{Series, Ttls, counter_digest};
 use crate::store::watch::{self, get_all, marker_key};
 
 /// Records that some counts lack. None has a later `$timestamp` than `before`, and it arose `at` that time.
@@ -216,10 +216,13 @@ impl Migration {
         let counter: OldCounter = CatalogKey::Counter(id).get(link).await?.unwrap_or_default();
         let Some(owner) = counter.owners.get(&catalog.name) else { return Ok(()) };
         let receipts = self.valid_receipts(link, id).await?;
+        let (mut feeds, mut whole) = (Vec::new(), Holds::default());
         for (name, added) in &owner.periods {
             let Some(series) = Series::named(name) else { continue };
             let id_of_feed = hash(format!("{id} {name} {}", owner.selection).as_bytes()) as u32;
             let feed = Feed { id: id_of_feed, series: series.id(id), receipts: &receipts.all };
+            feeds.push(feed.id);
+            whole.change(feed.series, &ALWAYS, |_| Holding::of(owner.selection, Amount::All));
             let Inherited { early, late, .. } = &mut self.inherited;
             for holds in [&mut *early, late] {
                 holds.change(feed.series, &ALWAYS, |_| Holding::of(owner.selection, Amount::All));
@@ -237,7 +240,22 @@ impl Migration {
             self.expiring
                 .extend(counter.ttls.least(counter.earlier_ttls).of(series.period).map(|ttl| (feed.series, ttl)));
         }
+        self.add_rebuilt(id, &receipts.all, &feeds, whole);
         Ok(())
+    }
+
+    /// A receipt does not say whether its rebuild read the source or files. So no later repair may claim those times.
+    fn add_rebuilt(&mut self, counter: &str, receipts: &[Receipt], feeds: &[u32], whole: Holds) {
+        let mut rebuilt = 0..0;
+        for receipt in receipts.iter().filter(|receipt| receipt.is_rebuild) {
+            let own = receipt.feeds.iter().filter(|(feed, _)| feeds.contains(feed)).map(|(_, times)| times);
+            let shortest = own.min_by_key(|times| times.end.abs_diff(times.start));
+            rebuilt = shortest.map_or(rebuilt.clone(), |times| hull(&rebuilt, times));
+        }
+        if !rebuilt.is_empty() {
+            let (name, only) = (Ended::name_of(counter, None), Some(counter_digest(counter)));
+            self.ended.push(Ended { name, only, parts: vec![(rebuilt, whole)], ..Ended::default() });
+        }
     }
 
     async fn valid_receipts(&mut self, link: &Link, counter: &str) -> Result<Receipts> {
