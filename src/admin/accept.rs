@@ -1,12 +1,16 @@
 //! Takes a counter's rows as they are, where what they lack can't be mended. No count changes.
 
-use crate::clients::redis::Link;
-use crate::coverage::{ALWAYS, Ended, Holds, JobSeries, Journal};
+use std::collections::BTreeSet;
+
+use crate::clients::redis::{Link, Request};
+use crate::coverage::{ALWAYS, Amount, Buckets, Ended, Holds, JobSeries, Journal};
+use crate::query::{AskedCounter, ask_each, find_keys, stored_buckets};
 use crate::runtime::clock::now;
 use crate::runtime::error::{Error, Result};
-use crate::store::catalog::{CatalogKey, CounterRecord, JobRecord};
+use crate::store::catalog::{CatalogKey, CounterRecord, JobRecord, note_lost_keys, send_all};
+use crate::store::index::Index;
 use crate::store::journal::JournalKeys;
-use crate::store::layout::{Series, counter_digest};
+use crate::store::layout::{Rollup, Series, counter_digest};
 
 /// For the rows before `until`, and for all of a counter with no time. `counter` is its id in the catalog.
 pub async fn accept(link: &Link, job: &str, counter: &str, until: i64) -> Result<()> {
@@ -38,4 +42,38 @@ pub async fn accept(link: &Link, job: &str, counter: &str, until: i64) -> Result
         keys.update(change).await?;
     }
     Ok(())
+}
+
+/// Enters the loss of each deleted key before `until`, and leaves an empty key in its place, so that the loss can be
+/// accepted and a later one still shows.
+pub async fn note_deleted_keys(AskedCounter { link, counter, coverage, .. }: &AskedCounter, until: i64) -> Result<()> {
+    if !coverage.is_indexed {
+        return Ok(());
+    }
+    let mut buckets = BTreeSet::from_iter(stored_buckets(link, counter, coverage).await?);
+    buckets.retain(|bucket| bucket.is_none() || counter.times(*bucket).end <= until);
+    let (index, mut lost, mut writes) = (Index::of(counter), Vec::new(), Vec::new());
+    for (bucket, keys) in find_keys(link, counter, coverage, &buckets).await? {
+        let keys = Vec::from_iter(keys.iter().map(Vec::as_slice));
+        let lives = ask_each(link, &keys, |key| redis::cmd("PTTL").arg(key).clone()).await?;
+        for (key, _) in keys.into_iter().zip(lives).filter(|(_, life)| *life == redis::Value::Int(-2)) {
+            let Some((parts, _)) = counter.split(key) else { continue };
+            if index.was_emptied(link, key).await? {
+                continue;
+            }
+            let series = Series { period: bucket.map(|(period, _)| period), rollup: Rollup::of_parts(parts) };
+            Buckets { series: series.id(&counter.name), times: counter.times(bucket) }.add_to(&mut lost);
+            if counter.is_exact {
+                writes.push(index.emptying(bucket, parts, true));
+                continue;
+            }
+            writes.push(Request::for_key(key).with(redis::cmd("PFADD").arg(key)));
+            let expiry = bucket.and_then(|(period, start)| counter.expiry(period, start));
+            writes.extend(expiry.map(|at| Request::for_key(key).with(redis::cmd("PEXPIREAT").arg(key).arg(at))));
+        }
+    }
+    if !lost.is_empty() {
+        note_lost_keys(link, &counter.name, &lost, Amount::Lost, None).await?;
+    }
+    send_all(link, &writes).await
 }

@@ -7,6 +7,6 @@ mod accept;
 mod rebuild;
 mod retire;
 
-pub use accept::accept;
+pub use accept::{accept, note_deleted_keys};
 pub use rebuild::{Reason, Rebuild, Shrinking};
 pub use retire::Retirement;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::clients::redis::{Link, Request, Scan};
+use crate::clients::redis::{Link, Request, Scan, reply};
 use crate::coverage::{ALWAYS, Amount, Cause, Change, Ended, Holding, Holds, Journal};
 use crate::progress::Pace;
 use crate::runtime::clock::now;
@@ -16,7 +16,7 @@ use crate::store::catalog::{
 use crate::store::index::Index;
 use crate::store::journal::JournalKeys;
 use crate::store::key_list::KeyList;
-use crate::store::layout::{NamedCounter, Series, counter_digest};
+use crate::store::layout::{NamedCounter, Series, counter_digest, escape_glob};
 use crate::store::migration::Migration;
 use crate::store::watch::marker_key;
 
@@ -98,9 +98,8 @@ impl Retirement {
                 .await?;
         }
         if id.starts_with("key:") && id.ends_with(&format!(":{}", self.job)) {
-            let keys = self.delete_listed_keys(id, &record).await?;
-            self.report
-                .push(format!("a `key` counter: {keys} keys; any with a `ttl`, or that another job writes too, stay"));
+            let line = self.delete_listed_keys(id, &record).await?;
+            self.report.push(format!("a `key` counter: {line}"));
         } else {
             let keys = self.delete_keys(id, &record).await?;
             self.report.push(format!("{id}: {keys} keys, and its index"));
@@ -148,22 +147,58 @@ impl Retirement {
         CounterRecord::update(link, id, |record| Ok(record.map(without_job))).await.map(drop)
     }
 
-    async fn delete_listed_keys(&self, id: &str, record: &CounterRecord) -> Result<usize> {
-        let (own, mut others) = (KeyList::of(id), KeyList::all(&self.link).await?);
-        others.retain(|other| other.0 != own.0);
+    /// The ids of other jobs' `key` counters.
+    async fn other_key_counters(&self) -> Result<Vec<String>> {
+        let prefix = CatalogKey::Counter("").key();
+        let pattern = escape_glob(&prefix) + "key:*";
+        let (mut scan, mut ids) = (Scan::of_own_keys(Arc::clone(&self.link), pattern.as_bytes()), Vec::new());
+        while let Some(keys) = scan.next().await? {
+            ids.extend(keys.iter().map(|key| String::from_utf8_lossy(&key[prefix.len()..]).into_owned()));
+        }
+        ids.retain(|id| id.splitn(3, ':').nth(2) != Some(&self.job));
+        Ok(ids)
+    }
+
+    /// Only those that the counter has made, and that nothing else is known to have written. Gives what to tell.
+    async fn delete_listed_keys(&self, id: &str, record: &CounterRecord) -> Result<String> {
+        let (made, mut others) = (KeyList::made_by(id), Vec::new());
+        let lists = [made.0.clone(), KeyList::of(id).0];
+        for other in self.other_key_counters().await? {
+            let owners = CounterRecord::of(&self.link, &other).await?.unwrap_or_default().owners;
+            if let Some((job, _)) = owners.iter().find(|(_, owner)| !owner.is_upgraded) {
+                self.unlink(lists.into_iter()).await?;
+                let job = job.escape_debug();
+                return Ok(format!(
+                    "none of its keys, since the job `{job}` runs an earlier release and may write them too"
+                ));
+            }
+            others.push(KeyList::of(&other));
+        }
         let (mut cursor, mut deleted) = (Some(0), BTreeSet::new());
         while let Some(at) = cursor {
             let mut keys;
-            (cursor, keys) = own.page(&self.link, at).await?;
+            (cursor, keys) = made.page(&self.link, at).await?;
             for other in &others {
                 keys = other.unlisted(&self.link, keys).await?;
             }
-            let keys = counts_among(&self.link, record.meaning.is_exact, keys).await?;
+            let keys = counts_among(&self.link, record.meaning.is_exact, self.without_ttl(keys).await?).await?;
             deleted.extend(keys.iter().map(|key| hash(key)));
             self.unlink(keys.into_iter()).await?;
         }
-        self.unlink([own.0].into_iter()).await?;
-        Ok(deleted.len())
+        self.unlink(lists.into_iter()).await?;
+        let staying =
+            "keys stay that have a `ttl`, are older than this release, or that something else has written too";
+        Ok(format!("{} keys; {staying}", deleted.len()))
+    }
+
+    /// A job with a `ttl` lists no keys, so one that has an expiry may be its.
+    async fn without_ttl(&self, keys: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>> {
+        let requests = Vec::from_iter(keys.iter().map(|key| Request::for_key(key).with(redis::cmd("PTTL").arg(key))));
+        let mut lasting = Vec::new();
+        for (key, replies) in keys.into_iter().zip(self.link.send(&Vec::from_iter(&requests)).await?) {
+            lasting.extend((reply::parse_last::<i64>(replies)? == -1).then_some(key));
+        }
+        Ok(lasting)
     }
 
     async fn delete_keys(&self, id: &str, record: &CounterRecord) -> Result<usize> {

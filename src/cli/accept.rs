@@ -3,7 +3,7 @@
 use super::{JobFile, output, printable};
 use crate::admin;
 use crate::clients::redis::Blocking;
-use crate::query::read_bound;
+use crate::query::{Selector, read_bound};
 use crate::runtime::error::{Error, Result};
 use crate::runtime::telemetry::Metrics;
 
@@ -39,6 +39,14 @@ impl Accept {
                 None => definition.counters.iter().map(|one| (one.label.clone(), one.id.clone())).collect(),
             };
             for (label, id) in counters {
+                if definition.named(&id).is_some() {
+                    let name = if id.contains('@') { id.clone() } else { format!("{id}@1") };
+                    let counts = plan.counts()?;
+                    redis.wait(async {
+                        admin::note_deleted_keys(&counts.source(&Selector::parse(&name)).await?, until.as_millisecond())
+                            .await
+                    })?;
+                }
                 redis.wait(admin::accept(&*redis.link()?, &definition.job, &id, until.as_millisecond()))?;
                 output(format_args!(
                     "{}: the rows before {until} are taken as they are, and keep a note\n",

@@ -37,6 +37,9 @@ pub struct Counted {
     /// How many offsets had no record when they were first read, as a transaction's markers have none.
     #[serde(skip_serializing_if = "is_default")]
     pub absent: u64,
+    /// Of a run that keeps no marker: entries before this one may have been deleted from the middle of a stream.
+    #[serde(skip_serializing_if = "is_default")]
+    pub thinned_up_to: Offset,
     /// An earlier release, which kept no tallies, counted the records up to this time.
     #[serde(skip_serializing_if = "is_default")]
     pub untallied_until: Option<i64>,
@@ -103,6 +106,13 @@ impl Counted {
     pub fn read_up_to(&self) -> Offset {
         let was_read = |holds: &Holds| holds.series().any(|one| holds.most_of(one.counter, &ALWAYS) >= Amount::Lost);
         self.stretches.iter().rfind(|stretch| was_read(&stretch.holds)).map_or(0, |stretch| stretch.end)
+    }
+
+    /// The offsets among which a later reading may have missed records that this one had.
+    pub fn missed_by(&self, absent: u64, thinned_up_to: Offset) -> Range<Offset> {
+        let first = self.stretches().find(|(_, stretch)| !stretch.holds.is_empty()).map(|(own, _)| own.start);
+        let end = if absent > self.absent { self.end() } else { thinned_up_to.min(self.end()) };
+        first.map_or(0..0, |first| first..end)
     }
 
     /// The first offset of which the series holds anything.
@@ -259,7 +269,9 @@ impl Counted {
     /// Joins neighbours that hold the same, and then those whose joining marks the least of what the job writes.
     pub fn tidy(&mut self, series: &[JobSeries]) {
         self.stretches.dedup_by(|later, earlier| {
-            let is_same = earlier.holds == later.holds;
+            // The offsets before a stream's first entry have no records, and no repair reads them. So they stay apart.
+            let is_same =
+                if earlier.arrivals.is_none() { later.arrivals.is_none() } else { earlier.holds == later.holds };
             is_same.then(|| earlier.join(later)).is_some()
         });
         while self.stretches.len() > MAX_STRETCHES {

@@ -6,7 +6,7 @@
 //! Every shard has a copy. Where one copy is older than another, that shard has lost what was written since, and every
 //! later claim is withdrawn.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +20,7 @@ use crate::runtime::hash::hash;
 const MAX_CHANGES: usize = 100;
 const MAX_ENDED: usize = 16;
 const MAX_ENDED_PARTS: usize = 10;
+const MAX_FILES: usize = 10_000;
 const MAX_OTHERS_IDS: usize = 16;
 /// The name of inputs that are known only from a commit.
 const RECALLED: u32 = 0;
@@ -117,12 +118,18 @@ pub struct Swap {
     pub ends: BTreeMap<String, InputEnd>,
     /// Those that now hold all their records and no others.
     pub whole: Vec<Buckets>,
+    /// Those of them that had lost a key, or that it took elements from.
+    pub lossy: Vec<Buckets>,
     /// Those that hold as much as they did.
     pub kept: Vec<Buckets>,
     /// Those that may hold less.
     pub shrunk: Vec<Buckets>,
     /// The times whose tallies are those of `ends`.
     pub tallied: Vec<Times>,
+    /// It has read files that an operator gave for all the records of those buckets.
+    pub is_of_every_input: bool,
+    /// Otherwise, of the inputs that have ended, it has read only these files.
+    pub files: BTreeSet<u32>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -130,6 +137,9 @@ pub struct InputEnd {
     pub log: Option<u32>,
     pub offset: Offset,
     pub tallies: Tallies,
+    /// As in [`Counted`].
+    pub absent: u64,
+    pub thinned_up_to: Offset,
 }
 
 /// An input that nothing can read again: an earlier life of a topic, a deleted stream, or files.
@@ -140,6 +150,9 @@ pub struct Ended {
     /// Of files: a digest of where they were.
     #[serde(default, skip_serializing_if = "is_default")]
     pub source: u32,
+    /// A digest of what each of those files held. None where there are too many, or the input is something else.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub files: BTreeSet<u32>,
     /// The version that last added to its claims.
     pub version: i64,
     /// The one counter that it was an input of. None is all of the job's.
@@ -187,27 +200,46 @@ fn change_each(holds: &mut Holds, buckets: &[Buckets], change: impl Fn(Holding) 
     buckets.iter().for_each(|Buckets { series, times }| holds.change(*series, times, &change));
 }
 
-/// Where the backfill met fewer records than the job did, the topic has been compacted since.
 fn add_backfill(counted: &mut Counted, mut written: Counted) {
-    let first_read = counted.stretches().find(|(_, stretch)| !stretch.holds.is_empty()).map(|(own, _)| own.start);
-    if let Some(first) = first_read.filter(|_| written.absent > counted.absent) {
-        written.limit(&(first..counted.end()), Amount::Remains);
-    }
+    written.limit(&counted.missed_by(written.absent, written.thinned_up_to), Amount::Remains);
     counted.add(&written, true);
 }
 
+/// How some records stand to a rebuild.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Recounted {
+    Read,
+    /// They came before its end, but the source may have lost them, or they are of another input.
+    Missed,
+    /// They came after it had read its input.
+    Overwritten,
+}
+
+impl Swap {
+    fn apply_to_holds(&self, holds: &mut Holds, records: Recounted) {
+        let (part, all) = (Holding::of(self.selection, Amount::Part), Holding::of(self.selection, Amount::All));
+        let remains = Holding::of(self.selection, Amount::Remains);
+        change_each(holds, &self.whole, |holding| match records {
+            Recounted::Read => all,
+            // A bucket that has lost nothing still has what these records gave it.
+            Recounted::Missed if holding.is_right_for(self.selection) => all,
+            Recounted::Missed => remains,
+            Recounted::Overwritten => Holding { amount: Amount::Part, accepted: None, ..holding.with(part) },
+        });
+        if records == Recounted::Missed {
+            change_each(holds, &self.lossy, |_| remains);
+        }
+        let is_overwritten = records == Recounted::Overwritten;
+        change_each(holds, &self.kept, |holding| if is_overwritten { holding.lost() } else { holding }.with(part));
+        change_each(holds, &self.shrunk, |holding| holding.with(part).lost());
+    }
+}
+
 impl Change {
-    /// `is_overwritten` is for records that came after a rebuild had read its input.
-    fn apply_to_holds(&self, holds: &mut Holds, is_overwritten: bool) {
+    fn apply_to_holds(&self, holds: &mut Holds, records: Recounted) {
         match self {
             Self::Backfilled(_) => {}
-            Self::Swapped(Swap { selection, whole, kept, shrunk, .. }) => {
-                let (part, all) = (Holding::of(*selection, Amount::Part), Holding::of(*selection, Amount::All));
-                let unread = |holding: Holding| Holding { amount: Amount::Part, accepted: None, ..holding.with(part) };
-                change_each(holds, whole, |holding| if is_overwritten { unread(holding) } else { all });
-                change_each(holds, kept, |holding| if is_overwritten { holding.lost() } else { holding }.with(part));
-                change_each(holds, shrunk, |holding| holding.with(part).lost());
-            }
+            Self::Swapped(swap) => swap.apply_to_holds(holds, records),
             Self::Lost { buckets, amount, .. } => {
                 change_each(holds, buckets, |holding| Holding { amount: holding.amount.min(*amount), ..holding.lost() })
             }
@@ -255,11 +287,13 @@ impl Change {
             _ => &nothing,
         };
         counted.extend_to(end.offset, Arrivals::by(now));
-        for (offsets, is_overwritten) in [(0..end.offset, false), (end.offset..Offset::MAX, true)] {
-            counted
-                .within(&offsets)
-                .iter_mut()
-                .for_each(|stretch| self.apply_to_holds(&mut stretch.holds, is_overwritten));
+        let missed = counted.missed_by(end.absent, end.thinned_up_to).end.min(end.offset);
+        for (offsets, records) in [
+            (0..missed, Recounted::Missed),
+            (missed..end.offset, Recounted::Read),
+            (end.offset..Offset::MAX, Recounted::Overwritten),
+        ] {
+            counted.within(&offsets).iter_mut().for_each(|stretch| self.apply_to_holds(&mut stretch.holds, records));
         }
         self.apply_to_tallies(&mut counted.tallies, &end.tallies);
         // It may read further than the job has.
@@ -280,9 +314,9 @@ impl Change {
                 Self::Backfilled(inputs)
             }
             Self::Swapped(swap) => {
-                let (whole, kept, tallied) = Default::default();
+                let (whole, lossy, kept, tallied) = Default::default();
                 let shrunk = swap.all_buckets().cloned().collect();
-                Self::Swapped(Swap { whole, kept, tallied, shrunk, ..swap })
+                Self::Swapped(Swap { whole, lossy, kept, tallied, shrunk, ..swap })
             }
             Self::Accepted { .. } => return None,
             other => other,
@@ -319,7 +353,13 @@ impl Ended {
         self.parts.iter().fold(0..0, |all, (times, _)| hull(&all, times))
     }
 
+    pub fn is_among(&self, files: &BTreeSet<u32>) -> bool {
+        !self.files.is_empty() && self.files.is_subset(files)
+    }
+
     pub fn take_in(&mut self, other: Ended) {
+        let are_known = !self.files.is_empty() && !other.files.is_empty();
+        self.files = if are_known { &self.files | &other.files } else { BTreeSet::new() };
         self.version = self.version.max(other.version);
         self.source = if self.source == other.source { self.source } else { 0 };
         self.is_lead_unknown |= other.is_lead_unknown;
@@ -367,7 +407,7 @@ impl Journal {
         }
         for (_, change) in self.changes_after(since) {
             if !matches!(change, Change::Lost { by, .. } if *by == Some(run)) {
-                change.in_doubt().inspect(|change| change.apply_to_holds(holds, true));
+                change.in_doubt().inspect(|change| change.apply_to_holds(holds, Recounted::Overwritten));
             }
         }
     }
@@ -452,8 +492,13 @@ impl Journal {
 
     fn apply_to_ended(&mut self, change: &Change) {
         for ended in &mut self.ended {
-            ended.parts.iter_mut().for_each(|(_, holds)| change.apply_to_holds(holds, false));
-            change.apply_to_tallies(&mut ended.tallies, &Tallies::default());
+            let is_missed =
+                matches!(change, Change::Swapped(swap) if !swap.is_of_every_input && !ended.is_among(&swap.files));
+            let records = if is_missed { Recounted::Missed } else { Recounted::Read };
+            ended.parts.iter_mut().for_each(|(_, holds)| change.apply_to_holds(holds, records));
+            if !is_missed {
+                change.apply_to_tallies(&mut ended.tallies, &Tallies::default());
+            }
         }
         if let Change::Emptied(counter) = change {
             self.ended.retain(|ended| ended.only != Some(*counter));
@@ -484,6 +529,11 @@ impl Journal {
             // Reading one of the two again must not stand for both.
             let both = &mut self.ended[earlier];
             both.name = both.name.wrapping_add(1);
+        }
+        let mut listed = 0;
+        for ended in self.ended.iter_mut().rev() {
+            listed += ended.files.len();
+            ended.files.retain(|_| listed <= MAX_FILES);
         }
     }
 

@@ -17,6 +17,8 @@ const NEWEST_KEPT_APART: usize = 24;
 const MAX_REMOVED_TALLIES: usize = 4;
 /// A sketch is off by more than one part in this many anyway.
 const TOLERANCE: u64 = 1000;
+/// So few with no element are a quiet day's strangers, whatever their share.
+const FEW_RECORDS: f64 = 4.0;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Reason {
@@ -336,14 +338,19 @@ struct Share {
 }
 
 impl Share {
+    /// Whether nearly every record has an element.
+    fn is_clean(self) -> bool {
+        self.with_element > 0.99 * self.records
+    }
+
     /// Whether it is lower than the usual one by more than chance and the weekday explain.
     fn is_far_below(self, usual: Share) -> bool {
         let share = usual.with_element / usual.records;
-        let (expected, tolerated) = (share * self.records, if share > 0.99 { 0.05 } else { 0.25 });
+        let (expected, tolerated) = (share * self.records, if usual.is_clean() { 0.05 } else { 0.25 });
         // A short run of records that all had an element does not show that all do.
         let doubted = (usual.with_element + 1.0) / (usual.records + 2.0);
         let deviation = (self.records * doubted * (1.0 - doubted) * (1.0 + self.records / usual.records)).sqrt();
-        expected - self.with_element > (tolerated * expected).max(4.0 * deviation)
+        expected - self.with_element > (tolerated * expected).max(4.0 * deviation).max(FEW_RECORDS)
     }
 }
 
@@ -407,10 +414,12 @@ fn jumps(tallies: &[Tally]) -> Vec<i32> {
         let own_start = Share { records: share.before_first_null, with_element: share.before_first_null, ..*share };
         let is_jump = match usual.or(Some(own_start).filter(|start| start.records > 0.0)) {
             Some(usual) => share.is_far_below(usual),
-            None => share.with_element == 0.0,
+            None => share.with_element == 0.0 && share.records > FEW_RECORDS,
         };
         jumps.extend(is_jump.then_some(*day));
-        if !is_jump || share.is_accepted {
+        // Where all records had an element, a rename that is rolled out slowly must not become the usual.
+        let is_slipping = usual.is_some_and(Share::is_clean) && !share.is_clean();
+        if !is_jump && !is_slipping || share.is_accepted {
             usual = Some(sound_days(usual.filter(|_| !is_jump), *share));
         }
     }

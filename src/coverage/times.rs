@@ -137,8 +137,10 @@ impl Skew {
         if arrivals.is_none() {
             return 0..0;
         }
+        // Late records that go on coming for one bucket are later still.
+        let behind = self.behind.saturating_add(self.behind / 4);
         let latest = next.map_or(arrivals.1, |next| next.saturating_add(self.disorder).clamp(arrivals.0, arrivals.1));
-        arrivals.0.saturating_sub(self.behind)..latest.saturating_add(self.lead()).saturating_add(1)
+        arrivals.0.saturating_sub(behind)..latest.saturating_add(self.lead()).saturating_add(1)
     }
 }
 

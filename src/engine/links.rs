@@ -40,6 +40,8 @@ pub enum LinkRequest {
     Finish(InputRead, oneshot::Sender<Result<()>>),
     /// The run has failed, and has written nothing.
     Withdraw,
+    /// It ends early, and its first file began with the message that has this digest.
+    CutShort(u32),
 }
 
 /// What a pass's sinks write through.
@@ -181,6 +183,14 @@ impl Links {
                 }
                 LinkRequest::Withdraw => {
                     self.withdraws = true;
+                    continue;
+                }
+                LinkRequest::CutShort(first_message) => {
+                    for (registration, connection) in self.registrations.iter().zip(&self.connections.counters) {
+                        if let Ok(link) = connection.link().await {
+                            let _ = registration.note_cut_short(&link, first_message).await;
+                        }
+                    }
                     continue;
                 }
                 LinkRequest::Finish(reading, done) => {

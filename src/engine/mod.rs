@@ -43,7 +43,7 @@ use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 use tokio::time::MissedTickBehavior;
 use workers::Processed;
 
-use crate::coverage::{ALWAYS, Amount};
+use crate::coverage::{Amount, includes};
 use crate::engine::source::OpenReader;
 use crate::progress::{
     self, Action, BatchId, Committed, Ending, Event, Notice, Now, Offset, Partition, PassId, Progress, RunMode,
@@ -140,7 +140,7 @@ pub fn run(setup: Setup, stop: &Stop) -> Result<InputRead> {
 enum Input {
     Event(Event),
     Opened(OpenReader),
-    MarkerNames(Vec<(Partition, Arc<str>)>),
+    MarkerNames { names: Vec<(Partition, Arc<str>)>, has_lost_a_partition: bool },
     Connected(Connections, Event),
     Processed { pass: PassId, processed: Box<Processed>, permit: OwnedSemaphorePermit },
 }
@@ -215,6 +215,8 @@ impl Engine<'_> {
                 && !self.job.has_written.load(Ordering::Relaxed)
             {
                 let _ = self.links.send(LinkRequest::Withdraw);
+            } else if let Some(file) = self.read.files.values().next().filter(|_| outcome != Ok(Ending::Complete)) {
+                let _ = self.links.send(LinkRequest::CutShort(file.first_message));
             }
             return outcome;
         }
@@ -230,7 +232,7 @@ impl Engine<'_> {
         let sinks = if self.job.mode.commits() { 0 } else { self.job.definitions.len() };
         self.read.written = (0..sinks).map(|sink| self.progress.written(sink)).collect();
         // A window that the range or a deletion cuts is left out, so only all of the source proves anything.
-        if self.job.program.windowing.is_some() && self.read.whole() != ALWAYS {
+        if self.job.program.windowing.is_some() && !includes(&self.read.whole(), &(0..i64::MAX)) {
             self.read.written.iter_mut().flatten().for_each(|one| one.counted.limit(&(0..Offset::MAX), Amount::Part));
         }
         let (done, outcome) = oneshot::channel();
@@ -244,7 +246,10 @@ impl Engine<'_> {
     fn take(&mut self, input: Input) {
         match input {
             Input::Opened(open_reader) => self.open_reader = Some(open_reader),
-            Input::MarkerNames(names) => self.job.name_markers(names),
+            Input::MarkerNames { names, has_lost_a_partition } => {
+                self.job.facts().has_lost_a_partition = has_lost_a_partition;
+                self.job.name_markers(names);
+            }
             Input::Connected(connections, event) => {
                 self.connections = connections;
                 self.link_failure = None;

@@ -143,7 +143,7 @@ impl Driver {
             other => unreachable!("{other:?} is not for the source"),
         };
         if let Some(names) = self.source.marker_names() {
-            self.inputs.send(Input::MarkerNames(names));
+            self.inputs.send(Input::MarkerNames { names, has_lost_a_partition: self.source.has_lost_a_partition() });
         }
         self.inputs.tell(event);
     }

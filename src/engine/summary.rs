@@ -215,6 +215,8 @@ impl<'s> Summarizer<'s> {
         let (Bucket { times, day }, is_undated) = match (earlier, later) {
             _ if are_punctual => (arrived, first != last),
             (Some(earlier), Some(later)) if earlier == later => (earlier, false),
+            // A file's last line came at no time.
+            (Some(earlier), None) if !self.job.is_log => (earlier, false),
             (Some(earlier), later) => {
                 (Bucket { times: hull(&earlier.times, &later.unwrap_or(arrived).times), ..earlier }, true)
             }

@@ -11,6 +11,7 @@ use jiff::Timestamp;
 
 use super::RunningJob;
 use super::intake::Intake;
+use super::reading::digest_of;
 use super::sifter::{Sifted, Sifter};
 use super::summary::Summarizer;
 use crate::engine::OnError;
@@ -22,9 +23,9 @@ use crate::record::format::{self, Decoded};
 use crate::record::value::{Blame, Context, Fault, Record, Value, pack};
 use crate::runtime::clock;
 use crate::runtime::error::Result;
-use crate::runtime::hash::hash;
 use crate::runtime::telemetry::{Backoff, Service, Skip, Skips};
 use crate::runtime::threads::{self, Cancel, Thread};
+use crate::store::catalog::FileDigest;
 
 const KEPT_ARENA_BYTES: usize = 1 << 20;
 /// A `flatmap` can make a great deal of a small batch, which is then done in parts.
@@ -46,8 +47,8 @@ pub struct Processed {
     pub times: Vec<Option<i64>>,
     /// Empty where a stage may yet leave records out.
     pub summaries: Vec<Summary>,
-    /// Of some of the messages, where the source is no log. See [`crate::store::catalog::InputRead::digest`].
-    pub digest: u64,
+    /// Where the source is no log.
+    pub digest: FileDigest,
     /// Added up here, where the messages are in the cache.
     pub payload_bytes: u64,
     /// With the last part: where the batch goes to be filled again.
@@ -113,7 +114,7 @@ impl Work {
                 let summarize = || Summarizer::new(&self.job, &batch, output.now).summarize(&(0..done), &output.notes);
                 let summaries = program.stages.is_empty().then(summarize).unwrap_or_default();
                 let times = stamps.iter().map(|stamp| stamp.time).collect();
-                let digest = if self.job.is_log { 0 } else { digest_of_some(&batch) };
+                let digest = if self.job.is_log { FileDigest::default() } else { digest_of(&batch) };
                 let payloads = batch.messages.iter().filter_map(|message| message.payload.as_ref());
                 let payload_bytes = payloads.map(|payload| u64::from(payload.end - payload.start)).sum();
                 // Only a bad record and the check of fields look at a message again. A buffer that stays is in the cache.
@@ -284,12 +285,6 @@ impl Work {
             }
         }
     }
-}
-
-/// It is the same however the messages are cut into batches.
-fn digest_of_some(batch: &Batch) -> u64 {
-    let some = batch.messages.iter().filter(|message| message.offset % 64 <= 2);
-    some.map(|message| hash(batch.part(&message.payload).unwrap_or_default())).fold(0, u64::wrapping_add)
 }
 
 /// For a job whose messages may name their schemas, or that reads their keys.

@@ -43,6 +43,15 @@ pub async fn stored_counter(link: &Link, job: &str, declared: &Declared) -> Resu
     Ok(Coverage::of_named(&lookup, job, declared, declared.layout.clone().expect("a named counter"), now()))
 }
 
+/// False only where the `key` counter's keys start otherwise than any that the patterns match.
+fn may_write(declared: &Declared, patterns: &[String]) -> bool {
+    fn stem(pattern: &str) -> &str {
+        pattern.split(['*', '?', '[', '\\']).next().unwrap_or_default()
+    }
+    let may_meet = |a: &str, b: &str| stem(a).starts_with(stem(b)) || stem(b).starts_with(stem(a));
+    declared.key_patterns.iter().any(|own| patterns.iter().any(|asked| may_meet(own, asked)))
+}
+
 impl SinkCounts {
     /// Whether the pattern can match only keys that start as the job's own do.
     fn owns(&self, pattern: &str) -> bool {
@@ -184,7 +193,7 @@ impl Counts {
                 let (link, Definition { job, counters, .. }) = (sink.client.link().await?, &sink.definition);
                 let mut coverage = Coverage::default();
                 if patterns.iter().all(|pattern| sink.owns(pattern)) {
-                    let own = Vec::from_iter(counters.iter().filter(|declared| declared.layout.is_none()));
+                    let own = Vec::from_iter(counters.iter().filter(|declared| may_write(declared, patterns)));
                     for declared in &own {
                         let lookup = Lookup::read(&link, job, &declared.id).await?;
                         witnesses.push(Witness { link: Arc::clone(&link), job, counter: declared.id.clone(), lookup });

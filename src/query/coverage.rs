@@ -103,7 +103,7 @@ impl Coverage {
             self.add_pace(job, evidence);
             if evidence.journal.lacks_a_sharer(counter_digest(id), record.owners.len()) {
                 let why = "another job shares this counter, and has not run since Redis lost its counts; start it, or if \
-                           there is none, `pfpipe accept` takes the rows as they are";
+                           there is none, `pfpipe accept JOB --to DATE` takes the rows as they are";
                 self.mark_all(ALWAYS, why.into());
             }
             for series in all_series.iter().copied() {

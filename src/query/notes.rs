@@ -4,12 +4,13 @@ use crate::coverage::{Cause, Mark, Reason, Summed};
 use crate::store::layout::Series;
 
 pub const LOST_KEYS: &str = "keys that the job wrote have been deleted or evicted; `pfpipe rebuild` makes them again \
-                             from the records that the source still has";
+                             from the records that the source still has, and `pfpipe accept JOB --to DATE` takes \
+                             the rows as they are";
 pub const NO_RECORD: &str = "counts are missing: Redis has no trace of this job, so either it has never run, or Redis \
                              has lost its data; a running job counts again what the source still has";
 pub const CHANGING: &str =
     "Redis lost writes, or another run changed the counts, while they were being read; ask again";
-const ACCEPT: &str = "`pfpipe accept` takes the rows as they are";
+const ACCEPT: &str = "`pfpipe accept JOB --to DATE` takes the rows as they are";
 
 pub fn show_time(millis: i64) -> String {
     jiff::Timestamp::from_second(millis.div_euclid(1000)).unwrap_or(jiff::Timestamp::MAX).to_string()
@@ -22,10 +23,11 @@ pub fn of_mark(Mark { times, cause }: &Mark, series: Series, is_named: bool) -> 
         (i64::MIN, i64::MAX) => String::new(),
         (i64::MIN, end) => format!(" from before {}", show_time(end)),
         (start, i64::MAX) => format!(" from {} on", show_time(start)),
+        (start, end) if show_time(start) == show_time(end) => format!(" from {}", show_time(start)),
         (start, end) => format!(" from between {} and {}", show_time(start), show_time(end)),
     };
     let (backfill, rebuild) = match is_named {
-        true => ("`pfpipe run JOB --only NAME`", "`pfpipe rebuild` counts them again by today's, and "),
+        true => ("`pfpipe run JOB --only NAME`", "`pfpipe rebuild` counts them again as the job does now, and "),
         false => ("`pfpipe run JOB --from 1970-01-01`", ""),
     };
     match cause {
@@ -34,9 +36,10 @@ pub fn of_mark(Mark { times, cause }: &Mark, series: Series, is_named: bool) -> 
             format!("records{when} are missing from {subject}; {backfill} counts those that the source still has")
         }
         Cause::Gone => {
-            let from_files = if is_named { "`pfpipe rebuild --input` counts them from files, and " } else { "" };
+            let from_files =
+                if is_named { "`pfpipe rebuild --input` counts them from files that have them, and " } else { "" };
             format!(
-                "records{when} may be missing from {subject}, and the source no longer has them; {from_files}{ACCEPT}"
+                "records{when} may be missing from {subject}, and the job can no longer read them; {from_files}{ACCEPT}"
             )
         }
         Cause::OtherSelection => {

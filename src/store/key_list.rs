@@ -1,11 +1,10 @@
-//! The set that lists the keys of a `key` counter, by which `retire` tells them from other programs' keys.
+//! The sets that list the keys of a `key` counter, by which `retire` tells them from other jobs' and programs' keys.
 //!
 //! Keys with a `ttl` are not listed: they go by themselves, and a list of them would only grow.
 
-use crate::clients::redis::{Link, Request, Scan, reply};
+use crate::clients::redis::{Link, Request, reply};
 use crate::runtime::error::Result;
 use crate::store::catalog::CatalogKey;
-use crate::store::layout::escape_glob;
 
 const PAGE: usize = 1000;
 
@@ -13,19 +12,14 @@ const PAGE: usize = 1000;
 pub struct KeyList(pub Vec<u8>);
 
 impl KeyList {
-    /// `counter` is its id in the catalog.
-    pub fn of(counter: &str) -> Self {
-        Self(CatalogKey::Keys(counter).key().into())
+    /// Those that did not exist until the counter wrote them.
+    pub fn made_by(counter: &str) -> Self {
+        Self(CatalogKey::MadeKeys(counter).key().into())
     }
 
-    /// Those of every job.
-    pub async fn all(link: &std::sync::Arc<Link>) -> Result<Vec<Self>> {
-        let pattern = escape_glob(&CatalogKey::Keys("").key()) + "*";
-        let (mut scan, mut all) = (Scan::new(link.clone(), pattern.as_bytes(), None), Vec::new());
-        while let Some(keys) = scan.next().await? {
-            all.extend(keys.into_iter().map(Self));
-        }
-        Ok(all)
+    /// All that it has written. `counter` is its id in the catalog.
+    pub fn of(counter: &str) -> Self {
+        Self(CatalogKey::Keys(counter).key().into())
     }
 
     fn request(&self, command: &str, arguments: impl redis::ToRedisArgs) -> Request {

@@ -67,11 +67,11 @@ impl Kafka {
         format!("127.0.0.1:{}", self.relay.as_ref().expect("a broker from `start`").port)
     }
 
-    /// A second broker of the same cluster, with the id 2.
-    pub fn add_broker(&self) -> Server {
+    /// Another broker of the same cluster. The first has the id 1.
+    pub fn add_broker(&self, id: u8) -> Server {
         let (port, controller) = (free_port(), self.controller);
         let settings = format!(
-            "process.roles=broker\nnode.id=2\nlisteners=PLAINTEXT://127.0.0.1:{port}\n\
+            "process.roles=broker\nnode.id={id}\nlisteners=PLAINTEXT://127.0.0.1:{port}\n\
              controller.quorum.voters=1@127.0.0.1:{controller}"
         );
         start_node(port, &settings, "", &[])

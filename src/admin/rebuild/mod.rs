@@ -25,7 +25,7 @@ use recount::{Recount, label_of};
 use swap::Swap;
 
 use crate::clients::redis::{Blocking, Client, Link};
-use crate::coverage::InputEnd;
+use crate::coverage::{Counted, InputEnd};
 use crate::engine::source::files::Files;
 use crate::engine::source::sample::Sample;
 use crate::engine::{Observer, OnError};
@@ -54,6 +54,8 @@ pub struct Rebuild {
     counter: NamedCounter,
     /// On the counter's clock. None for a counter with no buckets.
     range: Option<Range<DateTime>>,
+    /// Whether `--input` stands in for the source.
+    has_own_input: bool,
 }
 
 /// What a rebuild would write. Making it changes no count.
@@ -65,6 +67,9 @@ pub struct Proposal {
     ends: BTreeMap<String, InputEnd>,
     /// Of the files that it has read in place of the source.
     files: Option<Vec<Written>>,
+    /// See [`crate::coverage::Swap`].
+    is_of_every_input: bool,
+    file_digests: BTreeSet<u32>,
     /// Neither the source nor Redis has anything in a bucket before this time.
     nothing_before: Option<i64>,
     other_runs: OtherRuns,
@@ -132,6 +137,7 @@ impl Rebuild {
             (Some(_), Some(_)) => {}
         }
         plan.logical.keep_only(std::slice::from_ref(&counter.name));
+        let has_own_input = input.is_some();
         if let Some(path) = input {
             if !plan.program().metadata.is_empty() {
                 return Err(Error::job(format!(
@@ -150,6 +156,7 @@ impl Rebuild {
             declared,
             counter,
             range,
+            has_own_input,
         })
     }
 
@@ -174,7 +181,9 @@ impl Rebuild {
         let written = reading.written[self.sink].clone();
         let end = |Written { partition, log, counted, .. }: &Written| {
             let (name, tallies) = (partition.to_string(), counted.tallies.clone());
-            (name.clone(), InputEnd { log: *log, offset: reading.ends.get(&name).copied().unwrap_or(0), tallies })
+            let (offset, Counted { absent, thinned_up_to, .. }) =
+                (reading.ends.get(&name).copied().unwrap_or(0), counted);
+            (name, InputEnd { log: *log, offset, tallies, absent: *absent, thinned_up_to: *thinned_up_to })
         };
         let ends = if is_from_files { before.checkpointed.clone() } else { written.iter().map(end).collect() };
         let reading = self.on_redis(async |link| {
@@ -204,6 +213,8 @@ impl Rebuild {
             verdicts,
             ends,
             files: is_from_files.then_some(written),
+            is_of_every_input: self.has_own_input,
+            file_digests: reading.file_digests(),
             nothing_before,
             other_runs: before.other_runs,
             records_read: metrics.records_in.get(),

@@ -51,6 +51,7 @@ impl Swap<'_> {
         let journal = JournalKeys::of(self.link, self.job);
         let mut done =
             coverage::Swap { run: fastrand::u64(..), selection: self.declared.selection, ..Default::default() };
+        (done.is_of_every_input, done.files) = (proposal.is_of_every_input, proposal.file_digests.clone());
         done.ends.clone_from(&proposal.ends);
         done.ends.values_mut().for_each(|end| end.tallies = Default::default());
         let began = journal.version().await?.unwrap_or(0);
@@ -88,6 +89,9 @@ impl Swap<'_> {
     }
 
     fn add(&self, verdict: &Verdict, recount: &BucketRecount, proposal: &Proposal, done: &mut coverage::Swap) {
+        if verdict.basis == Basis::Whole && (recount.has_lost_key || verdict.shrinks.is_some()) {
+            self.series_of(verdict.bucket).for_each(|buckets| buckets.add_to(&mut done.lossy));
+        }
         let list = match verdict.basis {
             Basis::Whole => &mut done.whole,
             _ if recount.has_lost_key || verdict.basis == Basis::Partial && verdict.shrinks.is_some() => {
@@ -121,7 +125,7 @@ impl Swap<'_> {
         for series in self.counter.series() {
             holds.change(series.id(&self.counter.name), &times, |_| Holding::of(self.declared.selection, Amount::All));
         }
-        let mut ended = Ended { name, only: Some(digest), ..Ended::default() };
+        let mut ended = Ended { name, only: Some(digest), files: done.files.clone(), ..Ended::default() };
         for file in files.iter().filter(|_| !done.tallied.is_empty()) {
             file.counted
                 .tallies

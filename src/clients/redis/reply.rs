@@ -61,13 +61,16 @@ pub fn describe(error: &ServerError) -> String {
     format!("{} {}", error.code(), details.split(", with args").next().unwrap_or_default())
 }
 
+/// Stands for the code of that refusal, which is the `ERR` of many others.
+pub const UNKNOWN_COMMAND: &str = "unknown command";
+
 pub fn to_error(error: &ServerError) -> Error {
     let message = format!("Redis answered {}", describe(error));
     let failure = match classify(error) {
         Refusal::NotNow | Refusal::WrongServer | Refusal::Denied => Error::outage(message),
         Refusal::WrongKey | Refusal::Unknown | Refusal::Other => Error::runtime(message),
     };
-    failure.with_reply(error.code())
+    failure.with_reply(if classify(error) == Refusal::Unknown { UNKNOWN_COMMAND } else { error.code() })
 }
 
 pub fn parse<T: FromRedisValue>(reply: Value) -> Result<T> {

@@ -7,19 +7,26 @@ use crate::runtime::error::Result;
 
 const PAGE: usize = 1000;
 
-/// It may give a key more than once, and never one of pfpipe's own.
+/// It may give a key more than once.
 pub struct Scan {
     link: Arc<Link>,
     pattern: Vec<u8>,
     kind: Option<&'static str>,
+    is_of_own_keys: bool,
     /// The primaries that are not done, with their cursors.
     cursors: Vec<(usize, u64)>,
 }
 
 impl Scan {
+    /// It gives none of pfpipe's own keys.
     pub fn new(link: Arc<Link>, pattern: &[u8], kind: Option<&'static str>) -> Self {
         let cursors = (0..link.primaries().len()).map(|primary| (primary, 0)).collect();
-        Self { link, pattern: pattern.into(), kind, cursors }
+        Self { link, pattern: pattern.into(), kind, is_of_own_keys: false, cursors }
+    }
+
+    /// It gives only pfpipe's own keys.
+    pub fn of_own_keys(link: Arc<Link>, pattern: &[u8]) -> Self {
+        Self { is_of_own_keys: true, ..Self::new(link, pattern, None) }
     }
 
     /// None at the end. A page may be empty before that.
@@ -40,8 +47,8 @@ impl Scan {
         let pages = futures_util::future::try_join_all(self.cursors.iter().copied().map(page)).await?;
         self.cursors = pages.iter().map(|(cursor, _)| *cursor).filter(|(_, next)| *next != 0).collect();
         let is_end = pages.is_empty();
-        let keys =
-            pages.into_iter().flat_map(|(_, keys)| keys).filter(|key| !key.starts_with(RESERVED_PREFIX.as_bytes()));
+        let is_wanted = |key: &Vec<u8>| key.starts_with(RESERVED_PREFIX.as_bytes()) == self.is_of_own_keys;
+        let keys = pages.into_iter().flat_map(|(_, keys)| keys).filter(is_wanted);
         Ok((!is_end).then(|| keys.collect()))
     }
 }

@@ -193,6 +193,11 @@ pub trait Source {
         None
     }
 
+    /// Whether one that the job had read was deleted while no replica ran.
+    fn has_lost_a_partition(&self) -> bool {
+        false
+    }
+
     fn list(&mut self, _young_since: i64) -> Result<Vec<Listing>> {
         Ok(Vec::new())
     }

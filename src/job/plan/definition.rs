@@ -95,6 +95,7 @@ impl Plan {
                 id: self.id_of(counter),
                 label,
                 layout,
+                key_patterns: counter.key_patterns(),
                 meaning,
                 was,
                 is_shared: counter.is_shared,

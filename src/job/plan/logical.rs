@@ -180,6 +180,13 @@ impl Counter {
         let versioned = if let Key::Named { layout, .. } = &self.key { Some(layout.name.as_str()) } else { None };
         versioned.map(base_of).into_iter().chain(self.name.as_deref())
     }
+
+    /// None for a named counter.
+    pub fn key_patterns(&self) -> Vec<String> {
+        let Key::Computed(key) = &self.key else { return Vec::new() };
+        let pattern = |(start, is_whole): (String, bool)| escape_glob(&start) + if is_whole { "" } else { "*" };
+        key.expression.node().beginnings().into_iter().map(pattern).collect()
+    }
 }
 
 impl Step {
@@ -262,13 +269,9 @@ impl Logical {
     /// Globs that match the keys of a sink's other counters.
     pub fn key_patterns(&self, sink: usize) -> Vec<String> {
         let mut patterns = Vec::new();
-        for counter in self.counters().filter(|counter| counter.sink == sink) {
-            let Key::Computed(key) = &counter.key else { continue };
-            for (start, is_whole) in key.expression.node().beginnings() {
-                let pattern = escape_glob(&start) + if is_whole { "" } else { "*" };
-                if !patterns.contains(&pattern) {
-                    patterns.push(pattern);
-                }
+        for pattern in self.counters().filter(|counter| counter.sink == sink).flat_map(Counter::key_patterns) {
+            if !patterns.contains(&pattern) {
+                patterns.push(pattern);
             }
         }
         patterns

@@ -372,7 +372,7 @@ impl Active {
     pub fn counted_on_all(&mut self, sink: usize, cx: &Context) -> Counted {
         self.settle(cx);
         let mut counted = self.records.on_all(sink);
-        counted.absent = self.history().past.absent;
+        (counted.absent, counted.thinned_up_to) = (self.history().past.absent, self.extent.thinned_up_to);
         counted
     }
 

@@ -70,9 +70,10 @@ pub fn announce(counted: &mut Counted, series: &[JobSeries], gaps: &Gaps, has_wi
 
 /// A stream's ids leave room before its first entry, which is no deletion.
 pub fn note_empty_start(counted: &mut Counted, history: &Commit, extent: &Extent) {
-    let start = Gap { from: history.origin(), to: extent.first, cause: GapCause::Missing };
-    if extent.first.entries.is_some() && extent.deleted_from(&start) == 0 {
-        let offsets = history.origin..extent.first.offset.min(history.position.offset);
+    let history_start = Gap { from: history.origin(), to: extent.first, cause: GapCause::Missing };
+    if extent.first.entries.is_some() && extent.deleted_from(&history_start) == 0 {
+        let start = if extent.first.entries == Some(0) { 0 } else { history.origin };
+        let offsets = start..extent.first.offset.min(history.position.offset);
         counted.within(&offsets).iter_mut().for_each(|stretch| stretch.arrivals = Arrivals::NONE);
     }
 }

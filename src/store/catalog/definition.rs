@@ -24,6 +24,8 @@ pub struct Declared {
     /// For messages.
     pub label: String,
     pub layout: Option<NamedCounter>,
+    /// Of a `key` counter: globs, of which each of its keys matches one.
+    pub key_patterns: Vec<String>,
     pub meaning: Meaning,
     pub was: Vec<StoredExpression>,
     pub is_shared: bool,

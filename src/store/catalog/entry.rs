@@ -162,7 +162,7 @@ impl<'e> Entry<'e> {
             return record;
         }
         owner.series = declared.series().into_iter().map(Series::name).collect();
-        owner.ttls = ttls;
+        (owner.ttls, owner.is_upgraded) = (ttls, true);
         // The keys of a shared counter have the `ttl` of whoever wrote them last.
         let ttls = record.owners.values().fold(Ttls::default(), |least, owner| least.least(owner.ttls));
         record.has_new_ttl = (record.has_new_ttl || record.ttls != ttls) && record.owners.len() == 1;

@@ -28,6 +28,8 @@ pub struct Inputs {
     known: Option<BTreeSet<String>>,
     /// What it last published, and when.
     listed: Option<(MarkerNames, i64)>,
+    /// Whether Redis had no list when this replica began.
+    had_no_list: bool,
     /// The run has begun new groups on the same streams.
     pub resets: bool,
 }
@@ -37,9 +39,21 @@ impl Inputs {
     pub async fn enter(&mut self, link: &Link, job: &str) -> Result<()> {
         if self.known.is_none() {
             let list: MarkerList = CatalogKey::Markers(job).get(link).await?.unwrap_or_default();
+            self.had_no_list = list.names.is_empty();
             self.known = Some(list.names.into_values().collect());
         }
         self.listed.iter_mut().for_each(|(_, at)| *at = 0);
+        Ok(())
+    }
+
+    /// A partition is gone. If Redis has lost the list too, nothing tells which records it had.
+    pub async fn end_unlisted(&mut self, link: &Link, job: &str) -> Result<()> {
+        if self.had_no_list {
+            let (name, parts) = (fastrand::u32(..), vec![(i64::MIN..now(), Holds::default())]);
+            let ended = Ended { name, parts, is_lead_unknown: true, ..Ended::default() };
+            JournalKeys::of(link, job).update(|journal| journal.end(ended.clone())).await?;
+            self.had_no_list = false;
+        }
         Ok(())
     }
 

@@ -110,12 +110,16 @@ pub fn admit(job: &str, declared: &Declared, stored: &CounterRecord) -> Result<(
             owner.escape_debug()
         )));
     }
-    let Some((difference, is_element)) = stored.meaning.difference(declared) else { return Ok(()) };
+    let mut meaning = stored.meaning.clone();
+    // Whatever its schema says, the job has been writing these keys with it.
+    if stored.owners.get(job).is_some_and(|owner| !owner.is_upgraded) {
+        meaning.typings.clear();
+    }
+    let Some((difference, is_element)) = meaning.difference(declared) else { return Ok(()) };
     let anew = if layout.is_some() { "give it a new `version`" } else { "change its key" };
-    let was = if is_element {
-        "\n  if both give the same value for the same person, name the old element in `was`"
-    } else {
-        ""
+    let was = match meaning.elements.last().filter(|_| is_element) {
+        Some(old) => format!("\n  if both give the same value for the same person, add `was: {}`", old.text),
+        None => String::new(),
     };
     Err(Error::job(format!(
         "{label} counts {difference}; one key can't hold both, so nothing is written\n  to count in new keys, {anew}{was}"

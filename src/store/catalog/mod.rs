@@ -6,6 +6,7 @@
 mod definition;
 mod entry;
 mod evidence;
+mod files;
 mod inputs;
 mod job_progress;
 mod meaning;
@@ -19,7 +20,7 @@ pub use entry::{check, note_lost_keys};
 pub use evidence::{Evidence, Lookup};
 pub use job_progress::{JobProgress, marker_keys};
 pub use meaning::{Meaning, StoredExpression, admit};
-pub use outcome::{InputRead, claim};
+pub use outcome::{FileDigest, InputRead, claim};
 pub use records::{CatalogKey, CounterRecord, JobRecord, MarkerList, Owner, Tracking, send_all};
 pub use registration::{Facts, Registration, RunKind};
 pub use upkeep::counts_among;

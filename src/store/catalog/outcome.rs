@@ -6,9 +6,8 @@ use std::ops::Range;
 use super::Definition;
 use super::job_progress::JobProgress;
 use crate::clients::redis::Link;
-use crate::coverage::{ALWAYS, Amount, Ended, Holding, Holds, Journal, Offset, hull, includes};
+use crate::coverage::{Journal, Offset};
 use crate::progress::Written;
-use crate::runtime::clock::now;
 use crate::runtime::error::Result;
 use crate::store::journal::JournalKeys;
 use crate::store::watch::Watcher;
@@ -26,8 +25,8 @@ pub struct InputRead {
     /// Whether the source deleted records before the run had read them.
     pub has_lost_records: bool,
     pub records_read: u64,
-    /// Of some of the messages. It tells the same files from others in the same place.
-    pub digest: u64,
+    /// By name, where the source is no log.
+    pub files: BTreeMap<String, FileDigest>,
     /// How many records each would hold if none had been compacted away.
     pub records: BTreeMap<String, u64>,
     /// Those that have lost their beginning.
@@ -36,7 +35,23 @@ pub struct InputRead {
     pub written: Vec<Vec<Written>>,
 }
 
+/// It tells a file from another in the same place, and knows it again in another place.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct FileDigest {
+    pub first_message: u32,
+    /// Of each message's length, and of some messages' bytes.
+    pub all: u32,
+}
+
 impl InputRead {
+    pub fn file_digests(&self) -> BTreeSet<u32> {
+        self.files.values().map(|file| file.all).collect()
+    }
+
+    pub fn first_messages(&self) -> BTreeSet<u32> {
+        self.files.values().map(|file| file.first_message).collect()
+    }
+
     /// The source may have deleted records up to this `$timestamp`.
     pub fn deleted_up_to(&self) -> Option<i64> {
         self.trimmed.iter().filter_map(|partition| Some(self.oldest.get(partition)?.unwrap_or(self.began))).max()
@@ -95,54 +110,5 @@ impl Run<'_> {
     pub fn add_backfill(&self, journal: &mut Journal, written: &[Written]) {
         let inputs = written.iter().map(|one| (one.partition.to_string(), (one.log, one.counted.clone())));
         journal.add_backfill(inputs.collect(), self.since, self.id);
-    }
-
-    /// Stands for files from before the first write until the run has ended well, or a later one from the same place has.
-    pub fn unfinished(definition: &Definition) -> Ended {
-        let parts = vec![(i64::MIN..now() + 1, Holds::of(definition.series(), Amount::Part))];
-        Ended { name: !definition.input, parts, ..Ended::default() }
-    }
-
-    /// With `is_backfill`, the files are to stand for those that were in the same place before, and had no other times.
-    pub fn add_files(&self, journal: &mut Journal, reading: &InputRead, is_backfill: bool) {
-        let source = self.definition.input;
-        let name = Ended::name_of(&format!("{} {}", reading.records_read, reading.digest), Some(source));
-        let mut files = Ended { name, source, ..Ended::default() };
-        for Written { counted, skew, .. } in &reading.written[self.definition.sink] {
-            files.take_in(Ended { source, ..Ended::of(name, counted, skew, None) });
-        }
-        let is_dated = self.definition.series().iter().any(|series| series.id.has_buckets());
-        let is_intact = journal.intact_since <= self.since;
-        for (times, holds) in &mut files.parts {
-            // Lines have no `$timestamp`, but their own times have been read.
-            if is_dated && reading.trimmed.is_empty() && !files.tallies.times().is_empty() {
-                *times = files.tallies.times();
-            }
-            journal.take_away(holds, self.since, self.id);
-            if !is_intact {
-                holds.change_all(&ALWAYS, Holding::lost);
-            }
-        }
-        let times = files.times();
-        let is_read_again = |earlier: &Ended| {
-            let is_within = earlier.times().start == i64::MIN || includes(&times, &earlier.times());
-            earlier.name == name || is_backfill && earlier.source == source && is_within
-        };
-        let holds = files.parts.iter().map(|(_, holds)| holds.clone()).reduce(|all, one| all.zip(&one, Holding::least));
-        let counters = BTreeSet::from_iter(self.definition.counters.iter().map(|declared| declared.digest()));
-        journal.ended.retain(|earlier| earlier.name != !source);
-        for mut earlier in Vec::from_iter(journal.ended.extract_if(.., |earlier| is_read_again(earlier))) {
-            for (_, own) in earlier.parts.iter_mut() {
-                *own = own.zip(holds.as_ref().unwrap_or(&Holds::default()), Holding::with);
-            }
-            earlier.tallies.retain_counters(|counter| !counters.contains(&counter), |_| true);
-            if earlier.name == name {
-                files.parts = earlier.parts.into_iter().map(|(own, holds)| (hull(&own, &times), holds)).collect();
-                files.tallies.extend(&earlier.tallies);
-            } else {
-                journal.end(earlier);
-            }
-        }
-        journal.end(files);
     }
 }

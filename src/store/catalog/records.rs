@@ -20,6 +20,7 @@ pub enum CatalogKey<'e> {
     Counter(&'e str),
     /// A `key` counter's [`crate::store::key_list::KeyList`].
     Keys(&'e str),
+    MadeKeys(&'e str),
     /// A [`JobRecord`].
     Job(&'e str),
     /// A job's [`MarkerList`].
@@ -59,6 +60,8 @@ pub struct Owner {
     pub conditions: BTreeMap<u64, i64>,
     /// The names of the series that it feeds, or last fed.
     pub series: BTreeSet<String>,
+    /// False until it has run with a release after 0.2.0, and so has entered its declared types and lists its keys.
+    pub is_upgraded: bool,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -156,6 +159,7 @@ impl CatalogKey<'_> {
         let name = match self {
             Self::Counter(counter) => format!("counter:{counter}"),
             Self::Keys(counter) => format!("keys:{counter}"),
+            Self::MadeKeys(counter) => format!("made-keys:{counter}"),
             Self::Job(job) => format!("job:{job}"),
             Self::Markers(job) => format!("markers:{job}"),
             Self::Journal(job) => format!("journal:{job}"),

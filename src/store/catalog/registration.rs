@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::Definition;
 use super::entry::{Entry, Role, is_disputed_by, is_off};
+use super::files;
 use super::inputs::{Inputs, MarkerNames};
 use super::job_progress::JobProgress;
 use super::outcome::{self, InputRead, Run};
@@ -45,6 +46,8 @@ pub enum RunKind {
 pub struct Facts {
     /// Of all the source's partitions, whoever reads them.
     pub marker_names: Option<MarkerNames>,
+    /// One was deleted while no replica ran.
+    pub has_lost_a_partition: bool,
 }
 
 pub struct Registration {
@@ -227,7 +230,7 @@ impl Registration {
         let announce = |journal: &mut Journal| {
             entries.iter().for_each(|entry| entry.announce(journal, job.as_ref(), entered.role, is_member));
             if is_first && reads_files {
-                journal.end(Run::unfinished(&definition));
+                files::note_begun(journal, &definition);
             }
         };
         let version = self.change_journal(link, announce).await?;
@@ -370,7 +373,12 @@ impl Registration {
             }
         }
         match facts.marker_names.as_ref().zip(entered.slots.as_ref()) {
-            Some((names, slots)) => self.inputs.publish(link, &self.definition, names, slots).await,
+            Some((names, slots)) => {
+                if facts.has_lost_a_partition {
+                    self.inputs.end_unlisted(link, &name).await?;
+                }
+                self.inputs.publish(link, &self.definition, names, slots).await
+            }
             None => Ok(()),
         }
     }
@@ -408,12 +416,21 @@ impl Registration {
         Ok(())
     }
 
+    /// The run has failed or was stopped, and its first file began with the message that has this digest.
+    pub async fn note_cut_short(&self, link: &Link, first_message: u32) -> Result<()> {
+        if !self.reads_files() || self.first_version.is_none() {
+            return Ok(());
+        }
+        let change = |journal: &mut Journal| files::note_cut_short(journal, &self.definition, first_message);
+        JournalKeys::of(link, &self.definition.job).update(change).await.map(drop)
+    }
+
     /// The run has failed before it wrote anything, as on a misspelt field, and must not bind the corrected job.
     pub async fn withdraw(&mut self, link: &Link) -> Result<()> {
         let name = self.definition.job.clone();
         watch::delete(link, self.created.iter().map(|id| CatalogKey::Counter(id).key())).await;
         if self.reads_files() {
-            let unfinished = Run::unfinished(&self.definition).name;
+            let unfinished = files::unfinished(&self.definition);
             let is_own = |version| Some(version) == self.first_version;
             let change =
                 |journal: &mut Journal| journal.ended.retain(|one| one.name != unfinished || !is_own(one.version));

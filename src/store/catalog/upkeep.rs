@@ -46,7 +46,7 @@ impl Upkeep {
             };
             match self.step(link, &definition.job, counter, is_indexed).await {
                 Ok(is_done) => self.next += usize::from(is_done),
-                Err(refusal) if refusal.is_reply("NOPERM") => {
+                Err(refusal) if refusal.is_reply("NOPERM") || refusal.is_reply(reply::UNKNOWN_COMMAND) => {
                     tracing::warn!(
                         "the keys that {} has already get no index and no new `ttl`: {refusal}",
                         counter.name

@@ -43,6 +43,8 @@ pub enum Listing {
     /// It needs nothing.
     None,
     Unlisted,
+    /// Of a `key` counter, which also lists the keys that it is the first to write.
+    PerhapsNew,
     /// It must exist. `by_this_pass` is false where an earlier run has listed it.
     Listed {
         by_this_pass: bool,
@@ -76,6 +78,7 @@ impl Indexer {
             (None, _) if self.job.counters[usize::from(key.counter)].is_named || key.expiry != Expiry::Never => {
                 Listing::None
             }
+            (None, _) => Listing::PerhapsNew,
             _ => Listing::Unlisted,
         };
         let mut listings = {
@@ -131,13 +134,18 @@ impl Indexer {
         Ok(())
     }
 
-    /// After the keys' own writes.
-    pub async fn enter(&self, link: &Link, keys: Vec<(&Gathered, Listing)>, backoff: &mut Backoff) -> Result<()> {
+    /// After the keys' own writes. `made` are those that were not there before.
+    pub async fn enter(
+        &self,
+        link: &Link,
+        keys: Vec<(&Gathered, Listing)>,
+        made: Vec<&Gathered>,
+        backoff: &mut Backoff,
+    ) -> Result<()> {
         let (mut new, mut digests) = (BTreeMap::<_, Vec<&[u8]>>::new(), Vec::new());
         // One that an earlier run has listed is entered too, since its list may need a new expiry.
-        for (key, _) in keys
-            .into_iter()
-            .filter(|(_, one)| matches!(one, Listing::Unlisted | Listing::Listed { by_this_pass: false }))
+        for (key, _) in
+            keys.into_iter().filter(|(_, one)| !matches!(one, Listing::None | Listing::Listed { by_this_pass: true }))
         {
             new.entry(usize::from(key.counter)).or_default().push(&key.key);
             digests.push(hash(&key.key));
@@ -149,6 +157,11 @@ impl Indexer {
                 None => additions.extend(KeyList::of(&self.job.counters[counter].id).additions(&keys)),
             }
         }
+        let mut made_by = BTreeMap::<_, Vec<&[u8]>>::new();
+        for key in made.into_iter().filter(|key| !self.has_index(key)) {
+            made_by.entry(&self.job.counters[usize::from(key.counter)].id).or_default().push(&key.key);
+        }
+        made_by.iter().for_each(|(counter, keys)| additions.extend(KeyList::made_by(counter).additions(keys)));
         while !additions.is_empty() {
             let answers = link.send(&Vec::from_iter(&additions)).await?;
             match answers.iter().find_map(|replies| reply::first_error(replies)) {

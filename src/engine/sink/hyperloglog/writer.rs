@@ -50,7 +50,7 @@ type Refused<'w> = BTreeMap<&'w [u8], String>;
 struct Sent {
     /// Those of another type, each with Redis's words.
     refused: BTreeMap<usize, String>,
-    /// Those that are listed, and were not there.
+    /// Those that were looked at, and were not there.
     missing: Vec<usize>,
 }
 
@@ -140,7 +140,7 @@ impl Writer {
             // A `key` counter's list is of what `retire` may delete, which a key of another type is not.
             let is_own = |place: &usize| !refused.contains_key(place) || indexer.has_index(&keys[*place]);
             let own = Vec::from_iter((0..keys.len()).filter(is_own).map(|place| (&keys[place], listings[place])));
-            indexer.enter(link, own, backoff).await?;
+            indexer.enter(link, own, missing.iter().map(|place| &keys[*place]).collect(), backoff).await?;
         }
         self.wait_for_replicas(link, keys, backoff).await?;
         Ok(refused.into_iter().map(|(place, refusal)| (&keys[place].key[..], refusal)).collect())
@@ -217,7 +217,8 @@ impl Writer {
             .map(|(place, write)| (*place, *write, write.first_step(self.known.has(write.to, began))))
             .collect();
         while !pending.is_empty() {
-            let is_listed = |place: usize| matches!(listings.get(place), Some(Listing::Listed { .. }));
+            let is_listed =
+                |place: usize| matches!(listings.get(place), Some(Listing::Listed { .. } | Listing::PerhapsNew));
             let adds = |step: NextCommand| {
                 matches!(step, NextCommand::Add { .. } | NextCommand::Create | NextCommand::AddBeforeExpiry)
             };

@@ -9,9 +9,10 @@ use redis::{Cmd, Value};
 
 use super::server::{Server, StreamInfo};
 use super::show_id;
-use crate::clients::redis::Request;
+use crate::clients::redis::{Request, Scan};
 use crate::progress::{Commit, Offset, Position};
 use crate::runtime::error::{Error, Result};
+use crate::store::layout::escape_glob;
 use crate::store::migration::{OlderFields, WHOLE_STREAM};
 
 const COMMIT: &str = "";
@@ -154,6 +155,19 @@ impl Server {
             retired.extend(self.consumer_markers(stream, stored).into_iter().map(|(name, _)| name));
         }
         stored.into_iter().map(|stored| stored.commit).collect()
+    }
+
+    /// The streams of a pattern that have a commit, whether or not they are still there.
+    pub fn streams_with_commits(&self, glob: &str) -> Result<Vec<Arc<str>>> {
+        let any = self.key("commits", "");
+        let after_tag = &any[any.find('}').unwrap_or(0)..];
+        let pattern = format!("pfpipe:{{*{}{glob}", escape_glob(after_tag));
+        let (mut scan, mut streams) = (Scan::of_own_keys(self.redis.link()?, pattern.as_bytes()), Vec::new());
+        while let Some(keys) = self.redis.wait(scan.next())? {
+            let stream = |key: &Vec<u8>| Some(Arc::from(str::from_utf8(key).ok()?.split_once(after_tag)?.1));
+            streams.extend(keys.iter().filter_map(stream));
+        }
+        Ok(streams)
     }
 
     pub fn destroy_groups(&self, streams: &[Arc<str>], retired: &mut Vec<Arc<str>>) -> Result<()> {

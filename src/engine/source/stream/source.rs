@@ -41,6 +41,8 @@ pub struct LeasedStreams {
 struct MarkerNames {
     by_stream: BTreeMap<Arc<str>, Arc<str>>,
     have_changed: bool,
+    /// See [`Source::has_lost_a_partition`].
+    has_lost_a_stream: bool,
     next_look: Instant,
 }
 
@@ -73,7 +75,12 @@ impl LeasedStreams {
             original: None,
             all: BTreeSet::new(),
             next_upkeep: Instant::now(),
-            markers: MarkerNames { by_stream: BTreeMap::new(), have_changed: false, next_look: Instant::now() },
+            markers: MarkerNames {
+                by_stream: BTreeMap::new(),
+                have_changed: false,
+                has_lost_a_stream: false,
+                next_look: Instant::now(),
+            },
             retired: Vec::new(),
         }
     }
@@ -101,9 +108,16 @@ impl LeasedStreams {
 
     fn start(&mut self) -> Result<()> {
         // First, since on a large Redis it takes longer than a lease lasts.
+        let mut deleted = match &self.server.config.names {
+            Names::Pattern(glob) if self.opening.mode.commits() => self.server.streams_with_commits(glob)?,
+            _ => Vec::new(),
+        };
         let mut found = Discovery::all_at_once(&self.server)?;
         if self.opening.mode.commits() {
             self.join(&found)?;
+            deleted.retain(|stream| found.binary_search(stream).is_err());
+            self.markers.has_lost_a_stream |= !deleted.is_empty();
+            self.server.drop_commits(&deleted, &mut self.retired);
             // The startup mode serves only a first start: a stream that appears later, or again, is read from its beginning.
             let is_first_start = self.is_first_start(&found)?;
             let start = if is_first_start && self.opening.mode.resumes() {
@@ -374,6 +388,10 @@ impl Source for LeasedStreams {
     fn marker_names(&mut self) -> Option<Vec<(Partition, Arc<str>)>> {
         let named = |(stream, name): (&Arc<str>, &Arc<str>)| (Partition::Stream(Arc::clone(stream)), Arc::clone(name));
         std::mem::take(&mut self.markers.have_changed).then(|| self.markers.by_stream.iter().map(named).collect())
+    }
+
+    fn has_lost_a_partition(&self) -> bool {
+        self.markers.has_lost_a_stream
     }
 
     fn list(&mut self, young_since: i64) -> Result<Vec<Listing>> {
