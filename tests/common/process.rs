@@ -30,6 +30,7 @@ pub struct Job {
     folder: Arc<TempDir>,
     name: &'static str,
     variables: Vec<(String, String)>,
+    binary: PathBuf,
 }
 
 impl Job {
@@ -38,7 +39,8 @@ impl Job {
     }
 
     pub fn named(name: &'static str, text: impl AsRef<[u8]>) -> Self {
-        Self { folder: Arc::new(TempDir::new().unwrap()), name, variables: Vec::new() }.with_file(name, text)
+        Self { folder: Arc::new(TempDir::new().unwrap()), name, variables: Vec::new(), binary: binary() }
+            .with_file(name, text)
     }
 
     pub fn with_file(self, name: &str, contents: impl AsRef<[u8]>) -> Self {
@@ -52,12 +54,16 @@ impl Job {
         self
     }
 
+    pub fn with_binary(self, binary: impl Into<PathBuf>) -> Self {
+        Self { binary: binary.into(), ..self }
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
 
     pub fn spawn(&self, subcommand: &str, arguments: &[&str]) -> Process {
-        let mut command = Command::new(binary());
+        let mut command = Command::new(&self.binary);
         command.current_dir(self.folder.path()).args([subcommand, self.name]).args(arguments);
         // No test may use the credentials of the machine that it runs on, or ask the machine for any.
         for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("AWS_")) {

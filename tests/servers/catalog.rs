@@ -48,8 +48,6 @@ fn was_and_version_are_the_ways_on_and_a_rollback_works() {
 
     let second = site.job("version: 2, element: country, time: ts, every: [day]");
     second.run_to_the_end();
-    assert_eq!(second.visitors_on(1..=31), (0, false));
-    second.run(&["--only=visitors"]).exits(0);
     assert_eq!(second.visitors_on(1..=31), (2, true));
     assert!(site.redis.keys().contains("visitors@2:2026-12-01"));
     let first = second.ask("visitors@1 --by country");
@@ -186,8 +184,9 @@ fn retire_deletes_only_the_jobs_own_keys_and_none_that_it_still_writes() {
     assert_eq!(site.redis.keys().len(), 64);
     job.command("retire", &["visitors", "--yes"]).exits(0);
     assert_eq!(site.redis.keys().len(), 2);
-    job.run_to_the_end();
     assert_eq!(job.visitors_on(1..=31), (0, false));
+    job.run_to_the_end();
+    assert_eq!(job.visitors_on(1..=31), (site.people_on(1..=31), true));
     job.command("retire", &["--yes"]).exits(0).prints("2 markers");
     assert_eq!(site.redis.ask::<Vec<String>>("KEYS pfpipe:*"), [""; 0]);
     assert_eq!(site.redis.keys().len(), 2);
@@ -199,9 +198,7 @@ fn status_validate_and_try_tell_of_each_counter_and_the_newest_records() {
     let job = site.job(DAILY);
     job.command("status", &[]).exits(0).prints("total lag: 140").prints("visitors  complete");
     assert_eq!(job.command("status", &["--json", "--counters"]).rows()[0]["keys"], 48);
-    job.command("validate", &["--connect"])
-        .exits(0)
-        .prints("2 values of its `by`, so expect 730 keys or more each year");
+    job.command("validate", &["--connect"]).exits(0).prints("2 values of its `by`, so expect 730 keys each year");
     let newest = job.command("try", &["--tail", "-n4", "--json"]).rows();
     assert!(newest.len() == 4 && newest.iter().all(|write| write["key"].as_str().unwrap().ends_with("12-31")));
 
@@ -218,7 +215,5 @@ fn a_counter_that_has_counted_nothing_may_still_be_corrected() {
     job("usr").run(&["--bounded"]).exits(2).says("`user`");
     job("account_number").run_to_the_end();
     job("user").run_to_the_end();
-    assert_eq!(job("user").visitors_on(1..=3), (0, false));
-    job("user").run(&["--only=visitors"]).exits(0);
     assert_eq!(job("user").visitors_on(1..=3), (site.people_on(1..=3), true));
 }

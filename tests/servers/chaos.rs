@@ -1,11 +1,12 @@
 //! Seeded faults under load, on each kind of Redis. `make chaos` runs many, and `make test` a few.
 //!
 //! A replay from the origin would hide all earlier damage. So the registers are compared before each loss as well as
-//! after it, and some jobs meet outages alone, with recovery off.
+//! after it, and some jobs meet outages alone, with recovery off. Questions are asked throughout, and each row that is
+//! not marked must be right.
 
 use std::cell::RefCell;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use crate::support::*;
@@ -36,8 +37,62 @@ fn setting(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
+fn counters() -> String {
+    format!("--set=sink.counters=[{{key: k, element: e}}, {{name: {ASKED}, element: e, by: [k], exact: true}}]")
+}
+
+/// How many answers were of each kind.
+#[derive(Debug, Default)]
+struct Answers {
+    complete: u64,
+    marked: u64,
+    failed: u64,
+}
+
+fn ask_until(is_over: &AtomicBool, job: &Job, expected: &Expected) -> Answers {
+    let (mut answers, mut random) = (Answers::default(), fastrand::Rng::with_seed(1));
+    while !is_over.load(Ordering::Relaxed) {
+        sleep_ms(random.u64(..1000));
+        let keys = expected.some_keys(&mut random);
+        let mut words = vec![counters(), ASKED.into(), "--by=k".into(), "--json".into()];
+        words.extend(keys.iter().map(|key| format!("--where=k={key}")));
+        let asked = job.command("count", &Vec::from_iter(words.iter().map(String::as_str)));
+        if asked.code == Some(1) {
+            answers.failed += 1;
+            continue;
+        }
+        let answer = asked.rows().remove(0);
+        let as_of =
+            answer["as_of"].as_str().map_or(0, |time| time.parse::<jiff::Timestamp>().unwrap().as_millisecond());
+        let is_complete = answer["complete"] == true;
+        for key in keys.iter().filter(|_| !answer["complete"].is_null()) {
+            let row = json::items(&answer["rows"]).find(|row| row["k"] == **key);
+            if row.map_or(is_complete, |row| row["partial"] == false) {
+                let (count, right) =
+                    (row.map_or(0, |row| row["count"].as_u64().unwrap()), expected.counts_as_of(key, as_of));
+                assert!(right.contains(&count), "{key} should have {right:?} in {answer}");
+            }
+        }
+        *if is_complete { &mut answers.complete } else { &mut answers.marked } += 1;
+    }
+    answers
+}
+
 impl Storm<'_> {
     fn must_match(&self) {
+        let (is_over, job, expected) = (AtomicBool::new(false), &self.job, self.expected);
+        let answers = std::thread::scope(|scope| {
+            let asker = scope.spawn(|| ask_until(&is_over, job, expected));
+            let finish = Finish(&is_over);
+            self.rage();
+            drop(finish);
+            asker.join().unwrap()
+        });
+        println!("{}: {answers:?}", std::thread::current().name().unwrap());
+        assert!(answers.complete > 0 || self.losses.is_none(), "no answer was complete");
+    }
+
+    fn rage(&self) {
         let seed = setting("SEED").map_or(1, |seed| seed.parse().unwrap());
         let faults = setting("FAULTS").map_or(1, |all| all.parse::<usize>().unwrap().div_ceil(STORMS));
         let recovery = self.losses.map_or("off".into(), |_| setting("RECOVERY").unwrap_or("on".into()));
@@ -46,6 +101,7 @@ impl Storm<'_> {
             .iter()
             .chain([&format!("sink.recovery={recovery}")])
             .map(|set| format!("--set={set}"))
+            .chain([counters()])
             .collect();
         let sets = &sets.iter().map(String::as_str).collect::<Vec<_>>();
         let mut random = fastrand::Rng::with_seed(seed);
@@ -54,9 +110,13 @@ impl Storm<'_> {
             |port| self.job.start(&[&sets[..], &[format!("--set=http.listen=127.0.0.1:{port}").as_str()]].concat());
         let replicas = RefCell::new(ports.map(start));
         let (steady, burst, calls) = (self.produce, self.burst, AtomicU64::new(0));
-        let produce = &|| match burst {
-            Some(burst) if calls.fetch_add(1, Ordering::Relaxed).is_multiple_of(CALLS_A_BURST) => burst(),
-            _ => steady(),
+        let expected = self.expected;
+        let produce = &|| {
+            match burst {
+                Some(burst) if calls.fetch_add(1, Ordering::Relaxed).is_multiple_of(CALLS_A_BURST) => burst(),
+                _ => steady(),
+            }
+            expected.note_delivered(now_ms());
         };
         let common: [Fault<'_>; 4] = [
             ("kill -9", &|random| replicas.borrow_mut()[random.usize(..3)] = self.job.start(sets)),
@@ -122,6 +182,7 @@ impl Storm<'_> {
     /// Waits for the registers to come right.
     fn compare(&self, replicas: &[Process], when: &str) {
         let began = Instant::now();
+        self.expected.note_delivered(now_ms());
         while let keys @ 1.. = self.expected.differences(&(self.primaries)()).len() {
             let logs = || replicas.iter().map(Process::log).collect::<Vec<_>>().join("\n");
             assert!(began.elapsed() < Duration::from_secs(90), "{when}: {keys} keys differ\n{}", logs());
@@ -200,6 +261,8 @@ pipeline:
             }
         }
         world.topic.flush();
+        // The answers of a job with a window are as of the end of its last one.
+        world.expected.note_delivered(second as i64 * 1000 - 1);
     };
     Storm {
         job: world.job(STEPS),
@@ -218,8 +281,17 @@ pipeline:
 }
 
 #[test]
-fn kafka_to_sentinel() {
-    let (world, monitored) = (World::new(6), Monitored::start(Flavor::Redis8));
+fn three_brokers_to_sentinel() {
+    let (kafka, monitored) = (Arc::new(Kafka::start()), Monitored::start(Flavor::Redis8));
+    let brokers = [2, 3].map(|id| kafka.add_broker(id));
+    let world = World { topic: Topic::on_three_brokers(&kafka), redis: Redis::start(), expected: Expected::default() };
+    // The first broker is also the controller, without which no other leader is chosen.
+    let lose_a_broker = |random: &mut fastrand::Rng| {
+        let broker = random.choice(&brokers).unwrap();
+        broker.kill();
+        sleep_ms(random.u64(..12_000));
+        broker.restart();
+    };
     Storm {
         job: world.job_for(&monitored.options()),
         far_away: None,
@@ -227,7 +299,7 @@ fn kafka_to_sentinel() {
         produce: &|| world.produce(12),
         burst: Some(&|| world.produce_burst()),
         primaries: &|| vec![monitored.pair().0],
-        outages: &[],
+        outages: &[("broker away", &lose_a_broker)],
         losses: Some(&[
             ("failover to a lagging replica", &|_| monitored.lose_primary()),
             ("manual failover", &|_| monitored.fail_over_by_hand()),

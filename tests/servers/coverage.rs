@@ -17,12 +17,23 @@ fn adding_month_changes_no_answer() {
 }
 
 #[test]
-fn a_new_counter_is_marked_until_a_backfill_has_filled_it() {
+fn a_new_counter_fills_in_its_own_past_and_a_key_counter_begins_when_it_is_added() {
+    let site = Site::new();
+    site.days(1..=24);
+    site.job_with("{name: other, element: user}").run_to_the_end();
+    let job = site.job_with(&format!("{{name: visitors, {DAILY}}}, {{key: \"'all'\", element: user}}"));
+    let _live = job.start(&[]);
+    eventually("it is filled in", || job.visitors_on(1..=24) == (site.people_on(1..=24), true));
+    assert_eq!(site.redis.ask::<u64>("PFCOUNT all"), 0);
+}
+
+#[test]
+fn a_new_counter_that_is_not_to_fill_itself_is_marked_until_a_backfill_has() {
     let site = Site::new();
     site.days(1..=24);
     site.job_with("{name: other, element: user}").run_to_the_end();
     site.days(25..=31);
-    let job = site.job(DAILY);
+    let job = site.job(&format!("{DAILY}, backfill: false"));
     assert_eq!(job.visitors_on(1..=31), (0, false));
     job.run_to_the_end();
     assert_eq!(job.visitors_on(25..=31), (site.people_on(25..=31), true));
@@ -55,7 +66,7 @@ fn a_job_that_is_stopped_behind_its_source_says_so() {
 }
 
 #[test]
-fn a_longer_ttl_reaches_the_keys_and_what_has_expired_stays_marked() {
+fn a_longer_ttl_reaches_the_keys_and_what_had_expired_is_read_again() {
     let site = Site::new();
     let days_ago = |days: i64| now_ms() - days * DAY;
     site.send([(1, days_ago(20), days_ago(20)), (2, days_ago(2), days_ago(2))].into_iter());
@@ -63,11 +74,9 @@ fn a_longer_ttl_reaches_the_keys_and_what_has_expired_stays_marked() {
     let job = site.job(&format!("{DAILY}, ttl: 400d"));
     job.run_to_the_end();
     let key = site.redis.keys().pop_first().unwrap();
-    assert!(site.redis.ask::<i64>(&format!("PTTL {key}")) > 390 * DAY);
+    assert!(site.redis.ask::<i64>(&format!("PTTL {key}")) > 370 * DAY);
     let total = |question: &str| (job.ask(question)["total"].as_u64().unwrap(), job.ask(question)["complete"] == true);
-    assert_eq!((total("visitors --last 30d"), total("visitors --last 5d")), ((1, false), (1, true)));
-    job.run(&["--only=visitors"]).exits(0);
-    assert_eq!(total("visitors --last 30d"), (2, true));
+    assert_eq!((total("visitors --last 30d"), total("visitors --last 5d")), ((2, true), (1, true)));
 }
 
 #[test]

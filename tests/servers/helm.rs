@@ -124,6 +124,36 @@ fn promtool_accepts_the_metrics_and_the_rules_and_every_metric_that_they_name_ex
     }
 }
 
+#[test]
+fn the_alerts_tell_of_a_rename_that_hits_half_the_records_and_of_another_time_unit() {
+    let kubernetes = Kubernetes::start();
+    kubernetes.install("full", CHART, EVERYTHING);
+    let rules = kubernetes.get("full", "prometheusrule")["spec"].to_string();
+    let selector = regex::Regex::new(r#"namespace=\\"[^\\]*\\", job=\\"[^\\]*\\""#).unwrap();
+    let own = selector.find(&rules).unwrap().as_str().replace('\\', "");
+    let series = |name: &str, labels: &str, values: &str| json!({"series": format!("pfpipe_records_{name}_total{{{own}, pipeline=\"p\"{labels}}}"), "values": values});
+    // Three in ten have no element for two hours, and then half of the rest have none either.
+    let input = [
+        series("in", "", "0+1000x180"),
+        series("out", r#", counter="c""#, "0+700x120 84350+350x59"),
+        series("skipped", r#", counter="c", reason="null_element""#, "0+300x120 36650+650x59"),
+        series("skipped", r#", counter="c", reason="other_time_unit""#, "0x170 500x9"),
+    ];
+    let firing = |minute: u32, alerts: &[&str]| {
+        let sample = |name: &&str| json!({"labels": format!("{{alertname=\"{name}\"}}"), "value": 1});
+        let expr = r#"count by (alertname) (ALERTS{alertstate="firing", alertname!="PfpipeDown"})"#;
+        json!({"expr": expr, "eval_time": format!("{minute}m"), "exp_samples": Vec::from_iter(alerts.iter().map(sample))})
+    };
+    let checks = [
+        firing(119, &[]),
+        firing(145, &["PfpipeElementsMissing"]),
+        firing(175, &["PfpipeElementsMissing", "PfpipeRecordsLeftOut"]),
+    ];
+    let test = json!({"rule_files": ["rules"], "tests": [{"interval": "1m", "input_series": input, "promql_expr_test": checks}]});
+    let files = Job::named("test", test.to_string()).with_file("rules", rules);
+    tools::run("prometheus/usr/bin/promtool", &["test", "rules", files.path("test").to_str().unwrap()]).exits(0);
+}
+
 fn build_image(context: &Path) -> String {
     let (binary, name) = (binary(), format!("pfpipe-test:{}", std::process::id()));
     std::fs::copy(&binary, context.join("pfpipe")).unwrap();

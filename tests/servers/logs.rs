@@ -86,7 +86,7 @@ fn a_partition_with_no_leader_or_a_deleted_topic_stops_no_other() {
     let doomed = Topic::named(&kafka, "doomed", 1, &[]);
     // The group's coordinator is chosen now, while there is one broker.
     doomed.committed();
-    let second = kafka.add_broker();
+    let second = kafka.add_broker(2);
     let world = World { topic: Topic::on_two_brokers(&kafka), redis: Redis::start(), expected: Expected::default() };
     let (job, topics) = (world.job(""), ["--set=source.topic=spread;doomed"]);
     let process = job.start(&topics);

@@ -147,21 +147,9 @@ fn a_node_that_announces_an_address_is_checked_against_the_clusters_name() {
 
 #[test]
 fn twemproxy_is_counted_through_and_what_it_lacks_is_named() {
-    let (world, port) = (World::new(1), free_port());
-    let pool =
-        format!("pool:\n  listen: 127.0.0.1:{port}\n  redis: true\n  servers:\n   - {}:1\n", world.redis.address());
-    let job = world.job_for(&format!("sink.port: {port}")).with_file("pool.yml", pool);
-    let mut proxy = tools::command("twemproxy/usr/sbin/nutcracker");
-    proxy.arg("-c").arg(job.path("pool.yml")).args([
-        "-o",
-        "/dev/stderr",
-        "-a",
-        "127.0.0.1",
-        "-s",
-        &free_port().to_string(),
-    ]);
-    let _proxy = Process::spawn(&mut proxy);
-    eventually("it listens", || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
+    let world = World::new(1);
+    let proxy = Twemproxy::to(&[world.redis.port]);
+    let job = world.job_for(&format!("sink.port: {}", proxy.port));
     world.produce(500);
     for _ in 0..2 {
         world.redis.tell("FLUSHALL");

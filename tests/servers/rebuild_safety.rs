@@ -1,6 +1,5 @@
 //! `pfpipe rebuild` takes away only what it can explain. Each test has a count whose records the input no longer shows.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -11,25 +10,7 @@ use crate::support::*;
 const DAILY: &str = "element: uid, time: ts, every: [day]";
 const MONTHLY: &str = "element: uid, time: ts, every: [day, month]";
 
-struct Archive {
-    topic: Topic,
-    redis: Redis,
-}
-
-fn view(uid: u32, day: i64) -> Value {
-    json!({"uid": uid, "ts": jiff::Timestamp::from_millisecond(december(day) + DAY / 2).unwrap().to_string()})
-}
-
-fn with(mut view: Value, field: &str, value: impl Into<Value>) -> Value {
-    view[field] = value.into();
-    view
-}
-
-fn lines(views: impl Iterator<Item = Value>) -> String {
-    views.map(|view| format!("{view}\n")).collect()
-}
-
-fn rebuild(job: &Job, first: i64, last: i64, more: &[&str]) -> Finished {
+pub fn rebuild(job: &Job, first: i64, last: i64, more: &[&str]) -> Finished {
     let range = [format!("--from=2026-12-{first:02}"), format!("--to=2026-12-{last:02}")];
     job.command("rebuild", &[&["visitors", &range[0], &range[1]], more].concat())
 }
@@ -41,50 +22,6 @@ fn row_of(text: &str, bucket: &str) -> Vec<String> {
 }
 
 impl Archive {
-    fn new() -> Self {
-        Self { topic: Topic::new(&Kafka::shared(), 1), redis: Redis::start() }
-    }
-
-    /// They all arrive at noon of that day.
-    fn send(&self, arrival_day: i64, views: impl Iterator<Item = Value>) {
-        for view in views {
-            let (key, payload) = (view["uid"].to_string(), view.to_string());
-            let record = self.topic.record(0).timestamp(december(arrival_day) + DAY / 2);
-            self.topic.queue(record.key(key.as_bytes()).payload(payload.as_bytes()));
-        }
-        self.topic.flush();
-    }
-
-    fn day(&self, day: i64, people: Range<u32>) {
-        self.send(day, people.map(|uid| view(uid, day)));
-    }
-
-    fn job(&self, counter: &str) -> Job {
-        self.job_on(&format!("topic: {}", self.topic.name), counter, "")
-    }
-
-    fn job_on(&self, topic: &str, counter: &str, more: &str) -> Job {
-        Job::yaml(format!(
-            "name: {}
-source: {{connector: kafka, {topic}, properties.bootstrap.servers: '{}'}}
-sink: {{connector: redis-hyperloglog, host: 127.0.0.1, port: {}, counters: [{{name: visitors, {counter}}}]}}
-{more}",
-            self.topic.name,
-            self.topic.kafka.address(),
-            self.redis.port
-        ))
-    }
-
-    fn deployed(&self, counter: &str) -> Job {
-        let job = self.job(counter);
-        job.run_to_the_end();
-        job
-    }
-
-    fn count(&self, bucket: &str) -> u64 {
-        self.redis.ask(&format!("PFCOUNT visitors:{bucket}"))
-    }
-
     /// The rebuild must list the day with its counts, and leave it as it is.
     #[track_caller]
     fn assert_refused(&self, job: &Job, day: i64, more: &[&str]) -> Finished {
@@ -139,18 +76,11 @@ fn a_day_whose_filter_reads_a_renamed_field_is_kept() {
 
 #[test]
 fn a_day_that_compaction_has_emptied_is_kept() {
-    let mut archive = Archive::new();
-    let settings = [("cleanup.policy", "compact"), ("segment.ms", "100"), ("min.cleanable.dirty.ratio", "0.01")];
-    archive.topic = Topic::named(&archive.topic.kafka, "compacted-views", 1, &settings);
+    let archive = Archive::compacted();
     archive.day(10, 0..100);
     let job = archive.deployed(DAILY);
     archive.day(11, 0..100);
-    // A segment is closed, and so can be compacted, once a record's timestamp is later than its first.
-    let mut later = 12..;
-    eventually("the log is compacted", || {
-        archive.send(later.next().unwrap().min(31), [view(1000, 12)].into_iter());
-        rdkafka::Message::offset(&archive.topic.read_all()[0]) >= 100
-    });
+    archive.wait_until_compacted_up_to(100);
     archive.assert_refused(&job, 10, &[]);
 }
 
@@ -382,148 +312,4 @@ fn a_day_that_was_forced_or_only_added_to_from_a_trimmed_topic_is_marked() {
     let job = job.with_file("copy", lines((0..100).flat_map(|uid| [view(uid, 9), view(uid, 10)])));
     rebuild(&job, 9, 10, &["--input=copy"]).exits(0);
     assert!(job.visitors_on(9..=10).1);
-}
-
-/// A counter, and every record that it has been given, by any way.
-struct History {
-    archive: Archive,
-    earlier_topics: Vec<Topic>,
-    random: fastrand::Rng,
-    is_exact: bool,
-    field: &'static str,
-    erased: Vec<u32>,
-    leaves_bots_out: bool,
-    /// For each day, the people who are known to have been counted.
-    counted: BTreeMap<i64, BTreeSet<u32>>,
-    steps: Vec<String>,
-}
-
-impl History {
-    const DAYS: Range<i64> = 10..16;
-
-    fn keeps(&self, uid: u32) -> bool {
-        !(self.erased.contains(&uid) || self.leaves_bots_out && uid.is_multiple_of(5))
-    }
-
-    fn job(&self) -> Job {
-        let field = self.field;
-        let mut conditions = vec!["status = 200".to_owned()];
-        conditions.extend(self.leaves_bots_out.then(|| "NOT bot".into()));
-        conditions.extend(self.erased.iter().map(|uid| format!("{field} <> {uid}")));
-        let counter = format!(
-            "element: {field}, was: uid, time: ts, every: [day, week, month], exact: {}, where: {}",
-            self.is_exact,
-            conditions.join(" AND ")
-        );
-        let group = &self.earlier_topics.first().unwrap_or(&self.archive.topic).name;
-        let source =
-            format!("topic: {}, properties.group.id: {group}, fail-on-data-loss: false", self.archive.topic.name);
-        self.archive.job_on(&source, &counter, "")
-    }
-
-    /// Some of them fail the filter that the job has always had.
-    fn views(&mut self, day: i64) -> Vec<(u32, Value)> {
-        let view = |_| {
-            let (uid, status) = (self.random.u32(..60), if self.random.u8(..4) == 0 { 404 } else { 200 });
-            let view =
-                json!({self.field: uid, "ts": view(uid, day)["ts"], "bot": uid.is_multiple_of(5), "status": status});
-            (uid, view)
-        };
-        (0..25).map(view).collect()
-    }
-
-    fn note_counted(&mut self, day: i64, views: &[(u32, Value)]) {
-        let kept: Vec<_> = views.iter().filter(|(uid, view)| self.keeps(*uid) && view["status"] == 200).collect();
-        self.counted.entry(day).or_default().extend(kept.into_iter().map(|(uid, _)| *uid));
-    }
-
-    fn produce(&mut self) {
-        for _ in 0..3 {
-            let (day, arrival) = (self.random.i64(Self::DAYS), self.random.i64(5..16));
-            let views = self.views(day);
-            self.archive.send(arrival, views.iter().map(|(_, view)| view.clone()));
-            self.note_counted(day, &views);
-        }
-        self.job().run_to_the_end();
-    }
-
-    /// Gives the rebuild's exit code, if the step is one.
-    fn step(&mut self) -> Option<i32> {
-        let kinds =
-            ["trim", "rename", "import", "new source", "erase", "erase", "bots", "rebuild", "rebuild", "rebuild"];
-        let kind = *self.random.choice(&kinds).unwrap();
-        let first = self.random.i64(Self::DAYS);
-        let last = self.random.i64(first..Self::DAYS.end);
-        self.steps.push(format!("{kind} {first} {last}"));
-        match kind {
-            "trim" => self.archive.topic.delete_before(0, self.random.i64(0..=self.archive.topic.ends()[0])),
-            "rename" => self.field = if self.field == "uid" { "account" } else { "uid" },
-            "new source" => {
-                let topic = Topic::new(&self.archive.topic.kafka, 1);
-                self.earlier_topics.push(std::mem::replace(&mut self.archive.topic, topic));
-            }
-            "erase" => self.erased.push(self.random.u32(..60)),
-            "bots" => self.leaves_bots_out = true,
-            "import" => {
-                let views = self.views(first);
-                let job = self.job().with_file("import", lines(views.iter().map(|(_, view)| view.clone())));
-                let code = rebuild(&job, first, first, &["--input=import"]).code;
-                if code == Some(0) {
-                    self.note_counted(first, &views);
-                }
-                return code;
-            }
-            _ => return rebuild(&self.job(), first, last, &[]).code,
-        }
-        self.produce();
-        None
-    }
-
-    #[track_caller]
-    fn assert_nothing_is_lost(&self, seed: u64) {
-        for (day, people) in &self.counted {
-            let kept: Vec<_> = people.iter().filter(|uid| self.keeps(**uid)).collect();
-            for bucket in [&*format!("2026-12-{day}"), if *day < 14 { "2026-W50" } else { "2026-W51" }, "2026-12"] {
-                // Adding them to a copy must change nothing.
-                let mut check = redis::pipe();
-                check
-                    .cmd("DEL")
-                    .arg("copy")
-                    .ignore()
-                    .cmd("COPY")
-                    .arg(format!("visitors:{bucket}"))
-                    .arg("copy")
-                    .ignore();
-                check.cmd(if self.is_exact { "SADD" } else { "PFADD" }).arg("copy").arg(&kept);
-                let (added,): (u64,) = check.query(&mut self.archive.redis.connect()).unwrap();
-                assert_eq!(added, 0, "seed {seed}: {bucket} has lost people of day {day} after {:#?}", self.steps);
-            }
-        }
-    }
-}
-
-#[test]
-fn after_any_history_no_rebuild_takes_out_anyone_whom_the_filters_keep() {
-    let histories = std::env::var("HISTORIES").map_or(4, |count| count.parse().unwrap());
-    let mut outcomes = BTreeMap::<i32, usize>::new();
-    for seed in 0..histories {
-        let mut history = History {
-            archive: Archive::new(),
-            earlier_topics: Vec::new(),
-            random: fastrand::Rng::with_seed(seed),
-            is_exact: seed % 2 == 1,
-            field: "uid",
-            erased: Vec::new(),
-            leaves_bots_out: false,
-            counted: BTreeMap::new(),
-            steps: Vec::new(),
-        };
-        history.produce();
-        for _ in 0..16 {
-            history.step().into_iter().for_each(|code| *outcomes.entry(code).or_default() += 1);
-            history.assert_nothing_is_lost(seed);
-        }
-    }
-    println!("rebuilds by exit code: {outcomes:?}");
-    assert_eq!(Vec::from_iter(outcomes.into_keys()), [0, 2], "some rebuilds go ahead, and some are refused");
 }

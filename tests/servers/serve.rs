@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::net::TcpStream;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -86,6 +87,30 @@ sink: {{connector: redis-hyperloglog, host: 127.0.0.1, port: {}, counters: [{{na
     assert_eq!(api(port, "retention?counter=visitors&every=day"), asked("retention", &["visitors", "--every=day"]));
     let csv = first.command("count", &["visitors", "--every=day", "--csv"]).stdout;
     assert_eq!(http::get(port, "/api/count?counter=visitors&every=day&format=csv"), (200, csv));
+}
+
+#[test]
+fn a_small_query_is_answered_while_large_ones_wait() {
+    let (redis, answered) = (Redis::start(), AtomicUsize::new(0));
+    let views = (0..30_000).map(|number| json!({"user": 1, "page": number}));
+    let job = job(redis.port, "{name: pages, element: user, by: page}", views);
+    job.run(&[]).exits(0);
+    let (_server, port) = serve(&job, &[]);
+    std::thread::scope(|scope| {
+        for _ in 0..24 {
+            scope.spawn(|| {
+                let _ = http::get(port, "/api/count?by=page&limit=1");
+                answered.fetch_add(1, Ordering::SeqCst);
+            });
+        }
+        let calls = || redis.info("cmdstat_sscan").unwrap_or_default();
+        let before = calls();
+        eventually("the large ones have begun", || calls() != before);
+        for _ in 0..2 {
+            assert_eq!(api(port, "count?where=page=7")["total"], 1);
+        }
+        assert!(answered.load(Ordering::SeqCst) < 20, "it waited for the large ones");
+    });
 }
 
 #[test]

@@ -31,6 +31,23 @@ fn an_outage_of_redis_or_kafka_fails_readiness_and_never_liveness() {
 }
 
 #[test]
+fn the_lag_grows_while_redis_refuses_writes() {
+    let world = World::new(1);
+    let (_process, port) = start(&world, "");
+    world.produce(10);
+    world.topic.wait_until_committed();
+    world.redis.tell("CONFIG SET maxmemory 1");
+    for records in [12_000.0, 24_000.0] {
+        world.produce(12_000);
+        eventually("the lag has them", || http::metric(port, &["pfpipe_lag_records"]) == [records]);
+    }
+    eventually("the seconds grow", || http::metric(port, &["pfpipe_lag_seconds"])[0] > 3.0);
+    world.redis.tell("CONFIG SET maxmemory 0");
+    world.assert_matches_once_committed();
+    eventually("it has caught up", || http::metric(port, &["pfpipe_lag_seconds"]) == [0.0]);
+}
+
+#[test]
 fn each_partitions_lag_comes_from_its_owner_only_and_a_standby_is_ready() {
     let world = World::new(2);
     world.produce(1000);

@@ -1,5 +1,6 @@
 //! What the tests share.
 
+mod archive;
 mod browser;
 mod cluster;
 pub mod http;
@@ -16,10 +17,12 @@ mod site;
 mod stream;
 pub mod tools;
 mod topic;
+mod twemproxy;
 mod world;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
+pub use archive::{Archive, lines, view, with};
 pub use browser::{Browser, Screen};
 pub use cluster::Cluster;
 pub use kubernetes::Kubernetes;
@@ -27,12 +30,13 @@ pub use pfpipe_testcontainers::{Flavor, Kafka, Redis, Relay, free_port};
 pub use pki::Pki;
 pub use process::{Finished, Job, Process, binary, eventually};
 pub use proxy::Proxy;
-pub use registers::{Commands, Expected};
+pub use registers::{ASKED, Commands, Expected};
 pub use router::route;
 pub use sentinel::Monitored;
 pub use site::{DAY, Site, View, december};
 pub use stream::Stream;
 pub use topic::Topic;
+pub use twemproxy::Twemproxy;
 pub use world::World;
 
 pub fn sleep_ms(millis: u64) {
@@ -43,14 +47,17 @@ pub fn now_ms() -> i64 {
     jiff::Timestamp::now().as_millisecond()
 }
 
+/// Tells another thread to end, after a panic too.
+pub struct Finish<'f>(pub &'f AtomicBool);
+
+impl Drop for Finish<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
 /// Runs `faults` while `produce` is called again and again.
 pub fn under_load<T>(produce: impl Fn() + Sync, faults: impl FnOnce() -> T) -> T {
-    struct Finish<'f>(&'f AtomicBool);
-    impl Drop for Finish<'_> {
-        fn drop(&mut self) {
-            self.0.store(true, Ordering::Relaxed);
-        }
-    }
     let done = AtomicBool::new(false);
     std::thread::scope(|scope| {
         scope.spawn(|| {

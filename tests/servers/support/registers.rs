@@ -1,6 +1,7 @@
 //! The oracle: the registers that plain `PFADD` of the expected elements gives.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
@@ -75,10 +76,17 @@ impl Commands for Redis {
 /// One lost element seldom changes a large sketch, so each key stays small.
 const ELEMENTS_PER_KEY: usize = 40;
 
+/// A named counter beside the expected keys, which is checked by its answers.
+pub const ASKED: &str = "asked";
+
 pub struct Expected {
     events: AtomicUsize,
     bursts: AtomicUsize,
     elements: Mutex<BTreeMap<String, BTreeSet<String>>>,
+    /// For each key, the time from which an answer must have each of its elements.
+    due: Mutex<BTreeMap<String, Vec<i64>>>,
+    /// The keys of the elements that have no such time yet.
+    on_their_way: Mutex<Vec<String>>,
     reference: Arc<Redis>,
 }
 
@@ -88,7 +96,8 @@ impl Default for Expected {
         let mut shared = SHARED.lock().unwrap();
         let reference = shared.upgrade().unwrap_or_else(|| Arc::new(Redis::start()));
         *shared = Arc::downgrade(&reference);
-        Self { events: 0.into(), bursts: 0.into(), elements: Mutex::default(), reference }
+        let (elements, due, on_their_way) = Default::default();
+        Self { events: 0.into(), bursts: 0.into(), elements, due, on_their_way, reference }
     }
 }
 
@@ -121,14 +130,39 @@ impl Expected {
     }
 
     pub fn add(&self, key: impl Into<String>, element: impl Into<String>) {
-        self.elements.lock().unwrap().entry(key.into()).or_default().insert(element.into());
+        let key = key.into();
+        if self.elements.lock().unwrap().entry(key.clone()).or_default().insert(element.into()) {
+            self.on_their_way.lock().unwrap().push(key);
+        }
+    }
+
+    /// The source has had all the elements so far since this time.
+    pub fn note_delivered(&self, time: i64) {
+        let mut due = self.due.lock().unwrap();
+        self.on_their_way.lock().unwrap().drain(..).for_each(|key| due.entry(key).or_default().push(time));
+    }
+
+    /// The keys that were added to last, and some of the others.
+    pub fn some_keys(&self, random: &mut fastrand::Rng) -> Vec<String> {
+        let due = self.due.lock().unwrap();
+        let mut keys = Vec::from_iter(due.keys());
+        keys.sort_by_key(|key| due[*key].last());
+        let newest = keys.split_off(keys.len().saturating_sub(15));
+        random.choose_multiple(keys, 25).into_iter().chain(newest).cloned().collect()
+    }
+
+    /// What a complete answer may give for the key.
+    pub fn counts_as_of(&self, key: &str, time: i64) -> RangeInclusive<u64> {
+        let least = self.due.lock().unwrap()[key].iter().filter(|due| **due < time).count();
+        least as u64..=self.elements.lock().unwrap()[key].len() as u64
     }
 
     /// The keys that are missing, unexpected, or have other registers. `servers` are a Redis or a cluster's primaries.
     pub fn differences(&self, servers: &[&Redis]) -> Vec<String> {
         let mut actual = BTreeMap::new();
         for server in servers {
-            let keys = server.keys();
+            let mut keys = server.keys();
+            keys.retain(|key| !key.starts_with(ASKED));
             let mut gets = redis::pipe();
             keys.iter().for_each(|key| _ = gets.cmd("GET").arg(key));
             let values: Vec<RedisResult<Option<Vec<u8>>>> =

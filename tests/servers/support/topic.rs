@@ -77,6 +77,12 @@ impl Topic {
         Self::create(kafka, &NewTopic::new("spread", 2, TopicReplication::Variable(&[&[1], &[2]])))
     }
 
+    /// Each partition has a copy on all three, and an acknowledged record is on at least two.
+    pub fn on_three_brokers(kafka: &Arc<Kafka>) -> Self {
+        let topic = NewTopic::new("replicated", 6, TopicReplication::Fixed(3));
+        Self::create(kafka, &topic.set("min.insync.replicas", "2"))
+    }
+
     fn create(kafka: &Arc<Kafka>, topic: &NewTopic<'_>) -> Self {
         let (name, partitions) = (topic.name, topic.num_partitions);
         eventually("the topic is made", || {
@@ -188,13 +194,26 @@ impl Topic {
     }
 
     pub fn commit(&self, offset: i64, metadata: &str) {
-        let all = self.all(Offset::Offset(offset));
-        all.elements().iter_mut().for_each(|partition| partition.set_metadata(metadata));
+        self.commit_each(&vec![(offset, metadata.into()); self.partitions as usize]);
+    }
+
+    pub fn commit_each(&self, commits: &[(i64, String)]) {
+        let all = self.all(Offset::Invalid);
+        for (mut partition, (offset, metadata)) in all.elements().into_iter().zip(commits) {
+            partition.set_offset(Offset::Offset(*offset)).unwrap();
+            partition.set_metadata(metadata);
+        }
         self.watcher.commit(&all, rdkafka::consumer::CommitMode::Sync).unwrap();
     }
 
+    /// Each partition's offset and metadata.
+    pub fn commits(&self) -> Vec<(i64, String)> {
+        let all = self.watcher.committed_offsets(self.all(Offset::Invalid), TIMEOUT).unwrap();
+        all.elements().iter().map(|one| (one.offset().to_raw().unwrap(), one.metadata().into())).collect()
+    }
+
     pub fn commit_metadata(&self) -> String {
-        self.watcher.committed_offsets(self.all(Offset::Invalid), TIMEOUT).unwrap().elements()[0].metadata().into()
+        self.commits().remove(0).1
     }
 
     #[track_caller]
