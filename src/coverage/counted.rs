@@ -168,6 +168,12 @@ impl Counted {
         self.undate(&(start..Offset::MAX), now);
     }
 
+    /// The log now ends there, and the records that get the later offsets are yet to come.
+    pub fn cut_at(&mut self, end: Offset) {
+        let kept = self.split_at(end);
+        self.stretches.truncate(kept);
+    }
+
     /// What is missing of these may belong to any time so far.
     pub fn undate(&mut self, offsets: &Range<Offset>, now: i64) {
         self.within(offsets).iter_mut().for_each(|one| (one.arrivals, one.next) = (Arrivals::by(now), None));

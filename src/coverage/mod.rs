@@ -7,22 +7,28 @@
 //! | `counted` | the record: which offsets of one input a shard holds, for each series; it is kept in the input's marker |
 //! | `holding` | what one series holds of a stretch of offsets |
 //! | `tally` | how many records were read and left out, by their own time |
+//! | `report` | whether the tallies make a row partial |
+//! | `change` | what a backfill, a rebuild or `accept` does to a record |
 //! | `journal` | what other processes have done to a job's counts, and the record of its inputs that have ended |
 //! | `times` | from the offsets of records to the buckets that they may belong in |
 //! | `derive` | the marks on a series, from all of those |
 
+mod change;
 mod counted;
 mod derive;
 mod holding;
 mod journal;
+mod report;
 mod tally;
 mod times;
 
+pub use change::{Buckets, Change, InputEnd, Swap};
 pub use counted::{Counted, Stretch};
 pub use derive::{Cause, InputEvidence, Mark, Marks};
 pub use holding::{Amount, Holding, Holds, JobSeries, Selection, SeriesId};
-pub use journal::{Buckets, Change, Ended, Inherited, InputEnd, Journal, Others, Swap};
-pub use tally::{LeftOut, Reason, Summed, Tallies, Tally, TallyReport};
+pub use journal::{Ended, Inherited, Journal, Others};
+pub use report::{Summed, TallyReport};
+pub use tally::{LeftOut, Reason, Tallies, Tally};
 pub use times::{ALWAYS, Arrivals, Skew, Times, hull, includes, is_overlapping, overlap};
 
 /// A Kafka offset, both halves of a stream id, or a line's number.

@@ -3,7 +3,6 @@
 //! The tallies are in the marker, so they are rolled back with the counts, and a record that is read again is not
 //! tallied twice. To stay small they are joined as they age: hours into days, and days into months.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
@@ -16,9 +15,7 @@ const NEWEST_KEPT_APART: usize = 24;
 /// Of a counter that the job no longer has.
 const MAX_REMOVED_TALLIES: usize = 4;
 /// A sketch is off by more than one part in this many anyway.
-const TOLERANCE: u64 = 1000;
-/// So few with no element are a quiet day's strangers, whatever their share.
-const FEW_RECORDS: f64 = 4.0;
+pub(super) const TOLERANCE: u64 = 1000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Reason {
@@ -42,6 +39,9 @@ pub struct Tally {
     /// With those that are left out.
     pub records: u64,
     pub left_out: LeftOut,
+    /// Besides `records`, those for which a filter or a `flatmap` met NULL. That is usual in many jobs, so it is a fault
+    /// only where there had been none.
+    pub undecided: u64,
     /// All that are left out lie among these.
     pub offsets: Range<Offset>,
     /// How many records came before the first with no element.
@@ -84,7 +84,7 @@ impl LeftOut {
         self.total() - self.of(Reason::NoElement)
     }
 
-    fn zip(self, other: Self, both: fn(u64, u64) -> u64) -> Self {
+    pub(super) fn zip(self, other: Self, both: fn(u64, u64) -> u64) -> Self {
         Self(std::array::from_fn(|place| both(self.0[place], other.0[place])))
     }
 }
@@ -103,17 +103,22 @@ impl Tally {
         self.offsets = hull(&self.offsets, offsets);
     }
 
-    fn add(&mut self, other: &Tally) {
+    fn not_counted(&self) -> u64 {
+        self.left_out.total() + self.undecided
+    }
+
+    pub(super) fn add(&mut self, other: &Tally) {
         if self.left_out.of(Reason::NoElement) == 0 {
             self.before_first_null = self.records + other.before_first_null;
         }
-        self.is_accepted = match (self.left_out.total(), other.left_out.total()) {
+        self.is_accepted = match (self.not_counted(), other.not_counted()) {
             (_, 0) => self.is_accepted,
             (0, _) => other.is_accepted,
             _ => self.is_accepted && other.is_accepted,
         };
         self.times = hull(&self.times, &other.times);
         self.records += other.records;
+        self.undecided += other.undecided;
         self.left_out = self.left_out.zip(other.left_out, u64::saturating_add);
         self.offsets = hull(&self.offsets, &other.offsets);
         self.is_undated &= other.is_undated;
@@ -123,8 +128,8 @@ impl Tally {
     /// Of two tallies that may have the same records.
     fn take_greater(&mut self, other: &Tally) {
         let left_out = self.left_out.zip(other.left_out, u64::max);
-        self.is_accepted &= left_out == self.left_out;
-        self.left_out = left_out;
+        self.is_accepted &= left_out == self.left_out && other.undecided <= self.undecided;
+        (self.left_out, self.undecided) = (left_out, self.undecided.max(other.undecided));
         self.records = self.records.max(other.records).max(left_out.total());
         self.offsets = hull(&self.offsets, &other.offsets);
     }
@@ -135,7 +140,7 @@ impl Tally {
     }
 
     fn is_faulty(&self) -> bool {
-        self.left_out.faulty() * TOLERANCE > self.records || self.left_out.total() * 2 > self.records
+        self.left_out.faulty() * TOLERANCE > self.records || self.not_counted() * 2 > self.records + self.undecided
     }
 }
 
@@ -226,7 +231,7 @@ impl Tallies {
             let all = self.of_mut(*counter);
             for tally in in_the_shape_of(all, tallies.iter()) {
                 let own = entry(all, &tally);
-                let is_accepted = tally.is_accepted && (own.is_accepted || own.left_out.total() == 0);
+                let is_accepted = tally.is_accepted && (own.is_accepted || own.not_counted() == 0);
                 own.take_greater(&tally);
                 own.is_accepted |= is_accepted;
             }
@@ -306,171 +311,40 @@ fn recount(all: &mut Vec<Tally>, again: &[&Tally], adds_nothing: bool, is_read_a
     again.iter().for_each(|tally| entry(all, tally).take_greater(tally));
 }
 
-/// One counter's tallies from all its inputs.
-#[derive(Debug, Clone, Default)]
-pub struct TallyReport {
-    all: Vec<Tally>,
-    /// The days on which the share of records with no element has jumped.
-    jumps: Vec<i32>,
-}
-
-/// What the tallies say of one row.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Summed {
-    /// None where a tally has records from outside the row too.
-    pub records: Option<u64>,
-    pub left_out: LeftOut,
-    /// So many were bad, late or in another unit that the row is partial.
-    pub has_too_many_faults: bool,
-    pub has_jump: bool,
-    /// Either would hold, had an operator not accepted it.
-    pub has_accepted_faults: bool,
-}
-
-/// The records of one day, and how many of them had an element.
-#[derive(Clone, Copy, Default)]
-struct Share {
-    records: f64,
-    with_element: f64,
-    before_first_null: f64,
-    is_accepted: bool,
-    is_from_before_an_edit: bool,
-}
-
-impl Share {
-    /// Whether nearly every record has an element.
-    fn is_clean(self) -> bool {
-        self.with_element > 0.99 * self.records
-    }
-
-    /// Whether it is lower than the usual one by more than chance and the weekday explain.
-    fn is_far_below(self, usual: Share) -> bool {
-        let share = usual.with_element / usual.records;
-        let (expected, tolerated) = (share * self.records, if usual.is_clean() { 0.05 } else { 0.25 });
-        // A short run of records that all had an element does not show that all do.
-        let doubted = (usual.with_element + 1.0) / (usual.records + 2.0);
-        let deviation = (self.records * doubted * (1.0 - doubted) * (1.0 + self.records / usual.records)).sqrt();
-        expected - self.with_element > (tolerated * expected).max(4.0 * deviation).max(FEW_RECORDS)
-    }
-}
-
-impl TallyReport {
-    /// `notices_jumps` is false for a counter whose element is NULL by design, as under `CASE`.
-    pub fn new(tallies: impl Iterator<Item = Tally>, notices_jumps: bool) -> Self {
-        // Most inputs have tallies for the same times.
-        let mut summed = BTreeMap::new();
-        for tally in tallies {
-            let key = (tally.times.start, tally.times.end, tally.is_undated, tally.is_accepted);
-            summed.entry(key).and_modify(|sum: &mut Tally| sum.add(&tally)).or_insert(tally);
-        }
-        let all: Vec<_> = summed.into_values().collect();
-        Self { jumps: if notices_jumps { jumps(&all) } else { Vec::new() }, all }
-    }
-
-    /// `is_exact` is for a counter in which one missing record shows.
-    pub fn of(&self, times: &Times, is_exact: bool) -> Summed {
-        let mut sum = Summed { records: Some(0), ..Summed::default() };
-        let (mut records, mut unaccepted) = (0, 0);
-        for tally in self.all.iter().filter(|tally| is_overlapping(&tally.times, times)) {
-            records += tally.records;
-            sum.left_out = sum.left_out.zip(tally.left_out, u64::saturating_add);
-            sum.records = sum.records.filter(|_| tally.is_undated || includes(times, &tally.times)).map(|_| records);
-            let is_jump = tally.left_out.of(Reason::NoElement) > 0 && self.jumps.binary_search(&tally.day).is_ok();
-            if tally.is_accepted {
-                sum.has_accepted_faults |= is_jump;
-            } else {
-                unaccepted += tally.left_out.faulty();
-                sum.has_jump |= is_jump;
-            }
-        }
-        let are_too_many = |faulty: u64| faulty > if is_exact { 0 } else { records / TOLERANCE };
-        sum.has_too_many_faults = are_too_many(unaccepted);
-        sum.has_accepted_faults |= are_too_many(sum.left_out.faulty()) && !sum.has_too_many_faults;
-        sum
-    }
-
-    /// The times of each tally that has records left out.
-    pub fn times_with_left_out(&self) -> impl Iterator<Item = &Times> {
-        self.all.iter().filter(|tally| tally.left_out.total() > 0).map(|tally| &tally.times)
-    }
-}
-
-/// Each day is compared with the last sound one before it. After a rename, the old records lack today's element, so a
-/// day from before an edit is compared with the first sound one after it too.
-fn jumps(tallies: &[Tally]) -> Vec<i32> {
-    let mut days = BTreeMap::<i32, Share>::new();
-    for tally in tallies {
-        let (day, nulls) = (days.entry(tally.day).or_default(), tally.left_out.of(Reason::NoElement));
-        let records = tally.records - tally.left_out.faulty();
-        day.records += records as f64;
-        day.with_element += (records - nulls) as f64;
-        day.before_first_null = day.before_first_null.max(tally.before_first_null as f64);
-        day.is_accepted |= tally.is_accepted;
-        day.is_from_before_an_edit |= tally.is_from_before_an_edit;
-    }
-    days.retain(|_, share| share.records > 0.0);
-    let (mut jumps, mut usual) = (Vec::new(), None);
-    for (day, share) in &days {
-        let own_start = Share { records: share.before_first_null, with_element: share.before_first_null, ..*share };
-        let is_jump = match usual.or(Some(own_start).filter(|start| start.records > 0.0)) {
-            Some(usual) => share.is_far_below(usual),
-            None => share.with_element == 0.0 && share.records > FEW_RECORDS,
-        };
-        jumps.extend(is_jump.then_some(*day));
-        // Where all records had an element, a rename that is rolled out slowly must not become the usual.
-        let is_slipping = usual.is_some_and(Share::is_clean) && !share.is_clean();
-        if !is_jump && !is_slipping || share.is_accepted {
-            usual = Some(sound_days(usual.filter(|_| !is_jump), *share));
-        }
-    }
-    let mut later = None;
-    for (day, share) in days.iter().rev() {
-        if share.is_from_before_an_edit && later.is_some_and(|later| share.is_far_below(later)) {
-            jumps.push(*day);
-        } else {
-            later = Some(sound_days(later, *share));
-        }
-    }
-    jumps.sort_unstable();
-    jumps
-}
-
-/// The usual share follows the latest days, and a day with few records moves it little.
-fn sound_days(earlier: Option<Share>, day: Share) -> Share {
-    let earlier = earlier.unwrap_or_default();
-    Share {
-        records: earlier.records / 2.0 + day.records,
-        with_element: earlier.with_element / 2.0 + day.with_element,
-        ..day
-    }
-}
-
 /// Its start, length, day and records, and the rest only where it says anything.
 #[derive(Serialize, Deserialize)]
 struct StoredTally(i64, u64, i32, u64, #[serde(default, skip_serializing_if = "Option::is_none")] Option<Faults>);
 
 #[derive(Serialize, Deserialize)]
-struct Faults(LeftOut, Offset, Offset, u64, u8);
+struct Faults(LeftOut, Offset, Offset, u64, u8, u64);
 
 impl From<Tally> for StoredTally {
     fn from(tally: Tally) -> Self {
         let flags = [tally.is_undated, tally.is_from_before_an_edit, tally.is_accepted];
         let flags = flags.iter().rev().fold(0, |bits, flag| bits << 1 | u8::from(*flag));
-        let faults = Faults(tally.left_out, tally.offsets.start, tally.offsets.end, tally.before_first_null, flags);
+        let faults = Faults(
+            tally.left_out,
+            tally.offsets.start,
+            tally.offsets.end,
+            tally.before_first_null,
+            flags,
+            tally.undecided,
+        );
         let length = tally.times.end.abs_diff(tally.times.start);
-        Self(tally.times.start, length, tally.day, tally.records, (tally.left_out.total() > 0).then_some(faults))
+        Self(tally.times.start, length, tally.day, tally.records, (tally.not_counted() > 0).then_some(faults))
     }
 }
 
 impl From<StoredTally> for Tally {
     fn from(StoredTally(start, length, day, records, faults): StoredTally) -> Self {
-        let Faults(left_out, first, end, before_first_null, flags) =
-            faults.unwrap_or(Faults(LeftOut::default(), 0, 0, records, 0));
+        let Faults(left_out, first, end, before_first_null, flags, undecided) =
+            faults.unwrap_or(Faults(LeftOut::default(), 0, 0, records, 0, 0));
         Self {
             times: start..start.saturating_add_unsigned(length),
             day,
             records: records.max(left_out.total()),
             left_out,
+            undecided,
             offsets: first..end,
             before_first_null,
             is_undated: flags & 1 > 0,

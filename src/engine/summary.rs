@@ -83,9 +83,13 @@ impl<'s> Summarizer<'s> {
             while start < end {
                 let (length, is_skipped) = self.alike(&segment.read, &self.batch.messages[start..end]);
                 let mut summary = self.begin(&segment.read, start..start + length, is_skipped);
-                for (counter, runs) in self.job.counters.iter().zip(&notes.runs).filter(|_| !is_skipped) {
+                let counters = self.job.counters.iter().zip(notes.runs.iter().zip(&notes.undecided));
+                for (counter, (runs, undecided)) in counters.filter(|_| !is_skipped) {
                     let placed = self.place(counter, runs, notes, &(start..start + length));
                     self.tally(counter, &placed, &segment.read, &mut summary);
+                    let [first, end] =
+                        [start, start + length].map(|at| undecided.partition_point(|one| (*one as usize) < at));
+                    self.tally_undecided(counter, &undecided[first..end], &placed, &mut summary);
                 }
                 summaries.push(summary);
                 start += length;
@@ -195,6 +199,29 @@ impl<'s> Summarizer<'s> {
                 None => tally.note_counted(records),
             }
             summary.tallies.push(counter.digest, &tally);
+        }
+    }
+
+    /// Their own times are not read. They go by when they arrived, unless the counted record before them did not.
+    fn tally_undecided(
+        &mut self,
+        counter: &CounterInfo,
+        mut messages: &[u32],
+        placed: &[Placed],
+        summary: &mut Summary,
+    ) {
+        while let [first, ..] = *messages {
+            let arrived = self.at(counter.period.unwrap_or(Period::Day), self.arrival(first as usize));
+            let is_alike = |message: &&u32| arrived.times.contains(&self.arrival(**message as usize));
+            let length = messages.iter().take_while(is_alike).count().max(1);
+            let neighbour =
+                placed[..placed.partition_point(|one| one.messages.start <= messages[length - 1] as usize)].last();
+            let own = neighbour.and_then(|one| {
+                one.bucket.clone().filter(|bucket| !bucket.times.contains(&self.arrival(one.messages.start)))
+            });
+            let Bucket { times, day } = own.unwrap_or(arrived);
+            summary.tallies.push(counter.digest, &Tally { times, day, undecided: length as u64, ..Tally::default() });
+            messages = &messages[length..];
         }
     }
 

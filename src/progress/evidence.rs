@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{Gap, GapCause, Marker, Offset};
 use crate::clients::slots::Slots;
-use crate::coverage::{Counted, Ended, InputEvidence, Journal, Mark, Marks, SeriesId, Skew, Tally};
+use crate::coverage::{Counted, Ended, Holds, InputEvidence, Journal, Mark, Marks, SeriesId, Skew, Tally};
 
 /// A running job's markers are never this old.
 const STALE: i64 = 60_000;
@@ -40,16 +40,16 @@ struct Input {
     first: Offset,
     gaps: Vec<Range<Offset>>,
     skew: Skew,
-    /// For each shard, what shows that it has lost writes since.
+    /// For each shard, what shows that it has lost writes since, or has got others.
     stamps: Vec<Stamp>,
 }
 
-#[derive(Clone, Copy)]
 struct Stamp {
     generation: u32,
     lost_at: i64,
     owned_at: i64,
     end: Offset,
+    writing: Holds,
 }
 
 /// For each primary, the freshest of a partition's markers that is on it and speaks of all its slots.
@@ -71,6 +71,7 @@ impl Input {
             lost_at: counted.lost_at,
             owned_at: marker.owned_at,
             end: marker.end.fresh(),
+            writing: counted.writing.clone(),
         };
         let stamps = markers.iter().zip(&each).map(stamp).collect();
         let newest = markers.iter().max_by_key(|marker| marker.owned_at)?;
@@ -142,7 +143,12 @@ impl JobEvidence {
     /// Whether what was read between this evidence and the later is what this one speaks of.
     pub fn still_holds(&self, later: &JobEvidence) -> bool {
         let has_gone_on = |(a, b): (&Stamp, &Stamp)| {
-            (a.generation, a.lost_at) == (b.generation, b.lost_at) && a.owned_at <= b.owned_at && a.end <= b.end
+            // A replica that has taken the partition meanwhile may have other filters.
+            let has_same_writer = a.writing == b.writing && (!a.writing.is_empty() || a.owned_at == b.owned_at);
+            (a.generation, a.lost_at) == (b.generation, b.lost_at)
+                && has_same_writer
+                && a.owned_at <= b.owned_at
+                && a.end <= b.end
         };
         let has_input_gone_on = |(a, b): (&Input, &Input)| {
             a.stamps.len() == b.stamps.len() && a.stamps.iter().zip(&b.stamps).all(has_gone_on)

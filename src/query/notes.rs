@@ -80,6 +80,12 @@ pub fn of_left_out(summed: &Summed) -> Vec<String> {
             "far more records than usual had no element or no time, as when a producer renames a field; {advice}"
         ));
     }
+    if summed.has_filter_jump {
+        notes.push(format!(
+            "many records lack a field that a filter or a `flatmap` reads, which they used to have, as when a producer \
+             renames it; once the job reads the new name too, `pfpipe rebuild` counts them; {ACCEPT}"
+        ));
+    }
     notes
 }
 

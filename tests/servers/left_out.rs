@@ -90,6 +90,33 @@ fn a_rename_that_is_rolled_out_slowly_is_noticed_and_a_quiet_day_with_two_strang
 }
 
 #[test]
+fn a_renamed_field_of_a_filter_or_a_flatmap_is_noticed_and_one_that_is_often_null_is_not() {
+    let steps = [
+        (DAILY.into(), "pipeline: [filter: status = 200]"),
+        (DAILY.into(), "pipeline: [flatmap: {code: status}]"),
+        (format!("{DAILY}, where: status = 200"), ""),
+    ];
+    for (counter, pipeline) in steps {
+        let archive = Archive::new();
+        let send = |day, with_status: u32| {
+            let field = |uid: u32| if uid % 10 < with_status { "status" } else { "http_status" };
+            archive.send(day, (0..200).map(|uid| with(view(uid, day), field(uid), 200)));
+        };
+        [(9, 10), (10, 5), (11, 0)].into_iter().for_each(|(day, with_status)| send(day, with_status));
+        let job = archive.job_and(&counter, pipeline);
+        job.run_to_the_end();
+        assert!(job.visitors_on(9..=9).1 && !job.visitors_on(10..=10).1, "{counter} {pipeline}");
+        assert_eq!(job.visitors_on(11..=11), (0, false));
+
+        // From here on it is known to be usual.
+        job.command("accept", &["--to=2026-12-11"]).exits(0);
+        [(12, 6), (13, 1)].into_iter().for_each(|(day, with_status)| send(day, with_status));
+        job.run_to_the_end();
+        assert!(job.visitors_on(9..=13).1, "{}", job.ask("visitors"));
+    }
+}
+
+#[test]
 fn an_element_that_is_null_by_design_marks_nothing() {
     let archive = Archive::new();
     archive.send(9, (0..100).map(|uid| with(view(uid, 9), "kind", "buy")));

@@ -41,7 +41,7 @@ impl Count {
 
 impl Operator for Count {
     fn apply<'a>(&'a self, record: &mut Record<'a>, out: &mut Output, rest: Rest<'a>) -> Result<(), Fault> {
-        if self.condition.as_ref().map_or(Ok(true), |condition| condition.holds(record))? {
+        if selects(self.condition.as_ref(), self.number, record, out)? {
             match self.count(record, out)? {
                 None => out.note(self.number, TIMELESS, None),
                 Some(reason) => {
@@ -53,6 +53,26 @@ impl Operator for Count {
         }
         rest.run(record, out)
     }
+
+    fn counter(&self) -> Option<usize> {
+        Some(self.number)
+    }
+}
+
+/// Whether the counter's `where` takes the record.
+#[inline(always)]
+pub fn selects<'a>(
+    condition: Option<&'a Expression>,
+    counter: usize,
+    record: &Record<'a>,
+    out: &mut Output,
+) -> Result<bool, Fault> {
+    let Some(condition) = condition else { return Ok(true) };
+    let truth = condition.truth(record)?;
+    if truth.is_none() {
+        out.note_undecided(counter);
+    }
+    Ok(truth == Some(true))
 }
 
 /// The key is already among the outlet's bytes, from `start` on.

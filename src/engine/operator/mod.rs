@@ -32,6 +32,11 @@ pub type Chain = Vec<Arc<dyn Operator>>;
 pub trait Operator: Send + Sync {
     /// Passes the record to `rest` any number of times.
     fn apply<'a>(&'a self, record: &mut Record<'a>, out: &mut Output, rest: Rest<'a>) -> Result<(), Fault>;
+
+    /// Its number among the job's counters, if it is one.
+    fn counter(&self) -> Option<usize> {
+        None
+    }
 }
 
 /// The operators that follow one.
@@ -45,6 +50,11 @@ impl<'a> Rest<'a> {
             Some((next, rest)) => next.apply(record, out, Rest(rest)),
             None => Ok(()),
         }
+    }
+
+    /// A NULL has kept the record from them.
+    fn note_undecided(self, out: &mut Output) {
+        self.0.iter().filter_map(|operator| operator.counter()).for_each(|counter| out.note_undecided(counter));
     }
 }
 

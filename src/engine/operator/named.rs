@@ -5,7 +5,7 @@ use std::ops::Range;
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 
-use super::count::{check_key, emit};
+use super::count::{check_key, emit, selects};
 use super::notes::{TIMELESS, UNDATED};
 use super::{Operator, Output, Rest};
 use crate::coverage::Reason;
@@ -163,7 +163,7 @@ impl CountNamed {
 
 impl Operator for CountNamed {
     fn apply<'a>(&'a self, record: &mut Record<'a>, out: &mut Output, rest: Rest<'a>) -> Result<(), Fault> {
-        if self.condition.as_ref().map_or(Ok(true), |condition| condition.holds(record))?
+        if selects(self.condition.as_ref(), self.number, record, out)?
             && let Some(skip) = self.count(record, out).inspect_err(|_| self.note_left_out(Reason::Bad, record, out))?
         {
             out.skips.add_for(self.number, skip, 1);
@@ -175,5 +175,9 @@ impl Operator for CountNamed {
             );
         }
         rest.run(record, out)
+    }
+
+    fn counter(&self) -> Option<usize> {
+        Some(self.number)
     }
 }

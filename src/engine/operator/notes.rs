@@ -15,6 +15,8 @@ pub const TIMELESS: u32 = u32::MAX - 1;
 pub struct Notes {
     /// By counter, in the order of the messages.
     pub runs: Vec<Vec<Run>>,
+    /// By counter, the messages of [`crate::coverage::Tally::undecided`], in their order.
+    pub undecided: Vec<Vec<u32>>,
     /// The starts of the buckets that runs name.
     pub buckets: Vec<DateTime>,
 }
@@ -30,7 +32,7 @@ pub struct Run {
 
 impl Notes {
     pub fn new(counters: usize) -> Self {
-        Self { runs: vec![Vec::new(); counters], buckets: Vec::new() }
+        Self { runs: vec![Vec::new(); counters], undecided: vec![Vec::new(); counters], buckets: Vec::new() }
     }
 
     pub fn add_bucket(&mut self, start: DateTime) -> u32 {

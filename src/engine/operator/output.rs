@@ -138,6 +138,10 @@ impl Output {
         self.notes.add(counter, self.input.origin, bucket, left_out);
     }
 
+    pub fn note_undecided(&mut self, counter: usize) {
+        self.notes.undecided.get_mut(counter).into_iter().for_each(|messages| messages.push(self.input.origin));
+    }
+
     pub fn take_back(&mut self) {
         self.notes.take_back(self.input.origin);
         self.take_back_rows();

@@ -11,8 +11,10 @@ pub struct Filter(pub Expression);
 
 impl Operator for Filter {
     fn apply<'a>(&'a self, record: &mut Record<'a>, out: &mut Output, rest: Rest<'a>) -> Result<(), Fault> {
-        if self.0.holds(record)? {
-            return rest.run(record, out);
+        match self.0.truth(record)? {
+            Some(true) => return rest.run(record, out),
+            Some(false) => {}
+            None => rest.note_undecided(out),
         }
         out.skips[Skip::Filtered] += 1;
         Ok(())
@@ -40,7 +42,10 @@ impl Operator for FlatMap {
     fn apply<'a>(&'a self, record: &mut Record<'a>, out: &mut Output, rest: Rest<'a>) -> Result<(), Fault> {
         let list = self.list.eval(record)?;
         let elements = match &list {
-            Value::Null => &[],
+            Value::Null => {
+                rest.note_undecided(out);
+                &[]
+            }
             Value::Array(elements) => *elements,
             one => std::slice::from_ref(one),
         };

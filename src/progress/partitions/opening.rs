@@ -71,6 +71,9 @@ impl Opening<'_> {
                 if marker.generation != commit.generation {
                     let is_latest = self.found.iter().all(|(_, other)| other.generation == marker.generation);
                     counted.doubt_from(rewritten_from.filter(|_| is_latest).unwrap_or(commit.origin), now);
+                    if commit.generation == self.start.history.generation {
+                        counted.cut_at(self.activation.claim.extent.end);
+                    }
                 }
                 if may_be_older_than_move || !are_all {
                     counted.lose(&(0..Offset::MAX), &ALWAYS);

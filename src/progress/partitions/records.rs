@@ -55,6 +55,25 @@ pub struct Reading {
     unclaimed: Vec<(Range<Offset>, Arrivals, Option<Amount>)>,
 }
 
+/// Counts the offsets that have no record. Where more have none than at their first reading, the log has been compacted.
+struct Absences {
+    read_before: Offset,
+    at_first: u64,
+    again: u64,
+}
+
+impl Absences {
+    /// The reading has got to `end`, and met so many messages on the way.
+    fn note(&mut self, reading: &mut Reading, end: Offset, messages: u64) {
+        let is_first = reading.seen >= self.read_before;
+        let absent = reading.see(end, messages);
+        *if is_first { &mut self.at_first } else { &mut self.again } += absent;
+        if !is_first && absent > 0 && self.again > self.at_first {
+            reading.thinned_up_to = reading.thinned_up_to.max(reading.seen);
+        }
+    }
+}
+
 impl OnShard {
     /// Stands for a sink that has no markers, so that a backfill or a run over files still knows what it wrote.
     pub fn unwatched(sink: usize) -> (ShardId, Slots) {
@@ -213,7 +232,8 @@ impl Records {
         let reading = if is_live { Some(&mut self.live) } else { self.repair.as_deref_mut() };
         let Some(reading) = reading.filter(|reading| reading.read == milestone.read()) else { return };
         let (now, is_stateless) = (cx.now.wall, cx.rules.state == State::None);
-        let (seen, mut absent) = (reading.seen, 0);
+        let read_before = if is_live { self.read_before } else { Offset::MAX };
+        let mut absences = Absences { read_before, at_first: past.absent, again: self.absent_again };
         match milestone {
             Milestone::Deleted { before, is_thinned, .. } => {
                 let written = is_thinned.then_some(Amount::Remains);
@@ -224,28 +244,22 @@ impl Records {
                 let passed = reading.cuts.partition_point(|cut| *cut <= summary.offsets.start);
                 let cut = reading.cuts.drain(..passed).next_back();
                 if let Some(cut) = cut.filter(|_| is_stateless) {
+                    absences.note(reading, cut, 0);
                     reading.acknowledged.end = reading.acknowledged.end.max(cut);
                     reading.settle(&mut self.shards, past, cx);
                 }
-                absent = reading.see(summary.offsets.end, summary.messages);
+                absences.note(reading, summary.offsets.end, summary.messages);
                 reading.take_summary(summary, past, now);
             }
             Milestone::Reached(_, position) => {
                 // A repair of windows has made only those that no longer need their records.
                 let end = if is_live { position.fresh() } else { position.offset };
                 reading.acknowledged.end = reading.acknowledged.end.max(end);
-                absent = reading.see(end, 0);
+                absences.note(reading, end, 0);
             }
             Milestone::Finished(..) => {}
         }
-        if is_live && seen >= self.read_before {
-            past.absent += absent;
-            return;
-        }
-        self.absent_again += absent;
-        if absent > 0 && self.absent_again > past.absent {
-            reading.thinned_up_to = reading.thinned_up_to.max(reading.seen);
-        }
+        (past.absent, self.absent_again) = (absences.at_first, absences.again);
         // Its gaps shrink at once, and a slot may move before the next checkpoint.
         if !is_live && matches!(milestone, Milestone::Reached(..)) {
             reading.settle(&mut self.shards, past, cx);

@@ -213,6 +213,9 @@ impl Schedule {
         if self.world.random.bool() {
             self.world.kafka.seats[number].committed = Committed::Nothing;
             self.world.oracle.known_to_markers_alone.extend(&self.world.oracle.unnoticed);
+            if self.world.markers_of(number).is_none() {
+                self.world.oracle.note_loss();
+            }
         }
         self.refill(number);
     }

@@ -22,12 +22,14 @@ pub struct Asked {
 }
 
 impl World {
-    pub fn evidence(&self) -> Option<JobEvidence> {
+    /// None where a primary has none.
+    pub fn markers_of(&self, log: usize) -> Option<Vec<Marker>> {
         let primaries = Vec::from_iter(self.redis.primaries_and_ages().into_iter().map(|(slots, _)| slots));
-        let markers = |log: usize| -> (String, Option<Vec<Marker>>) {
-            let found = self.redis.markers_named(&MarkerName::Lasting(log.to_string().into()));
-            (self.scenario.partition(log).to_string(), markers_on_each(&primaries, &found))
-        };
+        markers_on_each(&primaries, &self.redis.markers_named(&MarkerName::Lasting(log.to_string().into())))
+    }
+
+    pub fn evidence(&self) -> Option<JobEvidence> {
+        let markers = |log: usize| (self.scenario.partition(log).to_string(), self.markers_of(log));
         let all = Vec::from_iter((0..self.logs.len()).map(markers));
         let each = all.iter().map(|(name, markers)| (name.as_str(), markers.as_deref()));
         Some(JobEvidence::new(self.read_journal()?, each, self.now))

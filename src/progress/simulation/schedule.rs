@@ -211,7 +211,11 @@ impl Schedule {
         for counter in world.job.counters() {
             let asked = world.ask(&evidence, counter);
             for bucket in world.buckets().filter(|bucket| bucket.start > since) {
-                let is_unreadable = |one: &Record| bucket_of(one.time) == bucket && (one.is_bad || world.is_renamed);
+                // A bad record's time can't be read, so it may be charged to the bucket before its own.
+                let is_unreadable = |one: &Record| {
+                    bucket_of(one.time) == bucket && (one.is_bad || world.is_renamed)
+                        || one.is_bad && bucket_of(one.time).start == bucket.end
+                };
                 let is_excused = unmendable.contains(&(counter, bucket.start))
                     || world.produced.iter().any(is_unreadable)
                     || world.job.has_expired(counter, &bucket, world.now)

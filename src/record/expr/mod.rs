@@ -80,10 +80,10 @@ impl Expression {
         self.node.eval(record).map_err(|fault| self.blame(fault))
     }
 
-    /// Whether the result is TRUE, rather than FALSE or NULL.
+    /// None for NULL.
     #[inline]
-    pub fn holds<'a>(&'a self, record: &Record<'a>) -> Result<bool, Fault> {
-        self.node.truth(record).map(|truth| truth == Some(true)).map_err(|fault| self.blame(fault))
+    pub fn truth<'a>(&'a self, record: &Record<'a>) -> Result<Option<bool>, Fault> {
+        self.node.truth(record).map_err(|fault| self.blame(fault))
     }
 
     /// See [`Node::eval_in`].
