@@ -157,7 +157,7 @@ sink:
                 [named.selection, keyed.selection, named.digest()],
                 definition.digest
             ),
-            r#"[{"digest":12889734548353591304,"text":"LOWER(user.id)"}] key:60d74c5ddcbdfafd:site [1654358004, 3350767565] 3359251583"#
+            r#"[{"digest":12889734548353591304,"text":"LOWER(user.id)"}] key:60d74c5ddcbdfafd:site [3954600820, 4121977913, 2611529510] 3359251583"#
         );
     }
 
