@@ -55,12 +55,16 @@ fn with_slow_replies_commits_never_fall_and_never_pass_unwritten_records() {
     };
     watch(30);
     let second = job.start(&[key]);
-    watch(50);
+    eventually("the second has partitions", || {
+        watch(1);
+        second.log().contains("reading")
+    });
+    watch(20);
     second.signal(libc::SIGTERM);
     watch(40);
-    second.wait().exits(0).says("reading");
+    second.wait().exits(0);
     world.topic.wait_until_committed();
-    assert_eq!(world.redis.keys().len(), 120 * 20);
+    assert_eq!(world.redis.keys().len() as i64, world.topic.ends().iter().sum::<i64>());
 }
 
 #[test]

@@ -7,7 +7,7 @@ use crate::support::*;
 #[test]
 fn a_log_that_is_cut_and_filled_past_the_position_has_all_its_new_records_counted() {
     let mut world = World::of(&Arc::new(Kafka::start()), 1, Redis::start());
-    let job = world.job("");
+    let job = world.job("").with_variable("RUST_LOG", "pfpipe=debug");
     // They are so old that the later ones begin a file of their own.
     for _ in 0..100 {
         world.topic.queue(world.topic.record(0).timestamp(1_700_000_000_000).payload(world.event().as_bytes()));
@@ -15,7 +15,9 @@ fn a_log_that_is_cut_and_filled_past_the_position_has_all_its_new_records_counte
     world.topic.flush();
     let later_ones = format!("/tmp/data/{}-0/{:020}.log", world.topic.name, 100);
     for is_running in [true, false] {
-        let process = job.start(&[]);
+        // The one that goes on running stays in its group, and so has no cause to look at its commit again.
+        let session = format!("--set=source.properties.session.timeout.ms={}", if is_running { 120_000 } else { 3000 });
+        let process = job.start(&[&session]);
         world.produce(100);
         world.topic.wait_until_committed();
         let end = world.topic.ends()[0];
@@ -29,7 +31,8 @@ fn a_log_that_is_cut_and_filled_past_the_position_has_all_its_new_records_counte
         let process = frozen.inspect(|process| process.signal(libc::SIGCONT)).unwrap_or_else(|| job.start(&[]));
         world.expected.wait_until_matches(&[&world.redis]);
         world.topic.wait_until_committed();
-        process.terminate().exits(0).says("truncated");
+        let log = process.terminate().exits(0).says("truncated").stderr;
+        assert_eq!(log.contains("a broker has been away"), is_running);
     }
 }
 

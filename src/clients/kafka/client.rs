@@ -57,7 +57,8 @@ impl Properties {
         config.set_log_level(if config.get("debug").is_some() {
             RDKafkaLogLevel::Debug
         } else {
-            RDKafkaLogLevel::Warning
+            // A broken connection is logged at this level.
+            RDKafkaLogLevel::Info
         });
         config.create_with_context(Listener { token: self.token.clone(), ..Listener::default() }).map_err(refusal)
     }
@@ -138,6 +139,7 @@ pub struct Listener {
     /// The latest trouble with a broker, and whether it was a refused login or certificate.
     trouble: Mutex<Option<(String, bool)>>,
     received: Mutex<Option<Received>>,
+    has_lost_a_broker: AtomicBool,
     closing: AtomicBool,
     token: Option<Secret>,
 }
@@ -156,6 +158,11 @@ impl Listener {
 
     pub fn take_trouble(&self) -> Option<(String, bool)> {
         self.trouble.lock().unwrap_or_else(PoisonError::into_inner).take()
+    }
+
+    /// Whether a connection that was in use has ever broken.
+    pub fn has_lost_a_broker(&self) -> bool {
+        self.has_lost_a_broker.load(Ordering::Relaxed)
     }
 
     pub fn take_received(&self) -> Option<Received> {
@@ -181,6 +188,7 @@ impl ClientContext for Listener {
         tracing::debug!(target: "librdkafka", "{facility}: {message}");
         // A refused connection does not also arrive as an error.
         if facility == "FAIL" {
+            self.has_lost_a_broker.fetch_or(message.contains("in state UP"), Ordering::Relaxed);
             self.note_trouble(message.split_once("]: ").map_or(message, |(_thread, reason)| reason), false);
         }
     }

@@ -56,6 +56,12 @@ impl Consumer {
         (0..waiting).for_each(|_| _ = self.0.poll(Duration::ZERO));
     }
 
+    /// It hears of that before it gets any message from the next connection.
+    pub fn has_lost_a_broker(&self) -> bool {
+        self.serve_events();
+        self.0.context().has_lost_a_broker()
+    }
+
     fn client(&self) -> *mut c::rd_kafka_t {
         self.0.client().native_ptr()
     }
@@ -284,16 +290,20 @@ impl Fetch {
                 messages.set_len(count.max(0) as usize);
             }
         }
-        Taken { messages, fetch: PhantomData }
+        Taken { messages, fetch: self }
     }
 }
 
 pub struct Taken<'f> {
     messages: Vec<*mut c::rd_kafka_message_t>,
-    fetch: PhantomData<&'f mut Fetch>,
+    fetch: &'f Fetch,
 }
 
 impl Taken<'_> {
+    pub fn consumer(&self) -> &Consumer {
+        self.fetch.consumer()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.messages.is_empty()
     }

@@ -241,6 +241,13 @@ impl Fetcher {
     fn take(&mut self, queue: usize, wanted: usize, wait: Duration, batch: &mut Batch) -> Result<bool> {
         let Some(client) = &mut self.client else { return Ok(false) };
         let taken = client.fetch.take(queue, wanted, wait);
+        // A broker may come back with its log cut and filled again, and librdkafka does not always notice.
+        if !taken.is_empty() && taken.consumer().has_lost_a_broker() {
+            drop(taken);
+            tracing::debug!("a broker has been away, so the last record of each partition is fetched again");
+            self.drop_client();
+            return Ok(true);
+        }
         for (topic, number, fetched) in taken.runs() {
             let Some(cursor) = self.cursors.get_mut(&(topic.into(), number)) else { continue };
             if !cursor.reach.is_final() && cursor.is_assigned {
