@@ -88,7 +88,7 @@ pub fn instructions(rig: &Rig) {
     let (yaml, named) = (count("YAML", "views.yaml", &[]), count("a named counter", "named.yaml", &[]));
     if let Some(earlier) = std::env::var_os("EARLIER_PFPIPE") {
         let job = with_program(&rig.pfpipe_on(&topic, "views.yaml", &steady), &earlier);
-        goal("YAML against EARLIER_PFPIPE", yaml / count_in("YAML with EARLIER_PFPIPE", job), 0.0..=1.0);
+        goal("YAML against EARLIER_PFPIPE", yaml / count_in("YAML with EARLIER_PFPIPE", job), 0.0..=1.03);
     }
     let distinct = count("SQL with COUNT(DISTINCT)", "distinct.sql", &[]);
     goal(

@@ -31,8 +31,9 @@ pub struct JobSeries {
 pub enum Selection {
     #[default]
     None,
-    One(u32),
     Several,
+    #[serde(untagged)]
+    One(u32),
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -250,27 +251,35 @@ impl Holds {
     }
 }
 
-/// Markers are rewritten every second, so these are lists and not objects.
-type StoredHolding = (Selection, Amount, Option<u32>);
+/// Markers are rewritten every second, so these are lists and not objects, and end with their last part that says anything.
+#[derive(Serialize, Deserialize)]
+struct StoredHolding(Selection, Amount, #[serde(default, skip_serializing_if = "Option::is_none")] Option<u32>);
+
 /// A counter, those of its series that hold the same, and what that is.
-type StoredHolds = (u32, Vec<u64>, Holding, Vec<(i64, Holding)>);
+#[derive(Serialize, Deserialize)]
+struct StoredHolds(
+    u32,
+    Vec<u64>,
+    Holding,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")] Vec<(i64, Holding)>,
+);
 
 impl From<StoredHolding> for Holding {
-    fn from((selection, amount, accepted): StoredHolding) -> Self {
+    fn from(StoredHolding(selection, amount, accepted): StoredHolding) -> Self {
         Self { selection, amount, accepted }
     }
 }
 
 impl From<Holding> for StoredHolding {
     fn from(Holding { selection, amount, accepted }: Holding) -> Self {
-        (selection, amount, accepted)
+        Self(selection, amount, accepted)
     }
 }
 
 impl From<Vec<StoredHolds>> for Holds {
     fn from(stored: Vec<StoredHolds>) -> Self {
         let mut all = Vec::new();
-        for (counter, parts, first, later) in stored {
+        for StoredHolds(counter, parts, first, later) in stored {
             let by_time = ByTime { first, later };
             all.extend(parts.into_iter().map(|part| (SeriesId { counter, part }, by_time.clone())));
         }
@@ -285,8 +294,8 @@ impl From<Holds> for Vec<StoredHolds> {
         let mut stored: Self = Vec::new();
         for (SeriesId { counter, part }, ByTime { first, later }) in holds.0 {
             match stored.last_mut().filter(|last| (last.0, last.2, &last.3) == (counter, first, &later)) {
-                Some((_, parts, ..)) => parts.push(part),
-                None => stored.push((counter, vec![part], first, later)),
+                Some(StoredHolds(_, parts, ..)) => parts.push(part),
+                None => stored.push(StoredHolds(counter, vec![part], first, later)),
             }
         }
         stored

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Offset;
 use super::times::{Times, hull, includes, is_overlapping};
 
-const MAX_TALLIES: usize = 80;
+const MAX_TALLIES: usize = 64;
 const NEWEST_KEPT_APART: usize = 24;
 /// Of a counter that the job no longer has.
 const MAX_REMOVED_TALLIES: usize = 4;

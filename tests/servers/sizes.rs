@@ -67,6 +67,10 @@ fn the_record_stays_small_through_edits_and_restarts_on_100_partitions() {
             world.topic.queue(world.topic.record(partition).timestamp(time).payload(view.as_bytes()));
         }
         world.topic.flush();
+        // As retention would.
+        if edit % 50 == 49 {
+            (0..100).for_each(|partition| world.topic.delete_before(partition, edit - 20));
+        }
         let every = random.choice(["[day]", "[day, month]", "[day, week, month]"]).unwrap();
         let counters = format!(
             "--set=sink.counters=[{{name: visitors, element: uid, time: ts, every: {every}, where: uid <> {}}}, \
