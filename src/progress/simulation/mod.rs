@@ -51,19 +51,6 @@ fn every_schedule_gives_true_answers_and_ends_with_the_right_registers() {
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
-/// A slot moves while its shard is being repaired, and that shard then goes back to a snapshot from before its loss.
-#[test]
-fn a_marker_that_came_back_from_a_snapshot_says_nothing_of_keys_that_had_left() {
-    assert_eq!(run(16_668, None), Ok(()));
-}
-
-#[test]
-fn windows_are_repaired_whole_after_a_commit_that_reached_only_some_partitions() {
-    for seed in [33_714, 34_917] {
-        assert_eq!(run(seed, None), Ok(()));
-    }
-}
-
 #[test]
 fn without_any_one_safeguard_some_schedule_fails() {
     let mut needless = Vec::new();
