@@ -22,8 +22,6 @@ pub struct Pass {
     partitions: BTreeMap<ReadId, Partition>,
     /// Those that may yet give records.
     open: BTreeSet<ReadId>,
-    /// Whether the last batch was dropped, since none of the reads was open.
-    is_dropping: bool,
     ledger: Ledger,
     holding: Holding,
     /// How to report what the source deletes under it. None where it writes nothing.
@@ -32,6 +30,8 @@ pub struct Pass {
 
 /// What keeps a record from being counted as soon as it is read.
 pub enum Holding {
+    /// Every batch is delivered, even one of an abandoned read. A write to a total also claims the records of the batches
+    /// before its own, so those of a dropped batch would never be added.
     Nothing,
     /// State that spans the run. These are due once its results are written.
     WholeRun(BTreeMap<ReadId, Position>),
@@ -42,15 +42,7 @@ pub enum Holding {
 
 impl Pass {
     pub fn new(id: PassId, holding: Holding, deletions: Option<Irreparable>) -> Self {
-        Self {
-            id,
-            partitions: BTreeMap::new(),
-            open: BTreeSet::new(),
-            is_dropping: false,
-            ledger: Ledger::default(),
-            holding,
-            deletions,
-        }
+        Self { id, partitions: BTreeMap::new(), open: BTreeSet::new(), ledger: Ledger::default(), holding, deletions }
     }
 
     pub fn windows(&mut self) -> Option<&mut Windows> {
@@ -152,11 +144,10 @@ impl Pass {
             }
         }
         let finishes = batch.segments.iter().any(|segment| segment.reach.is_final() && segment.reach != Reach::Ended);
-        // Later batches of the same old reads go too, even once new reads have begun. Delivered, they would tell a total's
-        // guard that the dropped records are counted, and nobody would add those again.
-        self.is_dropping = was_read || self.is_dropping && batch.segments.is_empty();
         match &mut self.holding {
-            _ if self.is_dropping => return cx.act(Action::DropBatch { pass: self.id, batch: batch.id }),
+            Holding::WholeRun(_) | Holding::Windows(_) | Holding::Over if was_read => {
+                return cx.act(Action::DropBatch { pass: self.id, batch: batch.id });
+            }
             Holding::Windows(windows) => windows.queue(batch),
             holding => {
                 if let Holding::WholeRun(due) = holding {
@@ -264,7 +255,7 @@ mod tests {
 
     /// A frozen replica wakes, loses its partition and gets it back, while batches of the old read are still on their way.
     #[test]
-    fn no_batch_of_a_read_is_delivered_after_one_that_was_dropped() {
+    fn no_batch_is_left_out_between_two_that_are_delivered() {
         let (cx, partitions, old, new) = (&mut context(), &mut Partitions::default(), ReadId(1), ReadId(2));
         let mut pass = Pass::new(PassId(0), Holding::Nothing, None);
         pass.start(vec![read(old)], cx);
@@ -278,6 +269,6 @@ mod tests {
             Action::Deliver { delivery, .. } => Some(delivery.batch.0),
             _ => None,
         });
-        assert_eq!(Vec::from_iter(delivered), [1, 4]);
+        assert_eq!(Vec::from_iter(delivered), [1, 2, 3, 4]);
     }
 }

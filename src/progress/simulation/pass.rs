@@ -1,6 +1,6 @@
 //! A pass's reader, state and sink.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use super::job::{Job, bucket_of};
@@ -24,6 +24,8 @@ pub struct Pass {
     times: Times,
     pub cursors: BTreeMap<ReadId, Cursor>,
     pub batches: BTreeMap<BatchId, Vec<Message>>,
+    /// In the order of reading, each with the time at which the workers will be through it.
+    pub in_work: VecDeque<(i64, Outline)>,
     state: BTreeMap<(i64, u16), WindowResult>,
     pub tickets: Vec<(TicketId, Delivered)>,
     pub totals: TotalsSink,
@@ -70,6 +72,7 @@ impl Pass {
             times,
             cursors: BTreeMap::new(),
             batches: BTreeMap::new(),
+            in_work: VecDeque::new(),
             state: BTreeMap::new(),
             tickets: Vec::new(),
             totals: TotalsSink::default(),

@@ -21,6 +21,7 @@ use crate::runtime::error::{Error, Result};
 
 /// How long a link goes without asking for the topology.
 const TOPOLOGY_REFRESH: i64 = 1500;
+const SLOWEST_BATCH: i64 = 2500;
 
 #[derive(Clone, Copy)]
 pub enum Driver {
@@ -128,7 +129,7 @@ impl Process {
                 .partitions
                 .actives()
                 .all(|one| one.all_gaps().next().is_none() && one.checkpointed().is_some())
-            && self.passes.values().all(|pass| pass.tickets.is_empty())
+            && self.passes.values().all(|pass| pass.tickets.is_empty() && pass.in_work.is_empty())
     }
 
     pub fn hear(&mut self, world: &mut World) {
@@ -186,7 +187,10 @@ impl Process {
             Action::PauseRead { pass, read, is_paused } => {
                 self.pass(pass).cursors.entry(read).and_modify(|cursor| cursor.is_paused = is_paused);
             }
-            Action::Deliver { pass, ticket, delivery } => {
+            Action::Deliver { pass, ticket, mut delivery } => {
+                if !world.has(Safeguard::EveryBatch) && self.progress.partitions.actives().next().is_none() {
+                    delivery.messages = 0..0;
+                }
                 match self.passes.get_mut(&pass).expect("an open pass").deliver(&delivery, &mut self.lives, world) {
                     Ok(writes) => self.send(pass, ticket, writes, world),
                     Err(TooOld) => self.inbox.push_back(Event::TooOld { pass }),
@@ -221,8 +225,13 @@ impl Process {
     fn read(&mut self, world: &mut World) {
         for (id, pass) in self.passes.iter_mut().filter(|(_, pass)| pass.tickets.len() < 6) {
             self.batches += 1;
-            let batch = pass.read(BatchId(self.batches), world);
-            self.inbox.extend(batch.map(|batch| Event::Read { pass: *id, batch }));
+            if let Some(batch) = pass.read(BatchId(self.batches), world) {
+                let delay = if world.scenario.has_slow_workers { world.random.i64(0..SLOWEST_BATCH) } else { 0 };
+                pass.in_work.push_back((world.now + delay, batch));
+            }
+            while let Some((_, batch)) = pass.in_work.pop_front_if(|(done_at, _)| *done_at <= world.now) {
+                self.inbox.push_back(Event::Read { pass: *id, batch });
+            }
         }
     }
 

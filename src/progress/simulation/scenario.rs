@@ -30,6 +30,8 @@ pub struct Scenario {
     pub is_edited: bool,
     /// How far ahead of its `$timestamp` a record is dated.
     pub lead: i64,
+    /// Whether a batch may take seconds from the reader to the machine, so that it can outlast its read.
+    pub has_slow_workers: bool,
     pub partitions: usize,
     pub replicas: usize,
     pub primaries: usize,
@@ -80,10 +82,11 @@ pub enum Safeguard {
     LostFlag,
     RebuiltRanges,
     ProvenHoles,
+    EveryBatch,
 }
 
 impl Safeguard {
-    pub const ALL: [Self; 41] = [
+    pub const ALL: [Self; 42] = [
         Self::AcknowledgeAfterWrite,
         Self::LedgerOrder,
         Self::Watch,
@@ -125,6 +128,7 @@ impl Safeguard {
         Self::LostFlag,
         Self::RebuiltRanges,
         Self::ProvenHoles,
+        Self::EveryBatch,
     ];
 
     fn is_of_totals(self) -> bool {
@@ -134,14 +138,15 @@ impl Safeguard {
     /// Where the search for a schedule that needs it begins. Where those are rare, that is at one which did.
     pub fn first_seed(self) -> u64 {
         match self {
-            Self::Markers => 350,
+            Self::Markers => 834,
             Self::LastCheck => 21_826,
             Self::Fingerprint => 511,
             Self::FollowMovedGroup => 1274,
             Self::JournalOnEveryShard => 19_085,
-            Self::OthersInCommit => 89_709,
+            Self::OthersInCommit => 90_736,
             Self::RepairTargets => 7995,
             Self::LostFlag => FIRST_WITH_TOTALS + 2151,
+            Self::EveryBatch => FIRST_WITH_TOTALS + 1432,
             _ if self.is_of_totals() => FIRST_WITH_TOTALS,
             _ => 0,
         }
@@ -163,6 +168,7 @@ impl Safeguard {
             Self::GuardLife | Self::TopicCheck => &[Fault::TopicRemade],
             Self::CutDoubt => &[Fault::Truncation],
             Self::LeftOutDoubt => &[Fault::Rename, Fault::Backfill],
+            Self::EveryBatch => &[Fault::Expulsion],
             Self::RebuiltRanges => &[Fault::Rebuild],
             Self::RepairTargets => &[Fault::AddOrRemoveCounter, Fault::ChangeFilter],
             _ => &[],
@@ -185,6 +191,7 @@ impl Scenario {
         let mut scenario = Self {
             is_edited: false,
             lead: 0,
+            has_slow_workers: false,
             source,
             mode: if is_bounded { RunMode::Batch(BatchStart::Commit) } else { RunMode::Live },
             has_ttl: windows.is_none() && random.u8(..4) == 0 && !has_totals,
@@ -199,6 +206,7 @@ impl Scenario {
             scenario.is_edited = random.u8(..4) > 0;
             scenario.lead = if random.u8(..4) == 0 { 6000 } else { 0 };
         }
+        scenario.has_slow_workers = random.u8(..4) == 0;
         scenario
     }
 
@@ -209,6 +217,7 @@ impl Scenario {
 
     pub fn relies_on(&self, safeguard: Safeguard) -> bool {
         match safeguard {
+            Safeguard::EveryBatch => self.has_totals && self.has_slow_workers,
             _ if safeguard.is_of_totals() => self.has_totals,
             Safeguard::SlotsInMarkers => self.primaries > 1,
             Safeguard::LastCheck => self.mode.is_bounded(),
