@@ -55,8 +55,7 @@ impl Consumer {
                 waiting
             })
         };
-        // A member that does not poll is put out of its group, even with nothing waiting.
-        (0..waiting.max(1)).filter_map(|_| self.0.poll(Duration::ZERO)?.err()).collect()
+        (0..waiting).filter_map(|_| self.0.poll(Duration::ZERO)?.err()).collect()
     }
 
     /// It hears of that before it gets any message from the next connection.

@@ -112,7 +112,9 @@ impl Cluster {
     /// Serves the client's events.
     pub fn poll(&self) -> Result<()> {
         let group = &self.config.group;
-        for error in self.consumer.serve_events() {
+        // A member that does not poll is put out of its group, even with nothing waiting.
+        let first = self.consumer.poll(Duration::ZERO).and_then(KafkaResult::err);
+        for error in first.into_iter().chain(self.consumer.serve_events()) {
             match error {
                 KafkaError::MessageConsumption(code @ Code::GroupAuthorizationFailed)
                     if self.opening.mode.commits() =>
