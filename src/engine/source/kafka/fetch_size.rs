@@ -93,12 +93,12 @@ impl Traffic {
         if fetches < LEAST_FETCHES * brokers {
             return Advice::Wait;
         }
-        // A trickle of small batches says nothing of how a backlog compresses.
-        if memory / fetches < TRICKLE && wire / fetches < size / 2 {
+        // A trickle of small batches says nothing of how a backlog compresses. Nor do a login and empty fetches.
+        if memory == 0 || memory / fetches < TRICKLE && wire / fetches < size / 2 {
             return Advice::Keep;
         }
         let budget = if self.round_trip >= FAR_ROUND_TRIP { FAR } else { NEAR };
-        let fitting = u128::from(budget.memory.bytes() as u64 / brokers) * u128::from(wire) / u128::from(memory.max(1));
+        let fitting = u128::from(budget.memory.bytes() as u64 / brokers) * u128::from(wire) / u128::from(memory);
         let fitting = fitting.clamp(SMALLEST.into(), budget.wire.into()) as u64;
         // A size that was chosen for a far broker is no worse for seeming near, as long as its memory fits.
         let is_too_large = size / LEAST_CHANGE >= fitting && memory / fetches * brokers > FAR.memory.bytes() as u64;
@@ -127,6 +127,11 @@ mod tests {
         assert_eq!(advice(3, SMALLEST, 12, 20), Advice::Change((64 << 20) / 12));
         assert_eq!(advice(3, 1 << 20, 128, 0), Advice::Change(64 << 10));
         assert_eq!(advice(3, SMALLEST, 10_000, 0), Advice::Keep);
+    }
+
+    #[test]
+    fn bytes_that_hold_no_message_change_nothing() {
+        assert_eq!(advice(3, SMALLEST, 0, 0), Advice::Keep);
     }
 
     #[test]
