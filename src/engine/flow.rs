@@ -154,7 +154,7 @@ impl Flow {
         // A record that stops the job is the first of its batch.
         let summaries = told.get_or_init(|| if counted.is_empty() { Vec::new() } else { std::mem::take(summaries) });
         let addends = addends.take().unwrap_or_else(|| sifter.addends(&mut output, batch, summaries));
-        self.send_totals(addends, batch, summaries, urgency(batch, &output), ticket).await;
+        self.send_totals(addends, batch, summaries, batch.urgency(output.now), ticket).await;
         self.measure(batch, delivery, std::mem::take(payload_bytes), &output);
         let sifted = sifted.take();
         self.send(output, sifted, batch, None, &mut bad, ticket).await?;
@@ -255,7 +255,7 @@ impl Flow {
         else {
             return Err(Halt::TooOld);
         };
-        let urgency = urgency(batch, &output);
+        let urgency = batch.urgency(output.now);
         for (outlet, mut commands) in self.outlets.commands.iter().zip(output.commands) {
             commands.index.retain(|command| !bad.is_repeat(command.origin));
             outlet.send(commands, ticket).await;
@@ -271,8 +271,4 @@ impl Flow {
         }
         Ok(())
     }
-}
-
-fn urgency(batch: &Batch, output: &Output) -> Urgency {
-    if batch.is_of_a_backlog(output.now) { Urgency::Backlog } else { Urgency::Live }
 }

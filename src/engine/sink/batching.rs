@@ -47,6 +47,8 @@ pub enum Urgency {
     Live,
     /// Nobody waits for any one of these records.
     Backlog,
+    /// A few old records, such as the first of a fetch from a far broker. They neither start a backlog nor end one.
+    Unclear,
 }
 
 pub enum Parcel<Batch, Ack> {
@@ -69,8 +71,8 @@ struct Buffer<S, Ack> {
     /// It moves on with each batch of a backlog, up to `last_deadline`.
     deadline: Option<Instant>,
     last_deadline: Option<Instant>,
-    /// Of the latest batch.
-    urgency: Urgency,
+    /// Whether the open flush is a backlog's.
+    is_growing: bool,
     ready: VecDeque<(Flush, Load<Ack>)>,
     /// All that is open or ready.
     waiting: Size,
@@ -84,16 +86,7 @@ pub async fn drive<S: Sink, Ack>(
     parcels: &mut Receiver<Parcel<S::Batch, Ack>>,
     mut flushed: impl FnMut(Vec<Ack>, usize, Duration),
 ) -> Result<()> {
-    let mut buffer = Buffer {
-        sink,
-        limits,
-        open: Load::empty(),
-        deadline: None,
-        last_deadline: None,
-        urgency: Urgency::Live,
-        ready: VecDeque::new(),
-        waiting: Size::default(),
-    };
+    let mut buffer = Buffer::new(sink, limits);
     let mut in_flight = FuturesOrdered::new();
     // A flush that has grown counts as several, so that those in flight take no more memory.
     let weight = |load: &Load<Ack>| if limits.may_grow { load.size.bytes.div_ceil(limits.batch_bytes) } else { 1 };
@@ -134,15 +127,28 @@ impl<Ack> Load<Ack> {
 }
 
 impl<S: Sink, Ack> Buffer<S, Ack> {
+    fn new(sink: S, limits: Limits) -> Self {
+        Self {
+            sink,
+            limits,
+            open: Load::empty(),
+            deadline: None,
+            last_deadline: None,
+            is_growing: false,
+            ready: VecDeque::new(),
+            waiting: Size::default(),
+        }
+    }
+
     /// Of the open flush.
     fn limit(&self) -> Size {
         let Limits { batch_items: items, batch_bytes: bytes, .. } = self.limits;
-        match self.urgency {
-            Urgency::Live => Size { items, bytes },
-            Urgency::Backlog => Size {
-                items: self.sink.worth_gathering().max(items),
-                bytes: bytes.max(memory::grown_flush() / self.limits.growing_sinks),
-            },
+        if !self.is_growing {
+            return Size { items, bytes };
+        }
+        Size {
+            items: self.sink.worth_gathering().max(items),
+            bytes: bytes.max(memory::grown_flush() / self.limits.growing_sinks),
         }
     }
 
@@ -153,11 +159,15 @@ impl<S: Sink, Ack> Buffer<S, Ack> {
 
     fn has_room(&self) -> bool {
         self.waiting.items < self.limits.buffered_items && self.waiting.bytes / 2 < self.limits.batch_bytes
-            || self.urgency == Urgency::Backlog && self.ready.is_empty() && !self.is_full()
+            || self.is_growing && self.ready.is_empty() && !self.is_full()
     }
 
     fn add(&mut self, batch: &S::Batch, ack: Ack, urgency: Urgency) {
-        self.urgency = if self.limits.may_grow { urgency } else { Urgency::Live };
+        self.is_growing = match urgency {
+            Urgency::Live => false,
+            Urgency::Backlog => self.limits.may_grow,
+            Urgency::Unclear => self.is_growing && self.open.size.items > 0,
+        };
         for part in 0..batch.parts() {
             let (size, open, limit) = (batch.size(part), self.open.size, self.limit());
             if open.items + size.items > limit.items || open.bytes + size.bytes > limit.bytes {
@@ -172,8 +182,10 @@ impl<S: Sink, Ack> Buffer<S, Ack> {
         self.open.acks.push(ack);
         let (now, linger) = (Instant::now(), self.limits.linger);
         let last = self.last_deadline.get_or_insert(now + GROWTH * linger);
-        self.deadline = Some((now + linger).min(*last));
-        if self.urgency == Urgency::Live {
+        if urgency != Urgency::Unclear || self.deadline.is_none() {
+            self.deadline = Some((now + linger).min(*last));
+        }
+        if !self.is_growing {
             self.last_deadline = self.deadline;
         }
     }
@@ -193,5 +205,58 @@ impl<S: Sink, Ack> Buffer<S, Ack> {
         self.waiting.items -= load.size.items;
         self.waiting.bytes -= load.size.bytes;
         Some((flush, load))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Items(usize);
+
+    impl Parts for Items {
+        fn parts(&self) -> usize {
+            1
+        }
+
+        fn size(&self, _: usize) -> Size {
+            Size { items: self.0, bytes: 0 }
+        }
+    }
+
+    struct Nowhere;
+
+    impl Sink for Nowhere {
+        type Batch = Items;
+
+        fn add(&mut self, _: &Items, _: usize) -> usize {
+            0
+        }
+
+        fn worth_gathering(&self) -> usize {
+            1000
+        }
+
+        fn flush(&mut self) -> Flush {
+            Box::pin(std::future::pending())
+        }
+    }
+
+    /// The items of each flush that is due at once, where a live flush holds 10.
+    fn flushes(batches: &[(usize, Urgency)]) -> Vec<usize> {
+        let limits = Limits { batch_items: 10, linger: Duration::from_secs(3600), may_grow: true, ..Limits::IN_ORDER };
+        let mut buffer = Buffer::new(Nowhere, limits);
+        for (items, urgency) in batches {
+            buffer.add(&Items(*items), (), *urgency);
+        }
+        Vec::from_iter(std::iter::from_fn(|| buffer.next()).map(|(_, load)| load.size.items))
+    }
+
+    #[test]
+    fn a_few_old_records_neither_start_a_backlog_nor_end_one() {
+        use Urgency::{Backlog, Live, Unclear};
+        assert_eq!(flushes(&[(500, Backlog), (1, Unclear), (499, Backlog)]), [1000]);
+        assert_eq!(flushes(&[(500, Backlog), (1, Live), (499, Backlog)]), [500]);
+        assert_eq!(flushes(&[(6, Unclear), (6, Unclear)]), [6]);
     }
 }

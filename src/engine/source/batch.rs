@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use crate::engine::sink::Urgency;
 use crate::progress::totals::{FileIdentity, Input};
 use crate::progress::{self, Offset, Position, Reach, Read, ReadId};
 use crate::record::format::{Format, MAX_MESSAGE_BYTES};
@@ -72,14 +73,20 @@ impl Batch {
         Some((self.bytes.len().checked_div(self.messages.len())? * TARGET_MESSAGES).min(TARGET_BYTES))
     }
 
-    /// Whether its messages came in bulk, and had all been waiting for a while. `now` is in milliseconds since 1970.
-    pub fn is_of_a_backlog(&self, now: i64) -> bool {
+    /// `now` is in milliseconds since 1970.
+    pub fn urgency(&self, now: i64) -> Urgency {
         let newest = self
             .segments
             .iter()
             .filter_map(|segment| self.messages[segment.span.messages.clone()].last()?.timestamp)
             .max();
-        self.messages.len() >= BULK_MESSAGES && newest.is_none_or(|newest| newest < now - BACKLOG_AGE_MILLIS)
+        if newest.is_some_and(|newest| newest >= now - BACKLOG_AGE_MILLIS) {
+            Urgency::Live
+        } else if self.messages.len() >= BULK_MESSAGES {
+            Urgency::Backlog
+        } else {
+            Urgency::Unclear
+        }
     }
 
     /// Whether more is likely to be waiting.
