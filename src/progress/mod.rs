@@ -1,7 +1,7 @@
 //! Makes every decision to read, commit, close a window or repair: `on(event) -> actions`, with no I/O and no clock.
 //!
 //! It is a few small machines. Each owns its fields, and its file says what always holds of them. This file only passes
-//! events to them, and says what one must do when another changes.
+//! events to them. With `leaving` and `ending`, it says what one must do when another changes.
 //!
 //! | machine | decides |
 //! |---|---|
@@ -27,8 +27,10 @@
 mod checkpoints;
 mod commits;
 mod context;
+mod ending;
 mod evidence;
 mod goal;
+mod leaving;
 mod live;
 mod measures;
 mod notice;
@@ -36,6 +38,7 @@ mod partition;
 mod partitions;
 mod pass;
 mod protocol;
+mod reading;
 mod repair;
 mod rules;
 #[cfg(test)]
@@ -44,13 +47,11 @@ mod situation;
 mod stored;
 pub mod totals;
 
-use std::time::Duration;
-
 use checkpoints::Checkpoints;
-use commits::{Commits, LAST_COMMIT_ATTEMPTS};
+use commits::Commits;
 use context::Context;
 pub use evidence::{JobEvidence, Pace, markers_on_each};
-use goal::{Goal, Remaining};
+use goal::Goal;
 use live::Live;
 use measures::Measures;
 pub use notice::Notice;
@@ -59,6 +60,7 @@ pub use partitions::places;
 use partitions::{Active, Gaps, Partitions, Then};
 use pass::Pass;
 pub use protocol::*;
+pub use reading::*;
 pub use repair::Lives;
 use repair::{Repair, Surroundings};
 pub use rules::{BatchStart, Rules, RunMode, State, WindowRules};
@@ -69,9 +71,6 @@ pub use stored::{
 
 use crate::coverage::{Counted, Skew};
 use crate::runtime::error::{Error, Result};
-
-/// The rest of the group waits for a revoked partition: this long for Redis, and as long again for the commit.
-const REBALANCE_DRAIN: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone)]
 pub struct Written {
@@ -350,166 +349,6 @@ impl Progress {
         if let Some(watches) = self.checkpoints.watches() {
             self.cx.act(Action::Forget(names.iter().flat_map(|name| places(watches, name, None)).collect()));
         }
-    }
-}
-
-// Taking a partition out of work: drain, checkpoint, commit, let go.
-impl Progress {
-    /// The source has moved under the partition, so its start must be decided again.
-    fn claim_again(&mut self, partition: &Partition) {
-        match self.partitions.active(partition) {
-            Some(active) if active.leaving().is_none() && self.has_state() => self.rewind(),
-            Some(active) if active.leaving().is_none() => self.begin_leaving(partition, Then::ClaimAgain),
-            _ => {}
-        }
-    }
-
-    fn begin_leaving(&mut self, partition: &Partition, then: Then) {
-        self.repair.abandon(partition, &mut self.cx);
-        let Some(active) = self.partitions.active_mut(partition) else { return };
-        active.begin_leaving(then, self.cx.now);
-        if let Some((read, pass)) = active.read().zip(self.live.pass_mut()) {
-            pass.drain(read, &mut self.cx);
-        }
-    }
-
-    fn finish_leaving(&mut self) {
-        let (situation, mut overdue, mut done, mut leaving) = (self.situation(), Vec::new(), Vec::new(), 0);
-        for (partition, active) in self.partitions.each_active() {
-            let Some(own) = active.leaving() else { continue };
-            leaving += 1;
-            let (waited, is_drained) = (self.cx.now.elapsed - own.since, situation.is_drained(active));
-            let is_safe = match own.then {
-                Then::ClaimAgain => self.checkpoints.is_current(active, &situation),
-                Then::Release => self.is_saved(active, &situation) || active.refusals() >= LAST_COMMIT_ATTEMPTS,
-            };
-            if is_drained && is_safe || waited >= 2 * REBALANCE_DRAIN {
-                done.push((partition.clone(), own.then));
-            } else if !is_drained && waited >= REBALANCE_DRAIN {
-                overdue.push(partition.clone());
-            }
-        }
-        overdue.iter().for_each(|partition| self.abandon_reads(partition));
-        // State is built from all the partitions together, so it starts over once all that leave have left.
-        if self.has_state() {
-            if leaving > 0 && done.len() == leaving {
-                self.rewind();
-            }
-            return;
-        }
-        let mut released = Vec::new();
-        for (partition, then) in done {
-            self.abandon_reads(&partition);
-            match then {
-                Then::ClaimAgain => self.partitions.claim_later(&partition, &self.cx),
-                Then::Release => released.push(partition),
-            }
-        }
-        self.partitions.release(released, &mut self.cx);
-    }
-
-    /// Forgets partitions at once, with no commit.
-    fn drop_partitions(&mut self, partitions: &[Partition]) {
-        for partition in partitions {
-            self.abandon_reads(partition);
-            self.partitions.remove(partition);
-        }
-    }
-
-    fn abandon_reads(&mut self, partition: &Partition) {
-        self.repair.abandon(partition, &mut self.cx);
-        let Some(active) = self.partitions.active_mut(partition) else { return };
-        if let Some((read, pass)) = active.read().zip(self.live.pass_mut()) {
-            pass.abandon(read, &mut self.cx);
-        }
-        active.finish_read();
-    }
-
-    /// Drops all that is in flight. Each partition is claimed again, and goes on from its last checkpoint.
-    fn rewind(&mut self) {
-        self.live.close(&mut self.cx);
-        self.repair.interrupt(&mut self.cx);
-        self.partitions.rewind(&mut self.cx);
-    }
-}
-
-// The job's end.
-impl Progress {
-    fn stop(&mut self) {
-        let is_first = self.begin_ending(None);
-        let Some(pass) = self.live.pass_mut().filter(|_| is_first) else { return };
-        self.partitions.actives().filter_map(Active::read).for_each(|read| pass.drain(read, &mut self.cx));
-        // A reader of a pipe may have nothing to say for a long time.
-        if !self.cx.rules.is_log {
-            pass.stop(&mut self.cx);
-        }
-    }
-
-    fn fail(&mut self, error: Error) {
-        self.begin_ending(Some(error));
-        if let Some(pass) = self.live.pass_mut() {
-            pass.stop(&mut self.cx);
-        }
-    }
-
-    /// False where the job is ending already.
-    fn begin_ending(&mut self, error: Option<Error>) -> bool {
-        let misspelt = self.live.misspelling();
-        if misspelt.is_some() {
-            self.live.close(&mut self.cx);
-        }
-        let is_first = self.goal.end(misspelt.or(error), &self.cx);
-        if is_first {
-            self.repair.interrupt(&mut self.cx);
-            self.partitions.each_active_mut().for_each(|(_, active)| active.commit_again());
-        }
-        is_first
-    }
-
-    fn exit_if_done(&mut self) {
-        let situation = self.situation();
-        if !situation.is_ending() {
-            return;
-        }
-        let is_drained = self.partitions.actives().all(|active| situation.is_drained(active));
-        let is_saved =
-            !self.cx.rules.is_log || self.partitions.actives().all(|active| self.is_saved(active, &situation));
-        let is_done = is_drained && is_saved && !self.commits.is_in_flight();
-        if situation.is_running {
-            if is_done && !self.repair.is_under_way(&self.partitions, &self.cx) {
-                self.complete();
-            }
-            return;
-        }
-        if !is_drained && self.goal.is_out_of_time_to_drain(&self.cx) {
-            self.live.close(&mut self.cx);
-            self.fail(Error::runtime("could not drain in time; the next run reads the rest again"));
-            return self.save_what_is_counted();
-        }
-        let has_given_up = self.partitions.actives().any(|active| active.refusals() >= LAST_COMMIT_ATTEMPTS);
-        let remaining = if is_done {
-            Remaining::Nothing
-        } else {
-            Remaining::Commits { refusal: self.commits.refusal(), has_given_up }
-        };
-        if let Some(outcome) = self.goal.outcome(remaining, &mut self.cx) {
-            self.exit(outcome);
-        }
-    }
-
-    fn complete(&mut self) {
-        if let Some(count @ 1..) = self.live.pass_mut().and_then(Pass::windows).map(|windows| windows.open_count()) {
-            self.cx.report(Notice::WindowsLeft { count });
-        }
-        self.exit(Ok(Ending::Complete));
-    }
-
-    fn exit(&mut self, outcome: Result<Ending>) {
-        let markers = self.partitions.actives().map(Active::marker);
-        self.forget_markers(markers.filter(|name| matches!(name, MarkerName::Temporary(_))).cloned().collect());
-        self.live.close(&mut self.cx);
-        self.goal.exit();
-        self.cx.act(Action::Exit(outcome));
     }
 }
 
