@@ -1,14 +1,16 @@
 //! Counts some of a named counter's buckets anew, and takes away only what it can explain.
 //!
-//! 1. It reads what the buckets hold in Redis, and then counts the input beside that (`recount`).
+//! 1. It reads what the buckets hold in Redis (`before`), and then counts the input beside that (`recount`).
 //! 2. Where a key would lose something and a filter is new, it reads the input again for the records that the filter
-//!    leaves out (`left_out`).
+//!    leaves out (`edits`, `left_out`).
 //! 3. A bucket may shrink only if those records account for all that it loses (`judge`).
 //! 4. Only then is anything written (`swap`).
 //!
 //! `totals` has the first three for a total.
 
+mod before;
 mod contents;
+mod edits;
 mod judge;
 mod left_out;
 mod recount;
@@ -20,13 +22,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use before::OtherRuns;
 use jiff::civil::DateTime;
 pub use judge::Reason;
-use judge::{Basis, Judge, Verdict, had_other_filters};
-use left_out::{Finding, LeftOut};
+use judge::{Basis, Judge, Verdict};
 use recount::{Progress, Recount, label_of};
 use swap::Swap;
-use totals::{GuardPlan, Origin, Search, TotalsRecount};
+use totals::{GuardPlan, Origin, TotalsRecount};
 
 use super::forget;
 use super::target::{on_redis, target_of, wait_until_caught_up, whole_times};
@@ -34,18 +36,17 @@ use crate::clients::redis::{Client, Link};
 use crate::coverage::{Counted, InputEnd};
 use crate::engine::source::Connector;
 use crate::engine::source::files::Files;
-use crate::engine::{Observed, Observer, OnError};
+use crate::engine::{Observed, Observer};
 use crate::job::plan::Plan;
 use crate::progress::Written;
 use crate::progress::totals::Readers;
-use crate::query::{Coverage, Figure, stored_buckets, stored_counter};
+use crate::query::Figure;
 use crate::runtime::clock::now;
 use crate::runtime::error::{Error, Result};
 use crate::runtime::telemetry::Metrics;
-use crate::store::catalog::{CounterRecord, Declared, InputRead, JobProgress, Tracking, admit};
+use crate::store::catalog::{Declared, InputRead, JobProgress};
 use crate::store::forgotten::Forgotten;
-use crate::store::hyperloglog::is_stored_as_in_redis;
-use crate::store::layout::{Bucket, NamedCounter};
+use crate::store::layout::NamedCounter;
 use crate::store::migration::Migration;
 
 /// Runs a plan over all its input, and gives each write to the observer in place of Redis.
@@ -109,41 +110,12 @@ pub struct Proposal {
     pub records_read: u64,
 }
 
-/// It changes when a run ends whose writes the live job would not count again after a swap.
-#[derive(Clone, Copy)]
-struct OtherRuns {
-    /// Of backfills and rebuilds.
-    last_addition: i64,
-    /// When a job that keeps no markers last ran.
-    untracked_at: Option<i64>,
-}
-
-impl OtherRuns {
-    fn of(progress: &JobProgress, counter: u32) -> Self {
-        Self {
-            last_addition: progress.journal.last_addition(counter),
-            untracked_at: (progress.record.tracking != Tracking::Markers).then_some(progress.record.seen_at),
-        }
-    }
-}
-
 pub struct Shrinking {
     /// Such as `2026-03-01`.
     pub bucket: String,
     pub before: Figure,
     pub after: Figure,
     pub reason: Reason,
-}
-
-/// What Redis knew before the input was read.
-struct Before {
-    record: CounterRecord,
-    coverage: Coverage,
-    /// For each partition, an offset that the job had written everything before.
-    checkpointed: BTreeMap<String, InputEnd>,
-    has_other_inputs: bool,
-    first_bucket: Option<i64>,
-    other_runs: OtherRuns,
 }
 
 impl Rebuild {
@@ -337,134 +309,6 @@ impl Rebuild {
 
     async fn read_forgotten(&self, link: &Link) -> Result<Forgotten> {
         if self.counter.has_sets() { Forgotten::read(link, &self.job).await } else { Ok(Forgotten::default()) }
-    }
-
-    async fn look_at_redis(&self, link: &Arc<Link>) -> Result<Before> {
-        let (record, progress) = self.check_catalog(link).await?;
-        if !self.counter.is_exact && !is_stored_as_in_redis(link).await? {
-            return Err(Error::job(
-                "this server does not store HyperLogLogs as Redis does, so a rebuild can neither compare nor replace them, \
-                 and nothing is changed; `pfpipe run --only` adds records, and a new `version` counts anew in other keys",
-            ));
-        }
-        let mut checkpointed = BTreeMap::new();
-        for (partition, marker) in progress.each_marker() {
-            let own = InputEnd { log: marker.past.log, offset: marker.end.offset, ..InputEnd::default() };
-            let end = checkpointed.entry(partition.clone()).or_insert(own);
-            end.offset = marker.end.offset.min(end.offset);
-        }
-        let (_, coverage) = stored_counter(link, &self.job, &self.declared).await?;
-        let digest = self.declared.digest();
-        let has_other_inputs = progress
-            .journal
-            .ended
-            .iter()
-            .any(|one| one.only.is_none_or(|only| only == digest) && !one.parts.is_empty());
-        let stored = stored_buckets(link, &self.counter, &coverage).await?.into_iter().flatten();
-        let finest = stored.filter(|(period, _)| Some(period) == self.counter.every.first());
-        let first_bucket = finest.map(|(_, start)| self.counter.instant(start)).min();
-        let other_runs = OtherRuns::of(&progress, digest);
-        Ok(Before { record, coverage, checkpointed, has_other_inputs, first_bucket, other_runs })
-    }
-
-    /// Refuses a counter that another job, or another version of this one, would go on writing its own way.
-    async fn check_catalog(&self, link: &Link) -> Result<(CounterRecord, JobProgress)> {
-        let (job, name) = (&self.job, &self.counter.name);
-        let record = CounterRecord::of(link, name).await?;
-        let Some((record, progress)) = record.zip(JobProgress::of(link, job).await?) else {
-            return Err(Error::job(format!("Redis has no record of {name}; run the job first")));
-        };
-        admit(job, &self.declared, &record)?;
-        if record.owners.len() > 1 {
-            return Err(Error::job(format!("{name} is shared, and a rebuild would drop the other jobs' counts")));
-        }
-        if record.owners.get(job).is_some_and(|owner| owner.selection != self.declared.selection) {
-            return Err(Error::job(format!("the job last counted other records for {name}; deploy this file first")));
-        }
-        if progress.record.is_alive(now()) {
-            let running = record.owners.get(job).filter(|_| progress.record.counters.contains(name));
-            if !self
-                .declared
-                .series()
-                .iter()
-                .all(|series| running.is_some_and(|own| own.series.contains(&series.name())))
-            {
-                return Err(Error::job(format!("the running job counts {name} differently; deploy this file first")));
-            }
-            if progress.record.tracking != Tracking::Markers {
-                return Err(Error::job(
-                    "the job is running with no recovery, and so would lose records; stop it first",
-                ));
-            }
-        }
-        Ok((record, progress))
-    }
-
-    fn find_left_out(&mut self, recount: &Recount, before: &Before, read_input: ReadInput<'_>) -> Result<Vec<LeftOut>> {
-        let shrinking = recount.buckets.iter().filter(|(_, own)| own.shrinks()).map(|(bucket, _)| *bucket).collect();
-        let (counter, mut searches) = (self.counter.clone(), Vec::new());
-        self.for_each_edit(shrinking, before, |plan, open| {
-            let mut left_out = LeftOut::new(&counter);
-            open.iter().for_each(|bucket| left_out.look_for(*bucket, &recount.buckets[bucket]));
-            let (left_out, _) = observe(plan, read_input, &Metrics::new(&plan.name), left_out, LeftOut::add)?;
-            open.retain(|bucket| left_out.finding(*bucket, &recount.buckets[bucket]) != Finding::Explained);
-            searches.push(left_out);
-            Ok(())
-        })?;
-        Ok(searches)
-    }
-
-    fn find_left_out_of_total(
-        &mut self,
-        recount: TotalsRecount,
-        before: &Before,
-        read_input: ReadInput<'_>,
-    ) -> Result<TotalsRecount> {
-        let shrinking =
-            recount.rebuilt.iter().copied().filter(|bucket| recount.finding(*bucket, Basis::Whole).is_some());
-        let (shrinking, mut kept) = (shrinking.collect(), Some(recount));
-        self.for_each_edit(shrinking, before, |plan, open| {
-            let search = kept.take().expect("it is put back").begin_search(open);
-            let recount = observe(plan, read_input, &Metrics::new(&plan.name), search, Search::add)?.0.end();
-            open.retain(|bucket| recount.finding(*bucket, Basis::Whole) > Some(Finding::Explained));
-            kept = Some(recount);
-            Ok(())
-        })?;
-        Ok(kept.expect("it is put back"))
-    }
-
-    /// Gives `search` a plan that counts only the records which new filters leave out, and the buckets that need them.
-    ///
-    /// First for the conditions of the latest edit alone, since the fewer records are left out, the less they can explain
-    /// by chance. Then, for the buckets that need it, with each earlier edit that came during or after their time.
-    fn for_each_edit(
-        &mut self,
-        mut open: Vec<Bucket>,
-        before: &Before,
-        mut search: impl FnMut(&Plan, &mut Vec<Bucket>) -> Result<()>,
-    ) -> Result<()> {
-        let now = now();
-        open.retain(|bucket| had_other_filters(&self.counter, &before.coverage, *bucket, now));
-        let since = |condition: u64| before.record.in_force_since(&self.job, condition);
-        let edits = BTreeSet::from_iter(self.declared.conditions.iter().copied().map(since));
-        // Records that are dated ahead may be of any age.
-        let counted_since =
-            |bucket| Some(self.counter.times(bucket).start).filter(|start| *start <= now).unwrap_or(i64::MIN);
-
-        // A filter may have stood before records that the rest of the job can't read.
-        self.plan.on_error = OnError::Skip;
-        self.plan.checks_fields = false;
-        let logical = self.plan.logical.clone();
-        for edit in edits.into_iter().rev() {
-            open.retain(|bucket| counted_since(*bucket) < edit);
-            if open.is_empty() {
-                break;
-            }
-            self.plan.logical = logical.clone();
-            self.plan.logical.keep_only_left_out(|condition| since(condition) >= edit);
-            search(&self.plan, &mut open)?;
-        }
-        Ok(())
     }
 }
 
