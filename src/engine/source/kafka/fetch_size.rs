@@ -102,7 +102,9 @@ impl Traffic {
         let fitting = fitting.clamp(SMALLEST.into(), budget.wire.into()) as u64;
         // A size that was chosen for a far broker is no worse for seeming near, as long as its memory fits.
         let is_too_large = size / LEAST_CHANGE >= fitting && memory / fetches * brokers > FAR.memory.bytes() as u64;
-        if fitting / LEAST_CHANGE >= size || is_too_large { Advice::Change(fitting) } else { Advice::Keep }
+        // A new client's first statistics can show several times too few messages for its bytes.
+        let is_too_small = fitting / LEAST_CHANGE >= size && (size == SMALLEST || earlier.fetches > 0);
+        if is_too_small || is_too_large { Advice::Change(fitting) } else { Advice::Keep }
     }
 
     fn memory(&self) -> u64 {
@@ -127,6 +129,20 @@ mod tests {
         assert_eq!(advice(3, SMALLEST, 12, 20), Advice::Change((64 << 20) / 12));
         assert_eq!(advice(3, 1 << 20, 128, 0), Advice::Change(64 << 10));
         assert_eq!(advice(3, SMALLEST, 10_000, 0), Advice::Keep);
+    }
+
+    #[test]
+    fn a_measured_size_does_not_grow_on_the_first_statistics_of_a_new_client() {
+        let size = 64 << 10;
+        let after = |fetches| Traffic {
+            wire: fetches * size,
+            message_bytes: fetches * size,
+            fetches,
+            brokers: 1,
+            ..Traffic::default()
+        };
+        assert_eq!(after(3).advise(&after(0), size), Advice::Keep);
+        assert_eq!(after(6).advise(&after(3), size), Advice::Change(1 << 20));
     }
 
     #[test]
