@@ -33,22 +33,25 @@ pub enum Share {
     Batches = 24,
     /// The members that have lately been added to exact counters.
     SentMembers = 20,
+    /// The most that a flush may grow to under a backlog. With many keys, the larger it is the less Redis has to do. It
+    /// takes about three times its size before it is acknowledged.
+    GrownFlush = 48,
 }
 
 impl Share {
     pub fn bytes(self) -> usize {
-        self as usize * (budget() / 256)
+        // The two largest only buy speed, and the rest of the job needs most of the least budget.
+        let of_the_spare = self as usize * ((budget() - LEAST_BUDGET) / ((FULL_BUDGET - LEAST_BUDGET) / MIB));
+        match self {
+            Self::FarFetch => of_the_spare.max(8 * MIB),
+            Self::GrownFlush => of_the_spare.max(2 * MIB),
+            _ => self as usize * (budget() / (FULL_BUDGET / MIB)),
+        }
     }
 }
 
 fn budget() -> usize {
     LIMIT.clamp(LEAST_BUDGET, FULL_BUDGET)
-}
-
-/// The most that a flush may grow to under a backlog. With many keys, the larger it is the less Redis has to do.
-pub fn grown_flush() -> usize {
-    // It takes several times its size before it is acknowledged, and the least budget is needed for the rest of the job.
-    ((budget() - LEAST_BUDGET) / 4).max(budget() / 8)
 }
 
 /// What the limit leaves for operators with state.

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::{Flush, Sink};
 use crate::engine::batch::{Parts, Size};
 use crate::runtime::error::Result;
-use crate::runtime::memory;
+use crate::runtime::memory::Share;
 
 /// How far a backlog's flushes may pass the limit of time.
 const GROWTH: u32 = 30;
@@ -148,7 +148,7 @@ impl<S: Sink, Ack> Buffer<S, Ack> {
         }
         Size {
             items: self.sink.worth_gathering().max(items),
-            bytes: bytes.max(memory::grown_flush() / self.limits.growing_sinks),
+            bytes: bytes.max(Share::GrownFlush.bytes() / self.limits.growing_sinks),
         }
     }
 

@@ -14,6 +14,7 @@ use crate::job::options::{
 };
 use crate::job::text::{Location, Node};
 use crate::runtime::error::Result;
+use crate::runtime::memory::Share;
 use crate::runtime::units::parse_duration;
 use crate::store::layout::{PERIODS, Ttls};
 
@@ -48,7 +49,7 @@ options! {
         keeping: KeepingOptions = included(),
         /// Elements in a flush. Unless it is set, a flush grows past that under a backlog, most where it has many keys.
         batch_items: usize = number("batch.max-size", 1..=MOST).or("50000"),
-        /// Bytes in a flush. Unless it is set, a flush grows to at most 32mb under a backlog.
+        /// Bytes in a flush. Unless it is set, a flush grows to at most 48mb under a backlog, and is smaller under a low memory limit.
         batch_bytes: usize = size("flush-buffer.size").or("4mb"),
         /// How long an element waits for others.
         linger: Duration = duration_or_millis("flush-buffer.timeout").or("100ms"),
@@ -173,9 +174,11 @@ impl HyperLogLogOptions {
             }
             _ => *self.batch_items,
         };
+        // By default four flushes may be in flight, and together they get no more memory than one that has grown.
+        let most_bytes = if self.batch_bytes.is_given() { usize::MAX } else { Share::GrownFlush.bytes() / 4 };
         Ok(Limits {
             batch_items,
-            batch_bytes: *self.batch_bytes,
+            batch_bytes: most_bytes.min(*self.batch_bytes),
             linger: *self.linger,
             in_flight: *self.in_flight,
             buffered_items: self.buffered.unwrap_or(2 * batch_items),
