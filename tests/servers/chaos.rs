@@ -190,19 +190,25 @@ impl Storm<'_> {
 
     /// Waits for the registers and the totals to come right.
     fn compare(&self, replicas: &[Process], when: &str) {
-        let began = Instant::now();
+        // Its course tells a job that is slow from one that is stuck.
+        let (began, mut differing) = (Instant::now(), Vec::new());
         self.expected.note_delivered(now_ms());
         loop {
             let primaries = (self.primaries)();
             let keys = self.expected.differences(&primaries).len();
             let totals = if self.has_totals { self.expected.ledger.shortfalls(&primaries) } else { 0 };
+            differing.push(keys + totals);
             if keys + totals == 0 {
+                if began.elapsed() > Duration::from_secs(20) {
+                    let storm = std::thread::current().name().unwrap().to_owned();
+                    println!("{storm}: {when}: it took {:.0?}, with {differing:?} differing", began.elapsed());
+                }
                 return;
             }
             let logs = || replicas.iter().map(Process::log).collect::<Vec<_>>().join("\n");
             assert!(
                 began.elapsed() < Duration::from_secs(90),
-                "{when}: {keys} keys and {totals} totals differ\n{}",
+                "{when}: {keys} keys and {totals} totals differ, after {differing:?}\n{}",
                 logs()
             );
             sleep_ms(1000);
@@ -285,7 +291,7 @@ pipeline:
         world.expected.note_delivered(second as i64 * 1000 - 1);
     };
     Storm {
-        job: world.job(STEPS),
+        job: world.job(STEPS).with_variable("RUST_LOG", "info,pfpipe=debug"),
         far_away: Some(far_away(&world)),
         expected: &world.expected,
         has_totals: false,
