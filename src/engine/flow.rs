@@ -63,7 +63,9 @@ impl Flow {
     pub async fn run(mut self, mut orders: UnboundedReceiver<Order>) {
         let mut batches = BTreeMap::new();
         let mut has_halted = false;
-        while let Some(order) = orders.recv().await {
+        // It was taken to see whether another window closes, and is something else.
+        let mut taken = None;
+        while let Some(order) = if taken.is_some() { taken.take() } else { orders.recv().await } {
             match order {
                 Order::Keep(id, processed) => _ = batches.insert(id, processed),
                 Order::Drop(id) => {
@@ -82,9 +84,15 @@ impl Flow {
                     has_halted = self.conclude(id, ticket, outcome);
                 }
                 Order::Close(id, window, results) => {
-                    let ticket = self.ticket(id, Arc::default());
-                    let outcome = self.close(window, results, &ticket).await;
-                    has_halted = self.conclude(id, ticket, outcome);
+                    let mut closings = vec![(id, window, results)];
+                    while taken.is_none() && closings.len() < self.stages.most_windows_at_once() {
+                        match orders.try_recv() {
+                            Ok(Order::Close(id, window, results)) => closings.push((id, window, results)),
+                            Ok(other) => taken = Some(other),
+                            Err(_) => break,
+                        }
+                    }
+                    has_halted = self.close(&closings).await;
                 }
             }
         }
@@ -211,18 +219,36 @@ impl Flow {
         }
     }
 
-    async fn close(&mut self, window: Option<Window>, results: Results, ticket: &Ticket) -> Result<(), Halt> {
-        let (job, sifter, nothing) = (Arc::clone(&self.job), Arc::clone(&self.sifter), Batch::default());
-        let mut output = Output::new(job.program.outlets, 0);
-        let mut bad = BadRecords::new(&job, sifter.purpose(), &nothing, results != Results::Write);
-        for (number, stage) in job.program.stages.iter().enumerate() {
-            self.stages.feed(number, &mut output).await?;
-            bad.settle(&mut output)?;
-            if stage.state.is_some() {
-                self.stages.close(number, window.map_or(0, |window| window.id), &mut output).await?;
-                bad.settle(&mut output)?;
+    /// True where the pass has halted.
+    async fn close(&mut self, closings: &[(TicketId, Option<Window>, Results)]) -> bool {
+        let windows = Vec::from_iter(closings.iter().map(|(_, window, _)| window.map_or(0, |window| window.id)));
+        let outputs = match self.stages.close(&windows).await {
+            Ok(outputs) => outputs,
+            Err(error) => {
+                let (first, ..) = closings[0];
+                return self.conclude(first, self.ticket(first, Arc::default()), Err(error.into()));
+            }
+        };
+        for (&(id, window, results), output) in closings.iter().zip(outputs) {
+            let ticket = self.ticket(id, Arc::default());
+            let outcome = self.send_results(window, results, output, &ticket).await;
+            if self.conclude(id, ticket, outcome) {
+                return true;
             }
         }
+        false
+    }
+
+    async fn send_results(
+        &mut self,
+        window: Option<Window>,
+        results: Results,
+        mut output: Output,
+        ticket: &Ticket,
+    ) -> Result<(), Halt> {
+        let (job, sifter, nothing) = (Arc::clone(&self.job), Arc::clone(&self.sifter), Batch::default());
+        let mut bad = BadRecords::new(&job, sifter.purpose(), &nothing, results != Results::Write);
+        bad.settle(&mut output)?;
         if results == Results::Discard {
             return Ok(());
         }

@@ -5,11 +5,17 @@ use std::sync::mpsc::Sender;
 
 use tokio::sync::oneshot;
 
-use super::state_thread::{StageWork, StateThread, StepTask, too_much_state};
+use super::state_thread::{StageWork, StateThread, StepTask, Stepped, too_much_state};
 use super::{RunningJob, crashed};
 use crate::engine::operator::Output;
 use crate::runtime::error::{Error, Result};
 use crate::runtime::threads::Thread;
+
+const SMALL_STATE: usize = 4 << 20;
+const MOST_WINDOWS_AT_ONCE: usize = 64;
+
+/// For each shard that was given some work, where its result will come.
+type Awaited = Vec<(usize, oneshot::Receiver<Stepped>)>;
 
 pub struct Stages {
     job: Arc<RunningJob>,
@@ -35,6 +41,38 @@ impl Stages {
 
     /// Passes on the records that wait for the stage.
     pub async fn feed(&mut self, stage: usize, output: &mut Output) -> Result<()> {
+        let awaited = self.hand_out_records(stage, output);
+        self.gather(stage, awaited, output).await
+    }
+
+    /// The results of windows that close together wait in memory, so a large state closes one at a time.
+    pub fn most_windows_at_once(&self) -> usize {
+        if self.state_bytes.iter().sum::<usize>() < SMALL_STATE { MOST_WINDOWS_AT_ONCE } else { 1 }
+    }
+
+    /// Gives each window's results.
+    ///
+    /// On a busy machine each wait for another thread takes milliseconds, and a backlog may have thousands of windows.
+    /// So a stage gets its work for all the windows before the first result is waited for.
+    pub async fn close(&mut self, windows: &[i64]) -> Result<Vec<Output>> {
+        let job = Arc::clone(&self.job);
+        let mut outputs = Vec::from_iter(windows.iter().map(|_| Output::new(job.program.outlets, 0)));
+        for (number, stage) in job.program.stages.iter().enumerate() {
+            let mut steps = Vec::new();
+            for (place, window) in windows.iter().enumerate() {
+                steps.push((place, self.hand_out_records(number, &mut outputs[place])));
+                if stage.state.is_some() {
+                    steps.push((place, self.hand_out(number, &StageWork::Close(*window), |_| true)));
+                }
+            }
+            for (place, awaited) in steps {
+                self.gather(number, awaited, &mut outputs[place]).await?;
+            }
+        }
+        Ok(outputs)
+    }
+
+    fn hand_out_records(&mut self, stage: usize, output: &mut Output) -> Awaited {
         let mut records = std::mem::take(&mut output.records[stage]);
         let mut is_wanted = vec![false; self.shards.len()];
         for row in &mut records.index {
@@ -42,24 +80,23 @@ impl Stages {
             self.next_order += 1;
             is_wanted[row.tag.shard as usize % self.shards.len()] = true;
         }
-        self.step(stage, &StageWork::Feed(Arc::new(records)), &is_wanted, output).await
+        self.hand_out(stage, &StageWork::Feed(Arc::new(records)), |shard| is_wanted[shard])
     }
 
-    /// Adds the stage's results for a window.
-    pub async fn close(&mut self, stage: usize, window: i64, output: &mut Output) -> Result<()> {
-        self.step(stage, &StageWork::Close(window), &vec![true; self.shards.len()], output).await
-    }
-
-    async fn step(&mut self, stage: usize, step: &StageWork, is_wanted: &[bool], output: &mut Output) -> Result<()> {
-        let mut results = Vec::new();
-        for shard in (0..self.shards.len()).filter(|shard| is_wanted[*shard]) {
+    fn hand_out(&self, stage: usize, work: &StageWork, is_wanted: impl Fn(usize) -> bool) -> Awaited {
+        let mut awaited = Vec::new();
+        for shard in (0..self.shards.len()).filter(|shard| is_wanted(*shard)) {
             let (reply, result) = oneshot::channel();
-            let _ = self.shards[shard].send((stage, step.clone(), reply));
-            results.push((shard, result));
+            let _ = self.shards[shard].send((stage, work.clone(), reply));
+            awaited.push((shard, result));
         }
+        awaited
+    }
+
+    async fn gather(&mut self, stage: usize, awaited: Awaited, output: &mut Output) -> Result<()> {
         let program = &self.job.program;
         let mut parts = Vec::new();
-        for (shard, result) in results {
+        for (shard, result) in awaited {
             let stepped = result.await.map_err(|_| crashed("shard"))?;
             self.job.metrics.state_bytes.add(stepped.state_bytes as i64 - self.state_bytes[shard] as i64);
             self.state_bytes[shard] = stepped.state_bytes;

@@ -51,7 +51,7 @@ pub fn too_much_state(limit: usize) -> String {
 impl StateThread {
     /// The thread ends when the sender is dropped.
     ///
-    /// Each window waits for it several times. So its channel must park at once: one that first yields the core, as
+    /// Each delivery waits for it. So its channel must park at once: one that first yields the core, as
     /// crossbeam's does, makes windows several times slower on a busy machine.
     pub fn start(
         program: &Arc<Program>,
