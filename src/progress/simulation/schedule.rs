@@ -14,7 +14,7 @@ use super::redis::Cluster;
 use super::scenario::{KEYS, Safeguard, Scenario, Source};
 use super::{kafka, stream};
 use crate::coverage::{ALWAYS, HAS_GIVEN_UP_DETAIL};
-use crate::progress::{Committed, Ending, Event, JobEvidence, Pace};
+use crate::progress::{Committed, Ending, Event, JobEvidence, Marker, Pace, Record as MarkerRecord};
 
 const TICK: i64 = 250;
 /// Of simulated time with faults.
@@ -243,7 +243,11 @@ impl Schedule {
     /// A replica that was thought dead may have written the last marker of a quiet partition.
     fn wait_for_markers_to_be_renewed(&mut self) -> Result<(), String> {
         let is_current = |evidence: JobEvidence| {
-            evidence.pace == Pace::KeepsUp && evidence.inputs.iter().all(|input| input.gaps.is_empty())
+            let mut markers = (0..self.world.logs.len()).flat_map(|log| self.world.markers_of(log)).flatten();
+            let knows_the_journal = |marker: Marker| matches!(marker.record, MarkerRecord::Own(counted) if counted.journal == evidence.journal.version);
+            evidence.pace == Pace::KeepsUp
+                && evidence.inputs.iter().all(|input| input.gaps.is_empty())
+                && markers.all(knows_the_journal)
         };
         let keeps_up = self.world.evidence().is_some_and(is_current);
         if keeps_up || self.world.scenario.mode.is_bounded() {
