@@ -121,6 +121,9 @@ pub struct Past {
     /// See [`Counted::absent`]. A repair that meets more has lost records to compaction.
     #[serde(skip_serializing_if = "is_default")]
     pub absent: u64,
+    /// While the position is behind where it once was: the records before this one have been read before.
+    #[serde(skip_serializing_if = "is_default")]
+    pub read_before: Offset,
     #[serde(skip_serializing_if = "is_default")]
     pub skew: Skew,
     /// When the log was last found to have been cut, so that new records have the offsets of old ones.
@@ -146,6 +149,23 @@ impl Commit {
 
     pub fn origin(&self) -> Position {
         Position { entries: self.past.entries, ..Position::at(self.origin) }
+    }
+
+    /// The records before this one have been read at least once.
+    pub fn read_before(&self) -> Offset {
+        self.past.read_before.max(self.position.offset)
+    }
+
+    /// If that is back, it remembers how far it had read, so that a second reading is not taken for the first.
+    pub fn move_to(&mut self, position: Position) {
+        let read_before = self.read_before();
+        self.position = position;
+        self.note_read_before(read_before);
+    }
+
+    pub fn note_read_before(&mut self, offset: Offset) {
+        let read_before = self.past.read_before.max(offset);
+        self.past.read_before = if read_before > self.position.offset { read_before } else { 0 };
     }
 
     /// Whether the source had records before the origin.
@@ -330,6 +350,7 @@ mod tests {
         commit.fields = (0..80).map(|number| u32::MAX - number).collect();
         commit.markers = vec![(16_000..16_032).collect()];
         (commit.past.log, commit.past.job, commit.past.absent) = (Some(u32::MAX), Some((u32::MAX, 1 << 40)), 1 << 30);
+        commit.past.read_before = 1 << 41;
         (0..20).for_each(|class| commit.past.skew.note(1 << 36, Arrivals(0, now), &(60_000 << class..now - 1)));
         let sharers = (0..50).map(|counter| (u32::MAX - counter, 3)).collect();
         commit.past.others = vec![Others { id: now, times: i64::MIN..now, sharers }];

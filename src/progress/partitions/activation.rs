@@ -40,8 +40,6 @@ pub struct Findings {
     pub is_adopted: bool,
     /// The log was cut, and any offset from this one on may now have another record.
     pub rewritten_from: Option<Offset>,
-    /// How far it had been read by then.
-    pub rewritten_at: Offset,
     /// The last commit of the topic that this one has replaced.
     pub earlier_life: Option<Commit>,
     /// For each sink's journal.
@@ -78,13 +76,13 @@ impl Activation<'_> {
         let found = self.markers(&marker);
 
         let (mut gaps, loss) = self.find_gaps(&start, found, findings);
-        // After `--reset`, or a cut in the log, the markers are all that knows what was read before.
-        let mut read_before = start.history.position.offset;
-        for (_, marker) in found.iter().filter(|(_, marker)| marker.past.log == start.history.past.log) {
-            read_before = read_before.max(marker.end.offset);
+        // After `--reset`, the markers are all that knows what was read before.
+        let log = start.history.past.log;
+        for (_, marker) in found.iter().filter(|(_, marker)| marker.past.log == log) {
+            start.history.note_read_before(marker.end.offset.max(marker.past.read_before));
             start.history.past.absent = start.history.past.absent.max(marker.past.absent);
         }
-        let read_before = read_before.max(findings.rewritten_at);
+        let read_before = start.history.read_before();
         let opening = Opening { activation: self, start: &start, found, cx };
         let mut records = opening.records(findings, loss.is_some());
         let read_before = records.iter().map(|record| record.counted.read_up_to()).fold(read_before, Offset::max);

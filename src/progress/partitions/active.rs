@@ -232,7 +232,7 @@ impl Active {
     pub fn commit_for(&self, counted: Position) -> Commit {
         let mut commit = self.start.history.clone();
         if !counted.is_behind(&commit.position) {
-            commit.position = counted;
+            commit.move_to(counted);
             commit.reach_back_to(&self.start.from);
         }
         commit

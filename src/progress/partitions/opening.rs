@@ -81,7 +81,8 @@ impl Opening<'_> {
                 counted
             });
             each.reduce(|least, other| least.least(&other)).unwrap_or_else(|| {
-                let read = (!commit.markers.is_empty()).then(|| commit.origin..commit.position.fresh());
+                let read = (!commit.markers.is_empty())
+                    .then(|| commit.origin..commit.position.fresh().max(commit.read_before()));
                 Counted::recalled(read, commit.past.absent, |counted| {
                     journal.apply(counted, input, commit.past.log, now)
                 })

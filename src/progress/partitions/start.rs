@@ -239,7 +239,7 @@ impl Starting<'_> {
             self.findings.notices.push(Notice::MovedPast { partition: self.partition.clone(), offsets: skipped });
         }
         if position.offset != history.position.offset {
-            history.position = position;
+            history.move_to(position);
         }
         history.reach_back_to(&position);
         history
@@ -290,7 +290,6 @@ impl Starting<'_> {
         // The cut is after any record that is older than the last one that was read.
         self.findings.rewritten_from =
             Some(if newer > first.offset { first.offset } else { history.origin.min(newer) });
-        self.findings.rewritten_at = history.position.offset;
         let is_repairable = !self.shards.is_empty() && self.rules.state == State::None;
         // With one record more, so that the next commit has a fingerprint again.
         let newer = if is_repairable { newer.saturating_sub(1) } else { newer };
@@ -312,7 +311,7 @@ impl Starting<'_> {
         // Older markers would speak for offsets that now hold other records.
         history.generation = self.generation;
         history.markers.clear();
-        history.position = start.from;
+        history.move_to(start.from);
         history.reach_back_to(&start.from);
         history.past.skipped.retain(|skipped| skipped.end <= resume);
         self.findings.notices.push(Notice::Rewritten { partition: self.partition.clone(), resume: start.from.offset });

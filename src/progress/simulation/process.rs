@@ -476,6 +476,7 @@ impl Process {
         match world.without {
             Some(Safeguard::Markers) => commit.markers.clear(),
             Some(Safeguard::OthersInCommit) => commit.past.others.clear(),
+            Some(Safeguard::ReadBeforeInCommit) => commit.past.read_before = 0,
             Some(Safeguard::WindowRestart) => commit.position.offset = commit.position.fresh(),
             _ => {}
         }

@@ -83,10 +83,11 @@ pub enum Safeguard {
     RebuiltRanges,
     ProvenHoles,
     EveryBatch,
+    ReadBeforeInCommit,
 }
 
 impl Safeguard {
-    pub const ALL: [Self; 42] = [
+    pub const ALL: [Self; 43] = [
         Self::AcknowledgeAfterWrite,
         Self::LedgerOrder,
         Self::Watch,
@@ -129,6 +130,7 @@ impl Safeguard {
         Self::RebuiltRanges,
         Self::ProvenHoles,
         Self::EveryBatch,
+        Self::ReadBeforeInCommit,
     ];
 
     fn is_of_totals(self) -> bool {
@@ -147,6 +149,7 @@ impl Safeguard {
             Self::RepairTargets => 7995,
             Self::LostFlag => FIRST_WITH_TOTALS + 2151,
             Self::EveryBatch => FIRST_WITH_TOTALS + 1432,
+            Self::ReadBeforeInCommit => FIRST_WITH_TOTALS + 30_125,
             _ if self.is_of_totals() => FIRST_WITH_TOTALS,
             _ => 0,
         }
@@ -169,6 +172,7 @@ impl Safeguard {
             Self::CutDoubt => &[Fault::Truncation],
             Self::LeftOutDoubt => &[Fault::Rename, Fault::Backfill],
             Self::EveryBatch => &[Fault::Expulsion],
+            Self::ReadBeforeInCommit => &[Fault::Truncation, Fault::Compaction, Fault::Reload],
             Self::RebuiltRanges => &[Fault::Rebuild],
             Self::RepairTargets => &[Fault::AddOrRemoveCounter, Fault::ChangeFilter],
             _ => &[],
