@@ -213,6 +213,8 @@ pub struct Claim {
     /// The end of a bounded run.
     pub until: Option<Offset>,
     pub extent: Extent,
+    /// Whether the source may remove records from the middle of it, and leave no sign but their offsets.
+    pub is_compacted: bool,
     /// What its markers are called. None where its commits last no longer than this process.
     pub marker: Option<Arc<str>>,
     /// The answer to [`ClaimRequest::since`].

@@ -9,18 +9,6 @@ use crate::support::*;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
-fn transactional(world: &World) -> BaseProducer {
-    let producer: BaseProducer = world
-        .topic
-        .config()
-        .set("transactional.id", &world.topic.name)
-        .set("transaction.timeout.ms", "300000")
-        .create()
-        .unwrap();
-    producer.init_transactions(TIMEOUT).unwrap();
-    producer
-}
-
 fn begin_with(producer: &BaseProducer, world: &World, payload: &str) {
     producer.begin_transaction().unwrap();
     producer.send(world.topic.record(0).payload(payload.as_bytes())).unwrap();
@@ -31,7 +19,7 @@ fn begin_with(producer: &BaseProducer, world: &World, payload: &str) {
 fn an_open_transaction_stops_it_with_the_place_and_aborted_records_are_not_counted() {
     let world = World::new(1);
     world.produce(1);
-    let producer = transactional(&world);
+    let producer = world.topic.transactional_producer();
     begin_with(&producer, &world, r#"{"k":"aborted","e":1}"#);
     world.produce(1);
     world.job("").run(&["--bounded"]).exits(1).says("offset 1, short of the end at 3");

@@ -133,37 +133,6 @@ fn a_repair_that_cannot_find_the_element_under_its_old_name_leaves_the_day_marke
 }
 
 #[test]
-fn a_repair_from_a_compacted_topic_leaves_the_day_marked() {
-    let archive = Archive::compacted();
-    archive.day(10, 0..100);
-    archive.deployed(EXACT);
-    archive.day(11, 0..100);
-    archive.wait_until_compacted_up_to(100);
-    let job = archive.deployed(EXACT);
-    assert_eq!(job.visitors_on(10..=10), (100, true));
-    archive.redis.tell("FLUSHALL");
-    job.run_to_the_end();
-    assert_eq!(job.visitors_on(10..=10), (0, false));
-}
-
-#[test]
-fn a_group_that_was_moved_back_still_notices_compaction_after_a_flush() {
-    let archive = Archive::compacted();
-    archive.day(10, 0..100);
-    archive.deployed(EXACT);
-    archive.day(11, 0..100);
-    archive.wait_until_compacted_up_to(100);
-    let job = archive.deployed(EXACT);
-    archive.topic.move_group_to(0);
-    let nowhere = "--set=source.scan.bounded.specific-offsets=partition:0,offset:0";
-    job.run(&["--set=source.scan.bounded.mode=specific-offsets", nowhere]).exits(0);
-    assert_eq!(archive.topic.committed(), [0]);
-    archive.redis.tell("FLUSHALL");
-    job.run_to_the_end();
-    assert_eq!(job.visitors_on(10..=10), (0, false));
-}
-
-#[test]
 fn a_repair_after_a_days_stream_was_deleted_leaves_the_day_marked() {
     // The job may or may not have run between the deletion and the loss.
     for has_run_between in [true, false] {

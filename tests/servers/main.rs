@@ -5,6 +5,7 @@ mod bounded;
 mod catalog;
 mod chaos;
 mod cluster;
+mod compaction;
 mod counts;
 mod coverage;
 mod dead_letters;

@@ -5,7 +5,7 @@ mod client;
 mod native;
 
 pub use client::{Listener, Properties, Rebalance, answer};
-pub use native::{Consumer, Fetch, Fetched, Record, metadata};
+pub use native::{CompactedTopics, Consumer, Fetch, Fetched, Record, metadata};
 
 /// A topic and one of its partitions.
 pub type TopicPartition = (std::sync::Arc<str>, i32);

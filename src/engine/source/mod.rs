@@ -193,6 +193,7 @@ pub trait Source {
             startup: Position::default(),
             until: None,
             extent: Extent::default(),
+            is_compacted: false,
             marker: None,
             since: None,
         };

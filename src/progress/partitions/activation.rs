@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::absences::Absences;
 use super::active::{Active, Beginning};
 use super::gaps::Gaps;
 use super::missing;
@@ -125,6 +126,7 @@ impl Activation<'_> {
         };
         let passed = found.iter().map(|(_, marker)| marker).filter(is_behind_start);
         let caught_up_at = passed.filter_map(|marker| Some(marker.front?.read_up_to)).min().unwrap_or(0);
+        let absences = Absences::new(claim, read_before, matches!(marker, MarkerName::Lasting(_)));
         let beginning = Beginning {
             read: read.id,
             start,
@@ -133,7 +135,7 @@ impl Activation<'_> {
             measured_at,
             caught_up_at,
             gaps,
-            records: Records::new(records, &read, read_before),
+            records: Records::new(records, &read, absences),
             superseded,
         };
         Ok(Some((Active::new(beginning), read)))

@@ -362,7 +362,8 @@ impl Active {
 
     /// Takes in what a pass has had acknowledged.
     pub fn record(&mut self, milestone: &Milestone, cx: &Context) {
-        self.records.hear(milestone, &mut self.start.history.past, cx);
+        let keeps_up = cx.now.wall - self.caught_up_at(&self.counted) < BACKLOG_AGE;
+        self.records.hear(milestone, keeps_up, &mut self.start.history.past, cx);
     }
 
     pub fn settle(&mut self, cx: &Context) {

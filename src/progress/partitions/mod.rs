@@ -12,6 +12,7 @@
 //! - one claim and one survey are in flight at a time;
 //! - records that are reported as lost are in no shard's record.
 
+mod absences;
 mod activation;
 mod active;
 mod gaps;

@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use super::absences::{Absences, Meeting};
 use crate::clients::slots::Slots;
 use crate::coverage::{Amount, Arrivals, Counted, Holds, JobSeries, Tallies};
 use crate::progress::context::Context;
@@ -17,10 +18,7 @@ pub struct Records {
     shards: Box<[OnShard]>,
     live: Reading,
     repair: Option<Box<Reading>>,
-    /// The records before this one have been read before, though the live read may start earlier.
-    read_before: Offset,
-    /// The offsets with no record that this replica has met among those.
-    absent_again: u64,
+    absences: Absences,
 }
 
 #[derive(Clone)]
@@ -53,25 +51,6 @@ pub struct Reading {
     is_dated: bool,
     /// In order, each with how much was written of it.
     unclaimed: Vec<(Range<Offset>, Arrivals, Option<Amount>)>,
-}
-
-/// Counts the offsets that have no record. Where more have none than at their first reading, the log has been compacted.
-struct Absences {
-    read_before: Offset,
-    at_first: u64,
-    again: u64,
-}
-
-impl Absences {
-    /// The reading has got to `end`, and met so many messages on the way.
-    fn note(&mut self, reading: &mut Reading, end: Offset, messages: u64) {
-        let is_first = reading.seen >= self.read_before;
-        let absent = reading.see(end, messages);
-        *if is_first { &mut self.at_first } else { &mut self.again } += absent;
-        if !is_first && absent > 0 && self.again > self.at_first {
-            reading.thinned_up_to = reading.thinned_up_to.max(reading.seen);
-        }
-    }
 }
 
 impl OnShard {
@@ -109,11 +88,13 @@ impl Reading {
         Self { thinned_up_to, acknowledged: read.from.offset..read.from.offset, ..Self::new(read) }
     }
 
-    /// Gives how many offsets had no record.
-    fn see(&mut self, end: Offset, messages: u64) -> u64 {
-        let offsets = end.saturating_sub(self.seen);
-        self.seen = self.seen.max(end);
-        if self.is_dense { (offsets as u64).saturating_sub(messages) } else { 0 }
+    /// It has got to `end`, and met so many messages on the way.
+    fn see(&mut self, end: Offset, messages: u64, may_be_compacted: impl FnOnce(Offset, u64) -> bool) {
+        let (start, absent) = (self.seen, (end.saturating_sub(self.seen) as u64).saturating_sub(messages));
+        self.seen = start.max(end);
+        if self.is_dense && absent > 0 && may_be_compacted(start, absent) {
+            self.thinned_up_to = self.thinned_up_to.max(self.seen);
+        }
     }
 
     fn leave_unclaimed(&mut self, offsets: Range<Offset>, arrivals: Arrivals, written: Option<Amount>) {
@@ -195,8 +176,8 @@ impl Reading {
 }
 
 impl Records {
-    pub fn new(shards: Vec<OnShard>, live: &Read, read_before: Offset) -> Self {
-        Self { shards: shards.into(), live: Reading::new(live), repair: None, read_before, absent_again: 0 }
+    pub fn new(shards: Vec<OnShard>, live: &Read, absences: Absences) -> Self {
+        Self { shards: shards.into(), live: Reading::new(live), repair: None, absences }
     }
 
     pub fn each(&self) -> impl Iterator<Item = &OnShard> {
@@ -227,13 +208,16 @@ impl Records {
         self.repair = Some(Box::new(reading));
     }
 
-    pub(super) fn hear(&mut self, milestone: &Milestone, past: &mut Past, cx: &Context) {
+    pub(super) fn hear(&mut self, milestone: &Milestone, keeps_up: bool, past: &mut Past, cx: &Context) {
         let is_live = self.live.read == milestone.read();
         let reading = if is_live { Some(&mut self.live) } else { self.repair.as_deref_mut() };
         let Some(reading) = reading.filter(|reading| reading.read == milestone.read()) else { return };
         let (now, is_stateless) = (cx.now.wall, cx.rules.state == State::None);
-        let read_before = if is_live { self.read_before } else { Offset::MAX };
-        let mut absences = Absences { read_before, at_first: past.absent, again: self.absent_again };
+        let mut see = |reading: &mut Reading, end: Offset, messages: u64, past: &mut Past| {
+            reading.see(end, messages, |start, absent| {
+                self.absences.may_be_compacted(Meeting { start, absent, is_repair: !is_live, keeps_up }, past)
+            });
+        };
         match milestone {
             Milestone::Deleted { before, is_thinned, .. } => {
                 let written = is_thinned.then_some(Amount::Remains);
@@ -244,22 +228,21 @@ impl Records {
                 let passed = reading.cuts.partition_point(|cut| *cut <= summary.offsets.start);
                 let cut = reading.cuts.drain(..passed).next_back();
                 if let Some(cut) = cut.filter(|_| is_stateless) {
-                    absences.note(reading, cut, 0);
+                    see(reading, cut, 0, past);
                     reading.acknowledged.end = reading.acknowledged.end.max(cut);
                     reading.settle(&mut self.shards, past, cx);
                 }
-                absences.note(reading, summary.offsets.end, summary.messages);
+                see(reading, summary.offsets.end, summary.messages, past);
                 reading.take_summary(summary, past, now);
             }
             Milestone::Reached(_, position) => {
                 // A repair of windows has made only those that no longer need their records.
                 let end = if is_live { position.fresh() } else { position.offset };
                 reading.acknowledged.end = reading.acknowledged.end.max(end);
-                absences.note(reading, end, 0);
+                see(reading, end, 0, past);
             }
             Milestone::Finished(..) => {}
         }
-        (past.absent, self.absent_again) = (absences.at_first, absences.again);
         // Its gaps shrink at once, and a slot may move before the next checkpoint.
         if !is_live && matches!(milestone, Milestone::Reached(..)) {
             reading.settle(&mut self.shards, past, cx);

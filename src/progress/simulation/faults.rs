@@ -136,6 +136,7 @@ impl Schedule {
             (Fault::KillBackfill, _) => self.kill(self.replicas.len() - 1),
             (Fault::Rebuild, _) => self.rebuild(),
             (Fault::DeleteKey, _) => world.delete_key(),
+            (Fault::Compaction, _) if is_empty && world.scenario.sees_cleanup_policy => self.compact_unread(log)?,
             (Fault::Compaction, _) => self.compact(log)?,
             (Fault::BadRecords, _) => self.has_bad_records ^= true,
             (Fault::Partner, _) if world.partner.is_empty() => self.add_partner()?,
@@ -174,7 +175,7 @@ impl Schedule {
         Ok(())
     }
 
-    /// Only of a record that the job has read. One that it never could have is like a transaction's marker.
+    /// Of a record that the job has read.
     fn compact(&mut self, number: usize) -> Result<(), String> {
         self.let_a_cut_be_seen(number)?;
         let world = &mut self.world;
@@ -185,6 +186,16 @@ impl Schedule {
         if commit.past.log == Some(log.identity) && log.first < read {
             log.records[world.random.usize(log.first..read)].is_compacted = true;
         }
+        Ok(())
+    }
+
+    /// While the job is down. The guarantee leaves out a record that is compacted within seconds of its arrival.
+    fn compact_unread(&mut self, number: usize) -> Result<(), String> {
+        self.let_a_cut_be_seen(number)?;
+        (0..self.replicas.len()).for_each(|member| self.kill(member));
+        let offset = self.world.logs[number].end();
+        (0..2).for_each(|_| self.produce(number));
+        self.world.logs[number].records[offset].is_compacted = true;
         Ok(())
     }
 

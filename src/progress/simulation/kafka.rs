@@ -67,6 +67,7 @@ impl Group {
             startup: Position::at(log.first as Offset),
             until: is_bounded.then_some(log.end() as Offset),
             extent: log.extent(),
+            is_compacted: !log.is_stream,
             marker: Some(number.to_string().into()),
             since: request.since.map(|time| log.first_since(time)),
         }

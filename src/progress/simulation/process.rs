@@ -458,6 +458,7 @@ impl Process {
             (Source::Streams, _) => self.lessee.claim(self.member, &request.partition, world)?,
         };
         claim.extent.log = claim.extent.log.filter(|_| world.has(Safeguard::LogIdentity));
+        claim.is_compacted &= world.scenario.sees_cleanup_policy && world.has(Safeguard::CleanupPolicy);
         Some(claim)
     }
 
@@ -476,7 +477,6 @@ impl Process {
         match world.without {
             Some(Safeguard::Markers) => commit.markers.clear(),
             Some(Safeguard::OthersInCommit) => commit.past.others.clear(),
-            Some(Safeguard::ReadBeforeInCommit) => commit.past.read_before = 0,
             Some(Safeguard::WindowRestart) => commit.position.offset = commit.position.fresh(),
             _ => {}
         }

@@ -32,6 +32,8 @@ pub struct Scenario {
     pub lead: i64,
     /// Whether a batch may take seconds from the reader to the machine, so that it can outlast its read.
     pub has_slow_workers: bool,
+    /// Whether the job has the right to learn that its topic is a compacted one.
+    pub sees_cleanup_policy: bool,
     pub partitions: usize,
     pub replicas: usize,
     pub primaries: usize,
@@ -63,6 +65,7 @@ pub enum Safeguard {
     SwapEnds,
     Tallies,
     AbsentOffsets,
+    CleanupPolicy,
     EndedInputs,
     OthersInCommit,
     Sharers,
@@ -83,7 +86,6 @@ pub enum Safeguard {
     RebuiltRanges,
     ProvenHoles,
     EveryBatch,
-    ReadBeforeInCommit,
 }
 
 impl Safeguard {
@@ -110,6 +112,7 @@ impl Safeguard {
         Self::SwapEnds,
         Self::Tallies,
         Self::AbsentOffsets,
+        Self::CleanupPolicy,
         Self::EndedInputs,
         Self::OthersInCommit,
         Self::Sharers,
@@ -130,7 +133,6 @@ impl Safeguard {
         Self::RebuiltRanges,
         Self::ProvenHoles,
         Self::EveryBatch,
-        Self::ReadBeforeInCommit,
     ];
 
     fn is_of_totals(self) -> bool {
@@ -149,7 +151,6 @@ impl Safeguard {
             Self::RepairTargets => 7995,
             Self::LostFlag => FIRST_WITH_TOTALS + 2151,
             Self::EveryBatch => FIRST_WITH_TOTALS + 1432,
-            Self::ReadBeforeInCommit => FIRST_WITH_TOTALS + 30_125,
             _ if self.is_of_totals() => FIRST_WITH_TOTALS,
             _ => 0,
         }
@@ -172,7 +173,7 @@ impl Safeguard {
             Self::CutDoubt => &[Fault::Truncation],
             Self::LeftOutDoubt => &[Fault::Rename, Fault::Backfill],
             Self::EveryBatch => &[Fault::Expulsion],
-            Self::ReadBeforeInCommit => &[Fault::Truncation, Fault::Compaction, Fault::Reload],
+            Self::CleanupPolicy => &[Fault::Compaction],
             Self::RebuiltRanges => &[Fault::Rebuild],
             Self::RepairTargets => &[Fault::AddOrRemoveCounter, Fault::ChangeFilter],
             _ => &[],
@@ -196,6 +197,7 @@ impl Scenario {
             is_edited: false,
             lead: 0,
             has_slow_workers: false,
+            sees_cleanup_policy: seed.is_multiple_of(2),
             source,
             mode: if is_bounded { RunMode::Batch(BatchStart::Commit) } else { RunMode::Live },
             has_ttl: windows.is_none() && random.u8(..4) == 0 && !has_totals,
@@ -229,6 +231,7 @@ impl Scenario {
                 self.source == Source::Kafka && self.is_plain()
             }
             Safeguard::Lead => self.lead > 0,
+            Safeguard::CleanupPolicy => self.is_edited && self.sees_cleanup_policy,
             Safeguard::JournalOnEveryShard => self.is_edited && self.primaries > 1,
             _ if safeguard as u8 > Safeguard::FollowMovedGroup as u8 => self.is_edited,
             Safeguard::WindowRestart => self.windows.is_some(),

@@ -134,6 +134,7 @@ impl Lessee {
             startup: log.position(log.first),
             until: None,
             extent: log.extent(),
+            is_compacted: false,
             marker: Some(partition.name().into()),
             since: Some(commit.position.offset),
             committed: Committed::Ours(commit),

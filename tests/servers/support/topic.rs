@@ -5,11 +5,13 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use pfpipe_testcontainers::Kafka;
-use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
+use rdkafka::admin::{
+    AdminClient, AdminOptions, AlterConfig, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication,
+};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::message::OwnedMessage;
-use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
+use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 use super::{eventually, sleep_ms};
@@ -99,6 +101,14 @@ impl Topic {
         config(&self.kafka)
     }
 
+    pub fn transactional_producer(&self) -> BaseProducer {
+        let mut config = self.config();
+        config.set("transactional.id", &self.name).set("transaction.timeout.ms", "300000");
+        let producer: BaseProducer = config.create().unwrap();
+        producer.init_transactions(Duration::from_secs(60)).unwrap();
+        producer
+    }
+
     pub fn compress_with(&mut self, codec: &str) {
         self.producer = producer(&self.kafka, codec);
     }
@@ -145,6 +155,12 @@ impl Topic {
     pub fn leader_of(&self, partition: i32) -> i32 {
         let Ok(metadata) = self.watcher.fetch_metadata(Some(&self.name), Duration::from_secs(5)) else { return 0 };
         metadata.topics()[0].partitions().iter().find(|one| one.id() == partition).unwrap().leader()
+    }
+
+    /// Its other settings go back to their defaults.
+    pub fn set(&self, setting: &str, value: &str) {
+        let change = AlterConfig::new(ResourceSpecifier::Topic(&self.name)).set(setting, value);
+        wait(admin(&self.kafka).alter_configs(&[change], &AdminOptions::new())).unwrap().remove(0).unwrap();
     }
 
     pub fn delete(&self) {

@@ -11,7 +11,7 @@ use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{Offset as At, TopicPartitionList};
 
 use super::{Kafka, Topics, partition};
-use crate::clients::kafka::{self, Consumer, TopicPartition};
+use crate::clients::kafka::{self, CompactedTopics, Consumer, TopicPartition};
 use crate::engine::source::{Opening, Partial};
 use crate::progress::{Commit, Committed, Extent, Offset, Position, RunMode};
 use crate::runtime::error::{Error, Result};
@@ -204,6 +204,12 @@ impl Cluster {
         let ids = ids.map(|ids| ids.wait()).unwrap_or_default();
         self.known = Known { at: Some(Instant::now()), ids, ..known };
         Ok(())
+    }
+
+    /// Of the topics of these partitions. None where there are none.
+    pub fn ask_which_are_compacted(&self, asked: &[TopicPartition]) -> Option<CompactedTopics<'_>> {
+        let topics = Vec::from_iter(BTreeSet::from_iter(asked.iter().map(|(topic, _)| &**topic)));
+        (!topics.is_empty()).then(|| self.consumer.ask_which_are_compacted(&topics, TIMEOUT))
     }
 
     /// Says which topic is missing, and what the cluster has that is spelt like it.

@@ -9,7 +9,7 @@ use rdkafka::consumer::Consumer;
 use super::cluster::{Cluster, Refused, Stored};
 use super::group::Membership;
 use super::{partition, topic_partition};
-use crate::clients::kafka::TopicPartition;
+use crate::clients::kafka::{CompactedTopics, TopicPartition};
 use crate::engine::source::{Bound, Partial, Source};
 use crate::progress::{
     Claim, ClaimRequest, Commit, Committed, Event, Extent, Listing, Offset, Partition, Position, RunMode, State,
@@ -276,6 +276,7 @@ impl Source for Log {
         let asked: Vec<_> = requests.iter().map(|request| topic_partition(&request.partition)).collect();
         let Partial { each: extents, trouble } = self.cluster.extents(&asked)?;
         let reachable: Vec<_> = extents.iter().map(|(one, _)| one.clone()).collect();
+        let compacted = self.cluster.ask_which_are_compacted(&reachable);
         let (mode, start, end) = (self.mode().clone(), &self.cluster.opening.start, self.cluster.config.end.as_ref());
         // A query or a backfill may have no right to the group.
         let needs_group = mode.commits()
@@ -290,6 +291,7 @@ impl Source for Log {
         };
         let since: HashMap<_, _> =
             requests.iter().filter_map(|request| Some((&request.partition, request.since?))).collect();
+        let compacted = compacted.map(CompactedTopics::wait).unwrap_or_default();
         let mut claims = Vec::new();
         for (place, (one, extent)) in extents.iter().enumerate() {
             let is_original = self.original.as_ref().is_some_and(|original| original.contains(one));
@@ -303,6 +305,7 @@ impl Source for Log {
                 // A partition that the bound says nothing of is not read.
                 until: ends.get(place).map(|end| end.unwrap_or(0)),
                 extent: *extent,
+                is_compacted: compacted.contains(&*one.0),
                 marker: mode.commits().then(|| self.cluster.marker(one)).transpose()?,
                 since: since.transpose()?.map(|found| found[0]),
             };

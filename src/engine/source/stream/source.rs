@@ -270,6 +270,7 @@ impl LeasedStreams {
             },
             until: self.opening.mode.is_bounded().then(|| info.resolve(end).offset.min(info.last + 1)),
             extent: info.extent(),
+            is_compacted: false,
             marker: None,
             since: Some(info.extent().first.offset),
         };

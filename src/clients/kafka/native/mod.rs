@@ -1,9 +1,9 @@
-//! The parts of librdkafka that the crate does not wrap. All of pfpipe's `unsafe` is here, behind safe types.
+//! The parts of librdkafka that the crate does not wrap. All of pfpipe's `unsafe` is in this module, behind safe types.
+
+mod topics;
 
 use std::borrow::Cow;
-use std::collections::HashMap;
 use std::ffi::{CStr, CString, c_void};
-use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::ptr::{self, NonNull};
@@ -16,6 +16,8 @@ use rdkafka::bindings as c;
 use rdkafka::consumer::{BaseConsumer, Consumer as _};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::types::RDKafkaRespErr;
+
+pub use topics::CompactedTopics;
 
 use super::{Listener, TopicPartition};
 use crate::runtime::threads::{self, Thread};
@@ -96,23 +98,6 @@ impl Consumer {
         };
         if refusals.is_empty() { answer.outcome().map(|()| refusals) } else { Ok(refusals) }
     }
-
-    /// Asks for the topics' ids, which change when a topic is deleted and made again.
-    pub fn ask_topic_ids(&self, topics: &[&str], limit: Duration) -> TopicIds<'_> {
-        let names: Vec<_> = topics.iter().filter_map(|topic| CString::new(*topic).ok()).collect();
-        let mut pointers: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
-        let answers = Queue::new(self);
-        // SAFETY: the names live through the calls, which copy them. What is made here is destroyed once, here.
-        unsafe {
-            let collection = c::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
-            let options = c::rd_kafka_AdminOptions_new(self.client(), c::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_ANY);
-            c::rd_kafka_AdminOptions_set_request_timeout(options, limit.as_millis() as i32, ptr::null_mut(), 0);
-            c::rd_kafka_DescribeTopics(self.client(), collection, options, answers.raw());
-            c::rd_kafka_AdminOptions_destroy(options);
-            c::rd_kafka_TopicCollection_destroy(collection);
-        }
-        TopicIds { answers, deadline: Instant::now() + limit, consumer: PhantomData }
-    }
 }
 
 impl Drop for Consumer {
@@ -147,40 +132,6 @@ impl Consumer {
             // SAFETY: the client is alive, and the reason is a C string.
             unsafe { c::rd_kafka_test_fatal_error(self.client(), gave_up, c"could not leave the group".as_ptr()) };
         }
-    }
-}
-
-pub struct TopicIds<'c> {
-    answers: Queue,
-    deadline: Instant,
-    consumer: PhantomData<&'c Consumer>,
-}
-
-impl TopicIds<'_> {
-    /// Lacks a topic that is missing, and all of them where the brokers are away or give topics no ids.
-    pub fn wait(self) -> HashMap<String, u64> {
-        let mut ids = HashMap::new();
-        let answer = self.answers.next_event(self.deadline.saturating_duration_since(Instant::now()));
-        let Some(answer) = answer.ok().filter(|answer| answer.outcome().is_ok()) else { return ids };
-        // SAFETY: the event is alive, and owns its result and each description's name and id.
-        unsafe {
-            let result = c::rd_kafka_event_DescribeTopics_result(answer.0.as_ptr());
-            let mut count = 0;
-            let topics = if result.is_null() {
-                ptr::null_mut()
-            } else {
-                c::rd_kafka_DescribeTopics_result_topics(result, &mut count)
-            };
-            for topic in slice(topics, count) {
-                let (name, id) =
-                    (c::rd_kafka_TopicDescription_name(*topic), c::rd_kafka_TopicDescription_topic_id(*topic));
-                let id = if id.is_null() { 0 } else { c::rd_kafka_Uuid_least_significant_bits(id) as u64 };
-                if id != 0 && !name.is_null() {
-                    ids.insert(CStr::from_ptr(name).to_string_lossy().into_owned(), id);
-                }
-            }
-        }
-        ids
     }
 }
 
