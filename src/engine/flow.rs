@@ -3,10 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, OnceLock};
 
-use tokio::sync::OwnedSemaphorePermit;
-use tokio::sync::mpsc::UnboundedReceiver;
-
 use super::bad_records::BadRecords;
+use super::orders::{Closing, Order, Orders};
 use super::outlets::{Outlets, Ticket};
 use super::sifter::{Sifted, Sifter};
 use super::stages::Stages;
@@ -18,20 +16,8 @@ use crate::engine::operator::Output;
 use crate::engine::sink::Urgency;
 use crate::engine::source::Batch;
 use crate::progress::totals::Trail;
-use crate::progress::{
-    BatchId, Delivery, Event, PassId, Position, Purpose, Read, ReadId, Results, Summary, TicketId, Window,
-};
+use crate::progress::{Delivery, Event, PassId, Position, Purpose, Read, ReadId, Results, Summary, TicketId, Window};
 use crate::runtime::error::Error;
-
-pub enum Order {
-    Keep(BatchId, Box<Processed>),
-    Deliver(TicketId, Delivery),
-    Close(TicketId, Option<Window>, Results),
-    Drop(BatchId),
-    Flush,
-    /// Lets another batch in, now that all the orders before this one are carried out.
-    Admit(OwnedSemaphorePermit),
-}
 
 pub struct Flow {
     pub job: Arc<RunningJob>,
@@ -60,12 +46,10 @@ impl From<Error> for Halt {
 }
 
 impl Flow {
-    pub async fn run(mut self, mut orders: UnboundedReceiver<Order>) {
+    pub async fn run(mut self, mut orders: Orders) {
         let mut batches = BTreeMap::new();
         let mut has_halted = false;
-        // It was taken to see whether another window closes, and is something else.
-        let mut taken = None;
-        while let Some(order) = if taken.is_some() { taken.take() } else { orders.recv().await } {
+        while let Some(order) = orders.next().await {
             match order {
                 Order::Keep(id, processed) => _ = batches.insert(id, processed),
                 Order::Drop(id) => {
@@ -83,15 +67,8 @@ impl Flow {
                     let outcome = self.deliver(processed, &delivery, &ticket, &summaries).await;
                     has_halted = self.conclude(id, ticket, outcome);
                 }
-                Order::Close(id, window, results) => {
-                    let mut closings = vec![(id, window, results)];
-                    while taken.is_none() && closings.len() < self.stages.most_windows_at_once() {
-                        match orders.try_recv() {
-                            Ok(Order::Close(id, window, results)) => closings.push((id, window, results)),
-                            Ok(other) => taken = Some(other),
-                            Err(_) => break,
-                        }
-                    }
+                Order::Close(first) => {
+                    let closings = orders.closings_from(first, self.stages.most_windows_at_once());
                     has_halted = self.close(&closings).await;
                 }
             }
@@ -220,16 +197,17 @@ impl Flow {
     }
 
     /// True where the pass has halted.
-    async fn close(&mut self, closings: &[(TicketId, Option<Window>, Results)]) -> bool {
-        let windows = Vec::from_iter(closings.iter().map(|(_, window, _)| window.map_or(0, |window| window.id)));
+    async fn close(&mut self, closings: &[Closing]) -> bool {
+        let windows = Vec::from_iter(closings.iter().map(|closing| closing.window.map_or(0, |window| window.id)));
         let outputs = match self.stages.close(&windows).await {
             Ok(outputs) => outputs,
             Err(error) => {
-                let (first, ..) = closings[0];
+                // The ledger is cut at the first, so none of these windows is committed.
+                let first = closings[0].ticket;
                 return self.conclude(first, self.ticket(first, Arc::default()), Err(error.into()));
             }
         };
-        for (&(id, window, results), output) in closings.iter().zip(outputs) {
+        for (&Closing { ticket: id, window, results }, output) in closings.iter().zip(outputs) {
             let ticket = self.ticket(id, Arc::default());
             let outcome = self.send_results(window, results, output, &ticket).await;
             if self.conclude(id, ticket, outcome) {

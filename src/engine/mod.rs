@@ -14,6 +14,7 @@ mod intake;
 mod job;
 mod links;
 pub mod operator;
+mod orders;
 mod outlets;
 mod pass;
 mod reading;
@@ -34,10 +35,10 @@ use std::time::{Duration, Instant};
 
 use batch::Addends;
 use field_check::FieldCheck;
-use flow::Order;
 use intake::Instruction;
 pub use job::{CounterInfo, Observed, Observer, OnError, RunningJob, Setup};
 use links::{Connections, LinkRequest, Links};
+use orders::{Closing, Order};
 use pass::{Materials, PassThreads};
 use sifter::SharedLives;
 use source_thread::SourceThread;
@@ -374,7 +375,7 @@ impl Engine<'_> {
             Action::PauseRead { pass, read, is_paused } => self.instruct(pass, Instruction::Pause(read, is_paused)),
             Action::Deliver { pass, ticket, delivery } => self.order(pass, Order::Deliver(ticket, delivery)),
             Action::CloseWindow { pass, ticket, window, results } => {
-                self.order(pass, Order::Close(ticket, window, results))
+                self.order(pass, Order::Close(Closing { ticket, window, results }))
             }
             Action::DropBatch { pass, batch } => self.order(pass, Order::Drop(batch)),
             Action::DropLives => self.lives = SharedLives::default(),

@@ -12,9 +12,10 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
 
-use super::flow::{Flow, Order};
+use super::flow::Flow;
 use super::intake::{Arrival, Instruction, Intake};
 use super::links::Connections;
+use super::orders::{Order, Orders};
 use super::outlets::Starter;
 use super::sifter::{SharedLives, Sifter};
 use super::stages::Stages;
@@ -70,7 +71,7 @@ impl PassThreads {
             latest_arrival: i64::MIN,
             trails: Vec::new(),
         };
-        pass.tasks.spawn(flow.run(ordered));
+        pass.tasks.spawn(flow.run(Orders::new(ordered)));
         pass.tasks.spawn(forward(id, arrived, inputs.clone()));
         let intake = Mutex::new(Intake::new(job, open_reader, instructed, arrivals, &pass.cancel));
         Work { job: Arc::clone(job), sifter, intake, cancel: pass.cancel.clone() }.start(parallelism, threads)?;
