@@ -1,13 +1,9 @@
 //! A bounded run ends, and never claims more than it read.
 
-use std::time::Duration;
-
 use rdkafka::Message;
 use rdkafka::producer::{BaseProducer, Producer};
 
 use crate::support::*;
-
-const TIMEOUT: Duration = Duration::from_secs(60);
 
 fn begin_with(producer: &BaseProducer, world: &World, payload: &str) {
     producer.begin_transaction().unwrap();

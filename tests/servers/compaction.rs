@@ -1,31 +1,35 @@
 //! Compaction and transactions both leave offsets with no record. Only compaction makes a row partial.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use rdkafka::producer::{BaseProducer, Producer};
 
+use crate::rebuild_safety::rebuild;
 use crate::support::*;
-
-const EXACT: &str = "element: uid, time: ts, every: [day], exact: true";
 
 /// One more person comes on 10 December, in a transaction. That takes two offsets.
 fn commit_a_view(archive: &Archive, producer: &BaseProducer, uid: u32) {
     let (end, key, payload) = (archive.topic.ends()[0] + 2, uid.to_string(), view(uid, 10).to_string());
     producer.begin_transaction().unwrap();
     producer.send(archive.topic.record(0).key(key.as_bytes()).payload(payload.as_bytes())).unwrap();
-    producer.commit_transaction(Duration::from_secs(60)).unwrap();
+    producer.commit_transaction(TIMEOUT).unwrap();
     eventually("the transaction has ended", || archive.topic.ends() == [end]);
 }
 
-#[test]
-fn a_repair_from_a_compacted_topic_leaves_the_day_marked() {
+/// The job has counted 10 December, whose records compaction has since removed.
+fn counted_and_then_compacted() -> (Archive, Job) {
     let archive = Archive::compacted();
     archive.day(10, 0..100);
     archive.deployed(EXACT);
     archive.day(11, 0..100);
     archive.wait_until_compacted_up_to(100);
     let job = archive.deployed(EXACT);
+    (archive, job)
+}
+
+#[test]
+fn a_repair_from_a_compacted_topic_leaves_the_day_marked() {
+    let (archive, job) = counted_and_then_compacted();
     assert_eq!(job.visitors_on(10..=10), (100, true));
     archive.redis.tell("FLUSHALL");
     job.run_to_the_end();
@@ -34,12 +38,7 @@ fn a_repair_from_a_compacted_topic_leaves_the_day_marked() {
 
 #[test]
 fn a_group_that_was_moved_back_still_notices_compaction_after_a_flush() {
-    let archive = Archive::compacted();
-    archive.day(10, 0..100);
-    archive.deployed(EXACT);
-    archive.day(11, 0..100);
-    archive.wait_until_compacted_up_to(100);
-    let job = archive.deployed(EXACT);
+    let (archive, job) = counted_and_then_compacted();
     // So that only the commit can tell.
     archive.topic.set("cleanup.policy", "delete");
     archive.topic.move_group_to(0);
@@ -72,6 +71,12 @@ fn a_day_that_was_compacted_before_it_was_read_is_marked() {
         }
         assert_eq!(job.visitors_on(10..=10), (0, false), "{history}");
         assert_eq!(job.visitors_on(11..=11).0, 100, "{history}");
+
+        let job = job.with_file("tenth", lines((0..100).map(|uid| view(uid, 10))));
+        rebuild(&job, 10, 10, &["--input=tenth"]).exits(0);
+        assert_eq!(job.visitors_on(10..=10), (100, true), "{history}");
+        job.command("accept", &["--to=2026-12-11"]).exits(0);
+        assert_eq!(job.visitors_on(11..=11), (100, true), "{history}");
     }
 }
 

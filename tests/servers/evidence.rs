@@ -8,7 +8,6 @@ use crate::rebuild_safety::rebuild;
 use crate::support::*;
 
 const DAILY: &str = "element: uid, time: ts, every: [day]";
-const EXACT: &str = "element: uid, time: ts, every: [day], exact: true";
 
 pub fn add_day(redis: &Redis, stream: &str, day: i64, people: std::ops::Range<u32>) {
     let mut all = redis::pipe();

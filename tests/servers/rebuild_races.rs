@@ -5,8 +5,6 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use crate::rebuild_safety::rebuild;
 use crate::support::*;
 
-const EXACT: &str = "element: uid, time: ts, every: [day], exact: true";
-
 /// In a proxy, holds the first command that gets here until the test has made `step` 2.
 fn hold(step: &AtomicUsize) {
     if step.compare_exchange(0, 1, SeqCst, SeqCst).is_ok() {

@@ -6,6 +6,9 @@ use serde_json::{Value, json};
 
 use super::{Commands, DAY, Job, Kafka, Redis, Topic, december, eventually};
 
+/// The settings of a counter whose answers have no error.
+pub const EXACT: &str = "element: uid, time: ts, every: [day], exact: true";
+
 pub struct Archive {
     pub topic: Topic,
     pub redis: Redis,

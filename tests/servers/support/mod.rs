@@ -23,7 +23,7 @@ mod world;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-pub use archive::{Archive, lines, view, with};
+pub use archive::{Archive, EXACT, lines, view, with};
 pub use browser::{Browser, Engine, Screen, keys};
 pub use cluster::Cluster;
 pub use kubernetes::Kubernetes;
@@ -37,7 +37,7 @@ pub use router::{refuse, rewrite, route};
 pub use sentinel::Monitored;
 pub use site::{DAY, Site, View, december};
 pub use stream::Stream;
-pub use topic::Topic;
+pub use topic::{TIMEOUT, Topic};
 pub use twemproxy::Twemproxy;
 pub use world::World;
 

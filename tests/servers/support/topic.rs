@@ -105,7 +105,7 @@ impl Topic {
         let mut config = self.config();
         config.set("transactional.id", &self.name).set("transaction.timeout.ms", "300000");
         let producer: BaseProducer = config.create().unwrap();
-        producer.init_transactions(Duration::from_secs(60)).unwrap();
+        producer.init_transactions(TIMEOUT).unwrap();
         producer
     }
 
