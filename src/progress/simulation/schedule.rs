@@ -244,7 +244,10 @@ impl Schedule {
     fn wait_for_markers_to_be_renewed(&mut self) -> Result<(), String> {
         let is_current = |evidence: JobEvidence| {
             let mut markers = (0..self.world.logs.len()).flat_map(|log| self.world.markers_of(log)).flatten();
-            let knows_the_journal = |marker: Marker| matches!(marker.record, MarkerRecord::Own(counted) if counted.journal == evidence.journal.version);
+            let knows_the_journal = |marker: Marker| match marker.record {
+                MarkerRecord::Own(counted) => counted.journal == evidence.journal.version,
+                MarkerRecord::Inherited { .. } => false,
+            };
             evidence.pace == Pace::KeepsUp
                 && evidence.inputs.iter().all(|input| input.gaps.is_empty())
                 && markers.all(knows_the_journal)
